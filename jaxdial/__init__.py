@@ -1,0 +1,62 @@
+"""Reinforcement learning for dialogue as pure, jit-compiled JAX functions."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxdial import testing as testing
+    from jaxdial.agents.evaluation import evaluate as evaluate
+    from jaxdial.agents.policies import random_policy as random_policy
+    from jaxdial.agents.policies import rule_policy as rule_policy
+    from jaxdial.agents.transcripts import transcript as transcript
+    from jaxdial.api.learners import learner as learner
+    from jaxdial.api.loading import load as load
+    from jaxdial.api.tasks import make as make
+    from jaxdial.core import Env as Env
+    from jaxdial.core import Learner as Learner
+    from jaxdial.core import Policy as Policy
+    from jaxdial.core import TimeStep as TimeStep
+    from jaxdial.core import hold_finished as hold_finished
+    from jaxdial.errors import UsageError as UsageError
+    from jaxdial.learners.dqn import DQN as DQN
+    from jaxdial.nets.mlp import MLP as MLP
+    from jaxdial.run.results import Results as Results
+    from jaxdial.run.results import Run as Run
+    from jaxdial.run.training import sweep as sweep
+    from jaxdial.run.training import train as train
+
+# Names are imported on first use, so that `jaxdial --help` does not wait for JAX.
+_HOMES = {
+    "DQN": "learners.dqn",
+    "Env": "core",
+    "Learner": "core",
+    "MLP": "nets.mlp",
+    "Policy": "core",
+    "Results": "run.results",
+    "Run": "run.results",
+    "TimeStep": "core",
+    "UsageError": "errors",
+    "evaluate": "agents.evaluation",
+    "hold_finished": "core",
+    "learner": "api.learners",
+    "load": "api.loading",
+    "make": "api.tasks",
+    "random_policy": "agents.policies",
+    "rule_policy": "agents.policies",
+    "sweep": "run.training",
+    "train": "run.training",
+    "transcript": "agents.transcripts",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("jaxdial.testing")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxdial' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxdial.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "testing"]

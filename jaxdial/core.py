@@ -1,0 +1,99 @@
+"""What environments, policies and learners promise one another.
+
+All three are frozen pytrees. Numbers are leaves, so they sweep inside one compiled program;
+sizes and structure are static. Everything is written for one dialogue or one run.
+
+Axis letters: R runs, B batch, T time, A actions, S slots, V values, G goals.
+"""
+
+from typing import Any, Literal, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+Array = jax.Array
+Key = jax.Array
+PyTree = Any
+Metrics = dict[str, Array]
+Split = Literal["validation", "test"]
+T = TypeVar("T")
+
+
+class TimeStep(struct.PyTreeNode):
+    """What the system sees after a reset or a step."""
+
+    obs: PyTree
+    action_mask: Array  # [A], true where legal, never empty
+    reward: Array  # []
+    terminated: Array  # [], the task ended the dialogue; a turn limit scored as failure counts
+    truncated: Array  # [], the dialogue was cut short, so its value goes on
+    metrics: Metrics  # [] each, about the dialogue so far; includes "success"
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Env(Protocol):
+    """A dialogue task. It never resets itself: a finished dialogue stays put with zero reward.
+
+    Optional members: `rule_policy()`, `narrate(states, actions)` for transcripts, `held_out()`
+    for the environment of the final evaluation, and `default_budget`.
+    """
+
+    @property
+    def action_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def max_turns(self) -> int:
+        """Every dialogue is done after this many actions."""
+
+    def reset(self, key: Key) -> tuple[PyTree, TimeStep]: ...
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, TimeStep]: ...
+
+
+class Policy(Protocol):
+    """Chooses actions. It holds its weights as leaves, and its memory in the carry."""
+
+    def init(self, timestep: TimeStep) -> PyTree: ...
+
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, PyTree]: ...
+
+
+class Learner(Protocol):
+    """A training method with its environment, network and hyperparameters."""
+
+    @property
+    def unit(self) -> str:
+        """What a budget counts, such as "dialogues"."""
+
+    @property
+    def units_per_update(self) -> int: ...
+
+    @property
+    def default_budget(self) -> int: ...
+
+    def init(self, key: Key, weights: PyTree = None) -> PyTree: ...
+
+    def update(self, key: Key, state: PyTree, step: Array) -> tuple[PyTree, Metrics]:
+        """Gathers data, then learns. `step` counts the earlier updates and is never batched."""
+
+    def policy(self, state: PyTree) -> Policy: ...
+
+    def trial(self, key: Key, policy: Policy, split: Split, size: int) -> PyTree:
+        """The outcomes of `policy` on `size` fresh examples. Runs on the device."""
+
+    def score(self, outcomes: PyTree) -> dict[str, float]:
+        """The metrics of a trial. Runs on the host, so it may call any library."""
+
+
+def select(condition: Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two pytrees, with a scalar condition."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def hold_finished(done: Array, state: T, next_state: T, reward: Array) -> tuple[T, Array]:
+    """The state and reward after a step: the old state and zero if the dialogue was `done`."""
+    return select(done, state, next_state), jnp.where(done, 0, reward).astype(jnp.float32)

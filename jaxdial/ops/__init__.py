@@ -1,0 +1,1 @@
+"""Array maths, written for one example."""

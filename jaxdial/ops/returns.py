@@ -1,0 +1,30 @@
+"""Temporal-difference targets."""
+
+import jax.numpy as jnp
+
+from jaxdial.core import Array
+
+
+def n_step(
+    rewards: Array, discounts: Array, continues: Array, n: int
+) -> tuple[Array, Array, Array]:
+    """The parts of each step's n-step target, `total + discount * value(state after last)`.
+
+    Args:
+        rewards: [T], the reward of each step.
+        discounts: [T], the discount after each step; zero where it terminated the episode.
+        continues: [T], whether a target may run on into this step from the one before.
+        n: the most steps that a target spans.
+
+    Returns:
+        total [T], discount [T], and last [T], the index of the last step spanned.
+    """
+    steps = jnp.arange(len(rewards))
+    total, discount, last = rewards, discounts, steps
+    for ahead in range(1, min(n, len(rewards))):
+        following = jnp.minimum(steps + ahead, steps[-1])
+        extends = (following == last + 1) & continues[following]
+        total = jnp.where(extends, total + discount * rewards[following], total)
+        discount = jnp.where(extends, discount * discounts[following], discount)
+        last = jnp.where(extends, following, last)
+    return total, discount, last

@@ -1,0 +1,151 @@
+"""Settings: the fields of environments, networks and learners, under dotted names.
+
+Any dataclass has settings: its plain fields, and those of the dataclasses that it holds.
+`setting` adds a description and a range.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from flax import linen, struct
+
+from jaxdial.errors import UsageError, check_range, unknown, whole_number
+
+T = TypeVar("T")
+
+
+def setting(
+    default: Any,
+    doc: str,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    choices: Sequence[str] = (),
+    static: bool = False,
+) -> Any:
+    """A field that users may set. Unless `static`, it is a leaf and sweeps without compiling."""
+    about = {"doc": doc, "low": low, "high": high, "choices": choices}
+    return struct.field(pytree_node=not static, default=default, metadata=about)
+
+
+def fixed(*, static: bool = False, **field: Any) -> Any:
+    """A field that is no setting, such as a task's data."""
+    return struct.field(pytree_node=not static, repr=False, metadata={"fixed": True}, **field)
+
+
+class Configurable(struct.PyTreeNode):
+    """A frozen pytree whose constructor answers a misspelt keyword with the nearest one."""
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        for name in keywords.keys() - cls.__dataclass_fields__.keys():
+            raise unknown(f"{cls.__name__} setting", name, cls.__dataclass_fields__)
+        return super().__new__(cls)
+
+
+def walk(owner: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    """Every field below `owner`, as (dotted name, field, value). Fixed fields are not entered."""
+    for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
+        if isinstance(owner, linen.Module) and field.name in ("parent", "name"):
+            continue
+        value = getattr(owner, field.name)
+        yield prefix + field.name, field, value
+        if not field.metadata.get("fixed"):
+            yield from walk(value, f"{prefix}{field.name}.")
+
+
+def fields_of(owner: Any) -> dict[str, tuple[dataclasses.Field, Any]]:
+    """The field and value of each setting, by dotted name."""
+    return {n: (field, v) for n, field, v in walk(owner) if not field.metadata.get("fixed")}
+
+
+def resolve(name: str, known: Iterable[str]) -> str:
+    """The full form of `name`, whose prefix may be left off where that is unambiguous."""
+    known = list(known)
+    matches = [name] if name in known else [full for full in known if full.endswith(f".{name}")]
+    if not matches:
+        raise unknown("setting", name, known)
+    if len(matches) > 1:
+        raise UsageError(f"setting {name!r} is ambiguous; write {' or '.join(matches)}")
+    return matches[0]
+
+
+def override(owner: T, values: Mapping[str, Any]) -> T:
+    """A copy of `owner` with these settings, each checked. Text is read as the setting's type."""
+    done = set()
+    # Parts go first, so that `net.hidden` applies to a `net` that is given beside it.
+    for name in sorted(values, key=lambda name: not dataclasses.is_dataclass(values[name])):
+        fields = fields_of(owner)
+        full = resolve(name, fields)
+        if full in done:
+            raise UsageError(f"setting {full!r} is given twice")
+        done.add(full)
+        owner = _replace(owner, full, _checked(full, *fields[full], values[name]))
+    return owner
+
+
+def validated(owner: T) -> T:
+    """`owner` with every setting checked and given its declared type.
+
+    If `owner` has a `check()` method, that then checks its settings against one another.
+    """
+    for name, (field, value) in fields_of(owner).items():
+        if "doc" in field.metadata or (field.type is float and isinstance(value, int)):
+            owner = _replace(owner, name, _checked(name, field, value, value))
+    if hasattr(owner, "check"):
+        owner.check()
+    return owner
+
+
+def _replace(owner: Any, name: str, value: Any) -> Any:
+    head, _, rest = name.partition(".")
+    if rest:
+        value = _replace(getattr(owner, head), rest, value)
+    return owner if value is getattr(owner, head) else dataclasses.replace(owner, **{head: value})
+
+
+def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    low, high, choices = (field.metadata.get(key) for key in ("low", "high", "choices"))
+    if choices and (isinstance(value, str) or field.type is str):
+        if value not in choices:
+            raise unknown(name, value, choices)
+        return value
+    kind = field.type if field.type in (bool, int, float, str, tuple[int, ...]) else type(current)
+    if isinstance(value, str) and kind is not str:
+        value = _parse(value)
+    if kind is bool:
+        if not isinstance(value, numbers.Real) or value not in (0, 1):
+            raise UsageError(f"{name} must be true or false, not {value!r}")
+        return bool(value)
+    if kind is float:
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise UsageError(f"{name} must be a finite number, not {value!r}")
+        check_range(name, float(value), low, high)
+        return float(value)
+    limits: Any = (-(2**31) if low is None else low, 2**31 - 1 if high is None else high)
+    if kind is int:
+        return whole_number(name, value, *limits)
+    if kind == tuple[int, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(whole_number(name, item, *limits) for item in items)
+    if dataclasses.is_dataclass(current) and not dataclasses.is_dataclass(value):
+        parts = ", ".join(f"{name}.{part}" for part in fields_of(current))
+        raise UsageError(f"{name} cannot be {value!r}; its own settings are {parts}")
+    return value
+
+
+def _parse(text: str) -> Any:
+    words = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text.strip())
+    return words.get(text.strip().lower(), text)
