@@ -1,0 +1,150 @@
+"""The movie-ticket environment: the user, a noisy channel and the tracker, turn by turn."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxdial.core import Array, Key, TimeStep, hold_finished
+from jaxdial.data.movie import ABSENT, ACTS, SLOTS, MovieData
+from jaxdial.envs.movie import text, tracker, user
+from jaxdial.envs.movie.acts import ACTION_ACTS, ACTION_NAMES, ACTION_SLOTS, THANKS, Utterance
+from jaxdial.envs.script import Script
+from jaxdial.ops.choice import index_below
+from jaxdial.settings import Configurable, fixed, setting
+
+STEP_REWARD, SUCCESS_REWARD, FAILURE_REWARD = -1.0, 80.0, -40.0
+# Of the slots that noise hits, the share that gets another value in each mode; the rest is lost.
+_REDRAWN_SHARE = (1.0, 0.33, 0.0, 0.0)
+_RULE = (
+    "request_moviename", "request_starttime", "request_city", "request_date", "request_theater",
+    "request_numberofpeople", "inform_taskcomplete", "thanks",
+)  # fmt: skip
+
+
+class State(struct.PyTreeNode):
+    goal: Array  # an index into the data's goals
+    user: user.User
+    tracker: tracker.Tracker
+    system: Utterance  # the system's last
+    reply: Utterance  # the user's last, after noise
+    turn: Array
+    success: Array
+    done: Array
+
+
+class Movie(Configurable):
+    """Book a movie ticket: 272 features, 43 actions and no mask, as in TC-Bot."""
+
+    data: MovieData = fixed()
+    slot_error: float = setting(0.0, "chance that noise hits each stated slot", low=0, high=1)
+    slot_error_mode: int = setting(
+        0, "a hit redraws the value (0), drops it (2, 3), or does either (1)", low=0, high=3
+    )
+    intent_error: float = setting(0.0, "chance that the user's act is redrawn", low=0, high=1)
+    split: str = setting("all", "which goals", choices=("all", "train", "test"), static=True)
+
+    task: ClassVar[str] = "movie"
+    action_names: ClassVar[tuple[str, ...]] = ACTION_NAMES
+    max_turns: ClassVar[int] = 21  # The last action fails the dialogue, whatever it is.
+    default_budget: ClassVar[int] = 10_000
+
+    @jax.jit
+    def reset(self, key: Key) -> tuple[State, TimeStep]:
+        goal_draw, constraint_draw, question_draw = jax.random.uniform(key, (3,))
+        goals = {
+            "all": jnp.arange(len(self.data.wanted)),
+            "train": self.data.train_goals,
+            "test": self.data.test_goals,
+        }[self.split]
+        index = goals[index_below(goal_draw, len(goals))]
+        goal = user.Goal.of(self.data, index)
+        person = user.begin(constraint_draw, question_draw, goal)
+        reply, nothing = user.speak(person, goal), jnp.full(len(SLOTS), ABSENT, jnp.int32)
+        state = State(
+            goal=index,
+            user=person,
+            tracker=tracker.track(self.data, nothing, reply),
+            system=Utterance(act=jnp.int32(-1), stated=nothing, asked=jnp.uint32(0)),
+            reply=reply,
+            turn=jnp.int32(0),
+            success=jnp.bool_(False),
+            done=jnp.bool_(False),
+        )
+        return state, self._timestep(state, jnp.float32(0))
+
+    @jax.jit
+    def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
+        draws = jax.random.uniform(key, (len(SLOTS) + 2,))
+        act, slot = jnp.asarray(ACTION_ACTS)[action], jnp.asarray(ACTION_SLOTS)[action]
+        goal = user.Goal.of(self.data, state.goal)
+        system = tracker.speak(self.data, state.tracker, act, slot)
+        person = user.react(draws[0], self.data, state.user, goal, state.reply, system, slot)
+        reply = self._corrupt(draws[1], draws[2:], user.speak(person, goal))
+
+        too_late = state.turn + 1 >= self.max_turns
+        done = too_late | (act == THANKS)
+        success = done & ~too_late & ~jnp.array(list(user.faults(person, goal).values())).any()
+        next_state = State(
+            goal=state.goal,
+            user=person,
+            tracker=tracker.track(self.data, state.tracker.known, system, reply),
+            system=system,
+            reply=reply,
+            turn=state.turn + 1,
+            success=success,
+            done=done,
+        )
+        reward = jnp.where(done, jnp.where(success, SUCCESS_REWARD, FAILURE_REWARD), STEP_REWARD)
+        state, reward = hold_finished(state.done, state, next_state, reward)
+        return state, self._timestep(state, reward)
+
+    def _corrupt(self, act_draw: Array, slot_draws: Array, said: Utterance) -> Utterance:
+        # A draw below a chance, divided by that chance, is uniform again and picks the value.
+        redraw_chance = self.slot_error * jnp.array(_REDRAWN_SHARE)[self.slot_error_mode]
+        picks = index_below(slot_draws / redraw_chance, self.data.noise_counts)
+        redrawn = self.data.noise_values[jnp.arange(len(SLOTS)), picks]
+        hit = (said.stated != ABSENT) & (slot_draws < self.slot_error)
+        other_act = index_below(act_draw / self.intent_error, len(ACTS))
+        return said.replace(
+            act=jnp.where(act_draw < self.intent_error, other_act, said.act),
+            stated=jnp.where(
+                hit, jnp.where(slot_draws < redraw_chance, redrawn, ABSENT), said.stated
+            ),
+        )
+
+    def _timestep(self, state: State, reward: Array) -> TimeStep:
+        return TimeStep(
+            obs=tracker.observe(self.data, state.tracker, state.reply, state.system, state.turn),
+            action_mask=jnp.ones(len(ACTION_NAMES), bool),
+            reward=reward,
+            terminated=state.done,
+            truncated=jnp.bool_(False),
+            metrics={"success": state.success.astype(jnp.float32)},
+        )
+
+    def rule_policy(self) -> Script:
+        """TC-Bot's rule agent. It answers no question, so it wins only goals that ask none."""
+        return Script.of(self, _RULE)
+
+    def held_out(self) -> Self:
+        """Where a policy trained here is tested: on the test goals if these are the train goals."""
+        return self.replace(split="test") if self.split == "train" else self
+
+    def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
+        goal = user.Goal.of(self.data, states[0].goal)
+        yield f"goal:   {text.items(self.data, goal.values, goal.wanted)}"
+        for state in states:
+            if state.turn > 0:
+                yield f"system: {text.utterance(self.data, state.system)}"
+            if not state.done:
+                said = text.utterance(self.data, user.speak(state.user, goal))
+                heard = text.utterance(self.data, state.reply)
+                yield f"user:   {said}" + (f"  [heard as {heard}]" if heard != said else "")
+        if states[-1].turn >= self.max_turns:
+            yield "fault:  the turn limit was reached"
+        else:
+            faults = user.faults(states[-1].user, goal)
+            yield from (f"fault:  {fault}" for fault, holds in faults.items() if holds)
