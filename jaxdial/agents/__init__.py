@@ -1,0 +1,1 @@
+"""Policies, and what plays them: collection, evaluation and transcripts."""

@@ -1,0 +1,95 @@
+"""Playing dialogues. A dialogue's key decides all that the user does, whatever the policy."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
+
+
+class Dialogue(struct.PyTreeNode):
+    """One dialogue in progress."""
+
+    key: Key
+    state: PyTree
+    timestep: TimeStep
+    carry: PyTree  # the policy's
+    turns: Array
+    reward: Array  # so far
+
+    @classmethod
+    def begin(cls, env: Env, policy: Policy, key: Key) -> Self:
+        state, timestep = env.reset(jax.random.fold_in(key, 0))
+        return cls(key, state, timestep, policy.init(timestep), jnp.int32(0), jnp.float32(0))
+
+    def advance(self, env: Env, policy: Policy) -> tuple[Self, PyTree]:
+        """The dialogue after one more action, and that action."""
+        policy_key, env_key = (jax.random.fold_in(self.key, 2 * self.turns + i) for i in (1, 2))
+        carry, action = policy.act(policy_key, self.carry, self.timestep)
+        state, timestep = env.step(env_key, self.state, action)
+        return self.replace(
+            state=state,
+            timestep=timestep,
+            carry=carry,
+            turns=self.turns + ~self.timestep.done,
+            reward=self.reward + jnp.where(self.timestep.done, 0, timestep.reward),
+        ), action
+
+    def outcome(self) -> Metrics:
+        return {**self.timestep.metrics, "reward": self.reward, "turns": self.turns}
+
+
+def record(env: Env, policy: Policy, keys: Key) -> tuple[Dialogue, PyTree]:
+    """Plays a dialogue per key [B]. Returns their histories [B, T + 1] and actions [B, T].
+
+    T is the turn limit. After a dialogue ends, its history repeats and its actions mean nothing.
+    """
+    first = jax.vmap(lambda key: Dialogue.begin(env, policy, key))(keys)
+    advance = jax.vmap(lambda dialogue: dialogue.advance(env, policy))
+    idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, first)[1])
+
+    def turn(dialogues: Dialogue, _: None) -> tuple[Dialogue, tuple[Dialogue, PyTree]]:
+        finished = dialogues.timestep.done.all()
+        after, actions = jax.lax.cond(finished, lambda same: (same, idle), advance, dialogues)
+        return after, (dialogues, actions)
+
+    _, (history, actions) = jax.lax.scan(turn, first, length=env.max_turns + 1)
+    history, actions = jax.tree.map(lambda x: x.swapaxes(0, 1), (history, actions))
+    return history, jax.tree.map(lambda x: x[:, :-1], actions)
+
+
+def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = None) -> Metrics:
+    """The outcomes [count] of dialogues, of which `lanes` run at a time.
+
+    A lane whose dialogue ends takes the next one, so short dialogues do not wait for long ones.
+    Dialogue i depends on `key` and i alone.
+    """
+    lanes = min(count, lanes or (128 if jax.default_backend() == "cpu" else 16_384))
+
+    def begin(number: Array) -> Dialogue:
+        return Dialogue.begin(env, policy, jax.random.fold_in(key, number))
+
+    def is_over(dialogue: Dialogue) -> Array:
+        return dialogue.timestep.done | (dialogue.turns >= env.max_turns)
+
+    advance = jax.vmap(lambda dialogue: dialogue.advance(env, policy)[0])
+
+    def refill(loop: tuple[Dialogue, Array, Metrics]) -> tuple[Dialogue, Array, Metrics]:
+        dialogues, numbers, outcomes = loop
+        # Beginning costs as much for one lane as for all, so wait until a quarter are free.
+        dialogues = jax.lax.while_loop(lambda d: 4 * is_over(d).sum() < lanes, advance, dialogues)
+        over = is_over(dialogues)
+        places = jnp.where(over, numbers, count)
+        outcomes = jax.tree.map(
+            lambda all, new: all.at[places].set(new, mode="drop"), outcomes, dialogues.outcome()
+        )
+        numbers = jnp.where(over, numbers.max() + jnp.cumsum(over), numbers)
+        return jax.vmap(select)(over, jax.vmap(begin)(numbers), dialogues), numbers, outcomes
+
+    numbers = jnp.arange(lanes)
+    dialogues = jax.vmap(begin)(numbers)
+    outcomes = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), dialogues.outcome())
+    loop = (dialogues, numbers, outcomes)
+    return jax.lax.while_loop(lambda loop: loop[1].min() < count, refill, loop)[2]

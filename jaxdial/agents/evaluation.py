@@ -1,0 +1,58 @@
+"""Scoring a policy on fresh dialogues."""
+
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import jax
+import numpy as np
+
+from jaxdial.agents import dialogues
+from jaxdial.core import Env, Metrics, Policy
+from jaxdial.errors import MAX_SEED, whole_number
+from jaxdial.settings import validated
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_EPISODES = 100_000_000
+_play = jax.jit(dialogues.play, static_argnames="count")
+
+
+@overload
+def evaluate(
+    env: Env, policy: Policy, episodes: int = ..., seed: int = ..., *, per_episode: Literal[True]
+) -> "pd.DataFrame": ...
+@overload
+def evaluate(
+    env: Env, policy: Policy, episodes: int = ..., seed: int = ...
+) -> dict[str, float]: ...
+def evaluate(
+    env: Env, policy: Policy, episodes: int = 10_000, seed: int = 0, *, per_episode: bool = False
+) -> Any:
+    """The mean of each metric `m` over fresh dialogues, with its standard error `m_se`.
+
+    One seed gives every policy the same goals, and more episodes extend the same list. With
+    `per_episode`, returns a table with a row per dialogue instead.
+    """
+    count = whole_number("episodes", episodes, high=MAX_EPISODES)
+    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+    outcomes = jax.device_get(_play(validated(env), policy, key, count))
+    if per_episode:
+        import pandas as pd
+
+        return pd.DataFrame(outcomes).rename_axis("episode")
+    return summarise(outcomes)
+
+
+def summarise(outcomes: Metrics) -> dict[str, float]:
+    """Means and standard errors of outcomes [N], with the reward per turn."""
+    headline = ["success", "reward", "turns"]
+    samples = {name: np.asarray(outcomes[name], np.float64) for name in (*headline, *outcomes)}
+    reward, turns = samples["reward"], samples["turns"]
+    # Total reward over total turns, linearised so that its error is that of a mean.
+    ratio = reward.sum() / turns.sum()
+    samples["reward_per_turn"] = ratio + (reward - ratio * turns) / turns.mean()
+    summary: dict[str, float] = {}
+    for name, sample in samples.items():
+        spread = sample.std(ddof=1) if len(sample) > 1 else np.nan
+        summary |= {name: float(sample.mean()), f"{name}_se": float(spread / len(sample) ** 0.5)}
+    return summary

@@ -1,0 +1,239 @@
+"""Double DQN (van Hasselt et al. 2016) for dialogue management."""
+
+from typing import ClassVar
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from flax import linen as nn
+from flax import struct
+
+from jaxdial.agents import dialogues, evaluation
+from jaxdial.agents.policies import Greedy
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, Split, TimeStep
+from jaxdial.learners import optimizers
+from jaxdial.nets.mlp import MLP
+from jaxdial.ops import choice, returns
+from jaxdial.ops.replay import Replay
+from jaxdial.settings import Configurable, setting
+
+
+class Transition(struct.PyTreeNode):
+    """Up to n steps. Its target is `reward + discount * value(next_obs)`."""
+
+    obs: PyTree
+    action: Array
+    reward: Array
+    discount: Array
+    next_obs: PyTree
+    next_mask: Array
+
+
+class State(struct.PyTreeNode):
+    weights: PyTree
+    target_weights: PyTree
+    average_weights: PyTree
+    optimizer_state: optax.OptState
+    replay: Replay
+    best_success: Array  # of any update's dialogues
+
+
+class Explorer(struct.PyTreeNode):
+    """At each turn: a random legal action, or else the rule policy's, or else the greedy one.
+
+    The carry holds the rule policy's own, and whether the last action was the greedy one.
+    """
+
+    greedy: Greedy
+    rule: Policy | None
+    epsilon: Array
+    rule_probability: Array
+
+    def init(self, timestep: TimeStep) -> tuple[PyTree, Array]:
+        return self.rule and self.rule.init(timestep), jnp.bool_(True)
+
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
+        coin_key, random_key, rule_key = jax.random.split(key, 3)
+        explore_coin, rule_coin = jax.random.uniform(coin_key, (2,))
+        rule_carry, mask = carry[0], timestep.action_mask
+        action = best = self.greedy.act(key, None, timestep)[1]
+        if self.rule is not None:
+            rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
+            action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
+        action = jnp.where(explore_coin < self.epsilon, choice.uniform(random_key, mask), action)
+        return (rule_carry, action == best), action
+
+
+class DQN(Configurable):
+    """Each update plays a few dialogues into the replay, then takes gradient steps on
+
+        (r + discount * Q_target(s', argmax over legal a of Q(s', a)) - Q(s, a))^2 / 2.
+
+    Horizons count dialogues. The defaults are the `tuned` preset.
+    """
+
+    env: Env
+    net: nn.Module = struct.field(pytree_node=False, default=MLP())
+    optimizer: optimizers.Optimizer = setting(
+        "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
+    )
+    learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
+    discount: float = setting(0.97, "of the next turn's value", low=0, high=1)
+    reward_scale: float = setting(0.025, "multiplies rewards before learning", low=0)
+    double: bool = setting(True, "pick the next action with the online network", static=True)
+    n_step: int = setting(3, "most turns that a return spans", low=1, high=100, static=True)
+    action_gap: float = setting(0.5, "lowers targets by this share of the regret", low=0, high=1)
+    target_rate: float = setting(0.3, "target network's step per update; 1 copies", low=0, high=1)
+    average_rate: float = setting(0.05, "step per update of the policy's weights", low=0, high=1)
+    epsilon_start: float = setting(0.2, "chance of a random action at first", low=0, high=1)
+    epsilon_end: float = setting(0.02, "the same at epsilon_horizon and after", low=0, high=1)
+    epsilon_horizon: int = setting(2_000, "dialogues over which epsilon falls", low=1)
+    rule_probability: float = setting(0.9, "chance that the rule acts at first", low=0, high=1)
+    rule_horizon: int = setting(500, "dialogues over which that falls to zero", low=1)
+    dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
+    gradient_steps: int = setting(40, "per update", low=0)
+    batch_size: int = setting(64, "transitions per gradient step", low=1, static=True)
+    capacity: int = setting(50_000, "transitions in the replay", low=1, high=2**24, static=True)
+    replay_passes: int = setting(
+        0, "further gradient steps per update, as passes over the replay", low=0, static=True
+    )
+    flush_replay: bool = setting(
+        False, "empty the replay at each best success rate of 0.3 or more", static=True
+    )
+
+    unit: ClassVar[str] = "dialogues"
+
+    @property
+    def units_per_update(self) -> int:
+        return self.dialogues_per_update
+
+    @property
+    def default_budget(self) -> int:
+        return getattr(self.env, "default_budget", 4_000)
+
+    def check(self) -> None:
+        optimizers.check(self.optimizer, self.learning_rate != DQN.learning_rate)
+
+    def init(self, key: Key, weights: PyTree = None) -> State:
+        _, timestep = self.env.reset(key)
+        if weights is None:
+            weights = self._net.init(key, timestep.obs)
+        chex.assert_equal_shape([self._greedy(weights).values(timestep.obs), timestep.action_mask])
+        zero = jnp.float32(0)
+        example = Transition(
+            timestep.obs, jnp.int32(0), zero, zero, timestep.obs, timestep.action_mask
+        )
+        return State(
+            weights=weights,
+            target_weights=weights,
+            average_weights=weights,
+            optimizer_state=optimizers.build(self.optimizer, self.learning_rate).init(weights),
+            replay=Replay.empty(example, self.capacity),
+            best_success=zero,
+        )
+
+    def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
+        play_key, learn_key = jax.random.split(key)
+        explorer = self._explorer(state.weights, played=step * self.dialogues_per_update)
+        keys = jax.random.split(play_key, self.dialogues_per_update)
+        history, actions = dialogues.record(self.env, explorer, keys)  # [B, T + 1], [B, T]
+        outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
+        state = self._remember(state, history, actions, outcome["success"])
+        state, loss = self._learn(learn_key, state, step)
+        return state, {**outcome, "loss": loss, "epsilon": explorer.epsilon}
+
+    def policy(self, state: State) -> Greedy:
+        return self._greedy(state.average_weights)
+
+    def trial(self, key: Key, policy: Policy, split: Split, size: int) -> Metrics:
+        env = self.env.held_out() if split == "test" and hasattr(self.env, "held_out") else self.env
+        return dialogues.play(env, policy, key, size)
+
+    def score(self, outcomes: Metrics) -> dict[str, float]:
+        return evaluation.summarise(outcomes)
+
+    @property
+    def _net(self) -> nn.Module:
+        return self.net.for_env(self.env) if hasattr(self.net, "for_env") else self.net
+
+    def _greedy(self, weights: PyTree) -> Greedy:
+        return Greedy(self._net, weights)
+
+    def _explorer(self, weights: PyTree, played: Array) -> Explorer:
+        def remaining(horizon: int) -> Array:
+            return jnp.maximum(1 - played / horizon, 0)
+
+        span = self.epsilon_start - self.epsilon_end
+        return Explorer(
+            greedy=self._greedy(weights),
+            rule=self.env.rule_policy() if hasattr(self.env, "rule_policy") else None,
+            epsilon=self.epsilon_end + span * remaining(self.epsilon_horizon),
+            rule_probability=self.rule_probability * remaining(self.rule_horizon),
+        )
+
+    def _remember(
+        self, state: State, history: dialogues.Dialogue, actions: Array, success: Array
+    ) -> State:
+        replay = state.replay
+        if self.flush_replay:
+            replay = replay.clear_if(success >= jnp.maximum(state.best_success, 0.3))
+        transitions = jax.vmap(self._transitions)(history, actions)  # [B, T]
+        transitions = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), transitions)
+        replay = replay.add(transitions, valid=~history.timestep.done[:, :-1].ravel())
+        return state.replace(replay=replay, best_success=jnp.maximum(state.best_success, success))
+
+    def _transitions(self, history: dialogues.Dialogue, actions: Array) -> Transition:
+        """A transition from each turn [T] of one dialogue."""
+        before = jax.tree.map(lambda x: x[:-1], history.timestep)
+        after = jax.tree.map(lambda x: x[1:], history.timestep)
+        # As in Watkins's Q(lambda), a return stops short of an action that was not greedy.
+        was_greedy = history.carry[1][1:]
+        reward, discount, last = returns.n_step(
+            rewards=self.reward_scale * after.reward,
+            discounts=jnp.where(after.terminated, 0, self.discount),
+            continues=was_greedy & ~before.done,
+            n=self.n_step,
+        )
+        end = jax.tree.map(lambda x: x[last], after)
+        return Transition(before.obs, actions, reward, discount, end.obs, end.action_mask)
+
+    def _learn(self, key: Key, state: State, step: Array) -> tuple[State, Array]:
+        optimizer = optimizers.build(self.optimizer, self.learning_rate)
+        target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
+
+        def mean_loss(weights: PyTree, batch: Transition) -> Array:
+            return jax.vmap(self.loss, (None, None, 0))(weights, target, batch).mean()
+
+        def descend(index: Array, carry: PyTree) -> PyTree:
+            weights, optimizer_state, total = carry
+            batch = state.replay.sample(jax.random.fold_in(key, index), self.batch_size)
+            loss, gradient = jax.value_and_grad(mean_loss)(weights, batch)
+            change, optimizer_state = optimizer.update(gradient, optimizer_state, weights)
+            return optax.apply_updates(weights, change), optimizer_state, total + loss
+
+        steps: Array | int = self.gradient_steps
+        if self.replay_passes:
+            steps += self.replay_passes * state.replay.size // self.batch_size
+        weights, optimizer_state, total = jax.lax.fori_loop(
+            0, steps, descend, (state.weights, state.optimizer_state, jnp.float32(0))
+        )
+        return state.replace(
+            weights=weights,
+            target_weights=target,
+            average_weights=optax.incremental_update(
+                weights, state.average_weights, jnp.maximum(self.average_rate, 9 / (step + 9) * 0.5)
+            ),
+            optimizer_state=optimizer_state,
+        ), total / jnp.maximum(steps, 1)
+
+    def loss(self, weights: PyTree, target_weights: PyTree, transition: Transition) -> Array:
+        """Half the squared temporal-difference error of one transition."""
+        online, target = self._greedy(weights), self._greedy(target_weights)
+        next_values = target.values(transition.next_obs)  # [A]
+        ranking = online.values(transition.next_obs) if self.double else next_values
+        next_value = next_values[choice.greedy(ranking, transition.next_mask)]
+        goal = jax.lax.stop_gradient(transition.reward + transition.discount * next_value)
+        q = online.values(transition.obs)
+        goal -= self.action_gap * jax.lax.stop_gradient(q.max() - q[transition.action])
+        return optax.l2_loss(q[transition.action], goal)

@@ -1,0 +1,47 @@
+"""A learner's `optimizer`: a name, a function of the learning rate, or a built optax optimizer."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import optax
+
+from jaxdial.core import Array
+from jaxdial.errors import UsageError
+
+Factory = Callable[..., optax.GradientTransformation]
+Optimizer: TypeAlias = str | Factory | optax.GradientTransformation
+
+
+def _tcbot(learning_rate: Array) -> optax.GradientTransformation:
+    """TC-Bot's RMSprop, with its L2 penalty on the matrices for a batch of 16."""
+    return optax.chain(
+        optax.add_decayed_weights(1e-3 / 16, lambda tree: jax.tree.map(lambda x: x.ndim > 1, tree)),
+        optax.rmsprop(learning_rate, decay=0.999),
+    )
+
+
+NAMED: dict[str, Factory] = {
+    "adam": optax.adam,
+    "adamw": optax.adamw,
+    "rmsprop": optax.rmsprop,
+    "sgd": optax.sgd,
+    "tcbot": _tcbot,
+}
+
+
+def build(optimizer: Optimizer, learning_rate: float) -> optax.GradientTransformation:
+    if isinstance(optimizer, optax.GradientTransformation):
+        return optimizer
+    return (NAMED[optimizer] if isinstance(optimizer, str) else optimizer)(learning_rate)
+
+
+def check(optimizer: Optimizer, sets_learning_rate: bool) -> None:
+    if not isinstance(optimizer, optax.GradientTransformation):
+        if not isinstance(optimizer, str) and not callable(optimizer):
+            raise UsageError(f"optimizer must be a name or come from optax, not {optimizer!r}")
+    elif sets_learning_rate:
+        raise UsageError(
+            "learning_rate would have no effect on an optimizer that is already built; "
+            "pass a function of the rate, such as optimizer=optax.adam"
+        )

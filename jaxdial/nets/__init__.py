@@ -1,0 +1,1 @@
+"""Networks: linen modules from one observation to one number per action."""

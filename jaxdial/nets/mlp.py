@@ -1,0 +1,37 @@
+"""The multi-layer perceptron."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from jaxdial.core import Array, Env, PyTree
+from jaxdial.settings import fixed, setting
+
+
+class MLP(nn.Module):
+    """One number per action from a flattened observation.
+
+    With `dueling`, the output is V + A - mean(A) (Wang et al. 2016, equation 9); the two heads
+    share every hidden layer.
+    """
+
+    hidden: tuple[int, ...] = setting((128, 128), "hidden layer sizes", low=1, static=True)
+    dueling: bool = setting(True, "separate value and advantage heads", static=True)
+    layer_norm: bool = setting(True, "normalise each hidden layer", static=True)
+    outputs: int = fixed(default=0, static=True)
+
+    def for_env(self, env: Env) -> Self:
+        return self.clone(outputs=len(env.action_names))
+
+    @nn.compact
+    def __call__(self, obs: PyTree) -> Array:
+        x = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
+        for size in self.hidden:
+            x = nn.Dense(size, kernel_init=nn.initializers.glorot_uniform())(x)
+            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
+        # A tenth of Glorot's range, so that early values are near zero.
+        small = nn.initializers.variance_scaling(0.01, "fan_avg", "uniform")
+        x = nn.Dense(self.outputs + self.dueling, kernel_init=small)(x)
+        return x[-1] + x[:-1] - x[:-1].mean() if self.dueling else x
