@@ -1,0 +1,3 @@
+from jaxdial.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Tasks, learners and run folders by name."""

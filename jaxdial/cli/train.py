@@ -1,0 +1,92 @@
+"""`jaxdial train`."""
+
+from typing import Annotated
+
+import tyro
+
+import jaxdial as jd
+from jaxdial.cli import arguments, output
+from jaxdial.errors import UsageError
+
+_CURVE = ("success", "reward", "reward_per_turn", "turns")
+
+
+def train(
+    tasks: Annotated[list[str], tyro.conf.arg(metavar="TASK...")],
+    /,
+    learner: str | None = None,
+    preset: str = "tuned",
+    seeds: int = 1,
+    seed: int = 0,
+    budget: int | None = None,
+    set: arguments.Pairs = (),
+    grid: arguments.Pairs = (),
+    start: str | None = None,
+    out: str | None = None,
+    eval_every: int | None = None,
+    parallel: int | None = None,
+    json: bool = False,
+) -> None:
+    """Train policies, then evaluate them on fresh dialogues.
+
+    Args:
+        tasks: Names from `jaxdial list`.
+        learner: By default, the task's first.
+        preset: `tuned`, or `paper` for the published method and settings.
+        seeds: Runs per setting.
+        seed: The first seed.
+        budget: Training dialogues per run. By default, the task's own.
+        set: Settings, such as slot_error=0.2. `jaxdial list TASK` shows them.
+        grid: Settings to sweep, such as learning_rate=3e-4,1e-3.
+        start: A run folder to take the first weights from. DIR:7 picks one run.
+        out: A folder to save to. The same command resumes it.
+        eval_every: Dialogues between the points of the learning curve.
+        parallel: Runs to vmap together.
+        json: Print only a JSON list, with one object per setting.
+    """
+    from jaxdial.api.tasks import find
+    from jaxdial.run.description import label
+    from jaxdial.settings import fields_of, override, resolve
+
+    if not tasks:
+        raise UsageError("name a task to train on; `jaxdial list` shows them")
+    names = {task: learner or find(task).learners[0] for task in tasks}
+    values, axes = arguments.pairs(set), arguments.grid(grid)
+    learners = {task: jd.learner(name, task, preset, **values) for task, name in names.items()}
+    given = {}
+    for task, built in learners.items():
+        fields = fields_of(built)
+        given[task] = {full: fields[full][1] for full in (resolve(n, fields) for n in values)}
+        for name in given[task].keys() & (resolve(name, fields) for name in axes):
+            raise UsageError(f"setting {name!r} is in both --set and --grid")
+
+    results = jd.sweep(
+        learners,
+        axes,
+        seeds=seeds,
+        seed=seed,
+        budget=budget,
+        out=out,
+        start=None if start is None else arguments.saved_runs(start),
+        eval_every=eval_every,
+        parallel=parallel,
+    )
+    rows = []
+    for row in results.summary().to_dict("records"):
+        task = row.pop("name")
+        shown = {name: label(value) for name, value in given[task].items()}
+        rows.append({"task": task, "learner": names[task], "preset": preset, **shown, **row})
+    if json:
+        return output.print_json(rows)
+
+    if len(rows) == 1:
+        run = results[0]
+        swept = {name: run.settings[name] for name in run.settings.keys() - {"name"}}
+        env = fields_of(override(learners[tasks[0]], swept))["env"][1]
+        print("Learning curve")
+        output.print_table(results.curves().to_dict("records"), [run.unit, *_CURVE])
+        print(f"\nTwo dialogues with the policy of seed {run.seed}")
+        for episode in range(2):
+            print(jd.transcript(env, run.policy, episode=episode), end="\n\n")
+    print(f"Final evaluation, +- one standard error over {'seeds' if seeds > 1 else 'dialogues'}")
+    output.print_table(rows)

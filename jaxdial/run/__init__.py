@@ -1,0 +1,1 @@
+"""The runner that drives every learner. It knows no algorithm."""

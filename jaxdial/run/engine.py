@@ -1,0 +1,146 @@
+"""The host side of a sweep: waves, chunks, evaluations and checkpoints."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+import jax
+import joblib
+import numpy as np
+from tqdm import tqdm
+
+from jaxdial.core import Learner, Policy, PyTree, Split
+from jaxdial.errors import UsageError
+from jaxdial.run.programs import Carry, Wave, program_of, swept_leaves
+from jaxdial.run.store import Folder, Progress
+
+CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
+CHECKPOINT_SECONDS = 30.0  # of training, between the saves of a wave
+
+
+@dataclasses.dataclass
+class Job:
+    """One run: what to do, and how far it has come."""
+
+    index: int
+    learner: Learner
+    seed: int
+    weights: PyTree  # to start from, or None
+    updates: int  # to reach
+    interval: int  # updates between evaluations
+    progress: Progress = dataclasses.field(default_factory=Progress)
+    policy: Policy | None = None
+
+
+@dataclasses.dataclass
+class Engine:
+    sizes: dict[Split, int]  # examples per evaluation
+    parallel: int | None
+    folder: Folder | None
+    show_progress: bool
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Brings every job to its end. On Ctrl-C or an error, saves the work first."""
+        if self.folder:
+            _resume(jobs, self.folder)
+        pending = [job for job in jobs if job.progress.step < job.updates or not job.progress.final]
+        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self._bar = tqdm(
+            total=sum(job.updates * job.learner.units_per_update for job in jobs),
+            initial=sum(job.progress.step * job.learner.units_per_update for job in jobs),
+            unit=f" {jobs[0].learner.unit}",
+            unit_scale=True,
+            mininterval=0.2 if sys.stderr.isatty() else 5,
+            disable=not (self.show_progress and pending),
+        )
+        # XLA barely spreads one small program over cores, so each core takes waves of its own.
+        workers = joblib.cpu_count() if jax.default_backend() == "cpu" else 1
+        with self._bar, concurrent.futures.ThreadPoolExecutor(workers) as pool:
+            try:
+                waves = [pool.submit(self._run_wave, *wave) for wave in self._waves(pending)]
+                for wave in concurrent.futures.as_completed(waves):
+                    wave.result()
+            finally:
+                self._stopping.set()
+
+    def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], int, set[int]]]:
+        groups = collections.defaultdict(list)
+        for job in jobs:
+            schedule = job.progress.step, job.updates, job.interval
+            groups[program_of(job.learner), schedule].append(job)
+        for group in groups.values():
+            # On a CPU, vmapping runs is slower than taking them in turn.
+            default = 1 if jax.default_backend() == "cpu" else len(group)
+            width = min(self.parallel or default, len(group))
+            swept = swept_leaves([job.learner for job in group]) if width > 1 else set()
+            for first in range(0, len(group), width):
+                yield group[first : first + width], width, swept
+
+    def _run_wave(self, jobs: Sequence[Job], width: int, swept: set[int]) -> None:
+        if self._stopping.is_set():
+            return
+        wave = Wave.of([job.learner for job in jobs], [job.seed for job in jobs], width, swept)
+        carry = wave.start(wave.stack([job.weights for job in jobs]))
+        lead, step = jobs[0], jobs[0].progress.step
+        if self.folder and step > 0:
+            like = jax.eval_shape(lambda carry: wave.pick(carry, 0), carry)
+            carry = wave.stack([self.folder.restore(job.index, "state", like) for job in jobs])
+
+        chunk, unsaved_seconds = 1, 0.0
+        while step < lead.updates and not self._stopping.is_set():
+            evaluation = min((step // lead.interval + 1) * lead.interval, lead.updates)
+            last, began = min(step + chunk, evaluation), time.monotonic()
+            carry = jax.block_until_ready(wave.advance(carry, step, last))
+            seconds = time.monotonic() - began
+            chunk = max(1, int((last - step) * CHUNK_SECONDS / max(seconds, 1e-3)))
+            with self._lock:
+                self._bar.update((last - step) * lead.learner.units_per_update * len(jobs))
+            step, unsaved_seconds = last, unsaved_seconds + seconds
+            for job in jobs:
+                job.progress.step, job.progress.final = step, {}
+            if step == evaluation:
+                carry = self._validate(wave, jobs, carry)
+            if unsaved_seconds > CHECKPOINT_SECONDS * len(jobs) and step < lead.updates:
+                self._keep(wave, jobs, carry)
+                unsaved_seconds = 0.0
+
+        if step == lead.updates:
+            for job, score in zip(jobs, self._scores(wave, jobs, carry, "test"), strict=True):
+                job.progress.final = score
+        self._keep(wave, jobs, carry)
+
+    def _validate(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> Carry:
+        """Adds a point to each run's curve, and starts its training totals again."""
+        totals = jax.device_get(carry.totals)
+        for run, score in enumerate(self._scores(wave, jobs, carry, "validation")):
+            progress = jobs[run].progress
+            updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
+            means = {f"train_{k}": float(v) / updates for k, v in wave.pick(totals, run).items()}
+            progress.curve.append({"step": progress.step, **score, **means})
+        return carry.replace(totals=jax.device_put(jax.tree.map(np.zeros_like, totals)))
+
+    def _scores(
+        self, wave: Wave, jobs: Sequence[Job], carry: Carry, split: Split
+    ) -> list[dict[str, float]]:
+        outcomes = wave.trial(carry, jobs[0].progress.step, split, self.sizes[split])
+        outcomes = jax.device_get(outcomes)
+        return [job.learner.score(wave.pick(outcomes, run)) for run, job in enumerate(jobs)]
+
+    def _keep(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> None:
+        for run, job in enumerate(jobs):
+            own = wave.pick(carry, run)
+            job.policy = job.learner.policy(own.state)
+            if self.folder and job.progress.step > 0:
+                self.folder.save(job.index, job.progress, state=own, policy=job.policy)
+
+
+def _resume(jobs: Sequence[Job], folder: Folder) -> None:
+    for job in jobs:
+        job.progress = folder.progress(job.index)
+        if job.progress.step > job.updates:
+            reached = job.progress.step * job.learner.units_per_update
+            raise UsageError(f"{folder.path} has passed this budget; ask for {reached} or more")

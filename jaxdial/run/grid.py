@@ -1,0 +1,72 @@
+"""From the arguments of a sweep to its list of runs."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jaxdial import settings
+from jaxdial.core import Learner
+from jaxdial.errors import MAX_SEED, UsageError, whole_number
+from jaxdial.run.description import label
+
+MAX_RUNS = 100_000
+Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """One setting of a sweep. It is run once per seed."""
+
+    labels: dict[str, Any]  # its name if it has one, and its value of each swept setting
+    learner: Learner
+
+
+def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        first = whole_number("seed", first, low=0, high=MAX_SEED)
+        seeds = range(first, first + whole_number("seeds", seeds, high=MAX_RUNS))
+    listed = [whole_number("seed", seed, low=0, high=MAX_SEED) for seed in seeds]
+    if not listed or len(set(listed)) < len(listed):
+        raise UsageError(f"seeds must be a count or a list without repeats, not {listed}")
+    return listed
+
+
+def variants(learners: Learner | Mapping[str, Learner], grid: Grid, seeds: int) -> list[Variant]:
+    named: Mapping[Any, Learner] = learners if isinstance(learners, Mapping) else {None: learners}
+    points = _points(grid, room=MAX_RUNS // (seeds * max(len(named), 1)))
+    swept = dict.fromkeys(name for point in points for name in point)
+    found: dict[str, Variant] = {}
+    for (name, learner), point in itertools.product(named.items(), points):
+        if not hasattr(learner, "update"):
+            raise UsageError(f"expected a learner such as DQN(env), not {type(learner).__name__}")
+        learner = settings.validated(settings.override(learner, point))
+        fields = settings.fields_of(learner)
+        labels = {} if name is None else {"name": str(name)}
+        for full in (settings.resolve(key, fields) for key in swept):
+            labels[full] = label(fields[full][1])
+        if repr(labels) in found:
+            raise UsageError(f"the grid holds {labels} twice")
+        found[repr(labels)] = Variant(labels, learner)
+    if not found:
+        raise UsageError("there are no learners to sweep")
+    return list(found.values())
+
+
+def _points(grid: Grid, room: int) -> list[Mapping[str, Any]]:
+    axes = {}
+    if isinstance(grid, Mapping):
+        for name, values in grid.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise UsageError(f"the grid needs a list of values for {name}, not {values!r}")
+            axes[name] = list(values)
+            if not axes[name]:
+                raise UsageError(f"the grid has no values for {name}")
+    elif not isinstance(grid, Sequence) or not all(isinstance(p, Mapping) for p in grid):
+        raise UsageError(f"a grid is a dict of lists or a list of dicts, not {grid!r}")
+    if (math.prod(map(len, axes.values())) if isinstance(grid, Mapping) else len(grid)) > room:
+        raise UsageError(f"the sweep has more than {MAX_RUNS:,} runs; split it")
+    if isinstance(grid, Mapping):
+        return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+    return list(grid) or [{}]

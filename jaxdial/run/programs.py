@@ -1,0 +1,117 @@
+"""The compiled side of a sweep: start, advance and try out a wave of runs.
+
+Keys derive from seed, purpose and step alone, so neither chunking, evaluating, resuming nor
+its neighbours change a run.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxdial.core import Array, Key, Learner, Metrics, PyTree, Split
+
+_PURPOSES = ("init", "update", "validation", "test")
+
+
+def _key(seed: Array, purpose: str, step: Array | int = 0) -> Key:
+    # The high bit keeps these apart from the dialogues of `evaluate` with the same seed.
+    key = jax.random.fold_in(jax.random.key(seed), 2**31 + _PURPOSES.index(purpose))
+    return jax.random.fold_in(key, step)
+
+
+def program_of(learner: Learner) -> Any:
+    """Equal for learners that share a compiled program."""
+    leaves, structure = jax.tree.flatten(learner)
+    return structure, tuple((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+
+
+def swept_leaves(learners: Sequence[Learner]) -> set[int]:
+    """The positions of the leaves in which learners of one program differ."""
+    columns = enumerate(zip(*map(jax.tree.leaves, learners), strict=True))
+    return {i for i, xs in columns if not all(x is xs[0] or np.array_equal(x, xs[0]) for x in xs)}
+
+
+class Carry(struct.PyTreeNode):
+    state: PyTree  # the learner's
+    totals: Metrics  # of its updates since the last evaluation
+
+
+class Wave(struct.PyTreeNode):
+    """Runs that advance together under `vmap`. A wave of width one has no batch axis."""
+
+    width: int = struct.field(pytree_node=False)
+    structure: Any = struct.field(pytree_node=False)  # of the learners
+    shared: dict[int, Array]  # their common leaves by position, passed once
+    swept: dict[int, Array]  # the others, [R, ...]
+    seeds: Array  # [R]
+
+    @classmethod
+    def of(
+        cls, learners: Sequence[Learner], seeds: Sequence[int], width: int, swept: set[int]
+    ) -> Self:
+        wave = cls(width, jax.tree.structure(learners[0]), {}, {}, jnp.uint32(0))
+        leaves = [list(map(_strong, jax.tree.leaves(learner))) for learner in learners]
+        return wave.replace(
+            shared={i: leaf for i, leaf in enumerate(leaves[0]) if i not in swept},
+            swept=wave.stack([{i: run[i] for i in swept} for run in leaves]),
+            seeds=wave.stack([np.uint32(seed) for seed in seeds]),
+        )
+
+    def stack(self, trees: Sequence[PyTree]) -> PyTree:
+        """One tree from a tree per run. A short wave is padded with its last run."""
+        padded = [*trees, *[trees[-1]] * (self.width - len(trees))]
+        return trees[0] if self.width == 1 else jax.tree.map(lambda *xs: jnp.stack(xs), *padded)
+
+    def pick(self, tree: PyTree, run: int) -> PyTree:
+        return tree if self.width == 1 else jax.tree.map(lambda x: x[run], tree)
+
+    def _map(self, function: Callable[..., PyTree], *per_run: PyTree) -> PyTree:
+        def one(swept: dict[int, Array], *arguments: PyTree) -> PyTree:
+            leaves = [leaf for _, leaf in sorted((self.shared | swept).items())]
+            return function(self.structure.unflatten(leaves), *arguments)
+
+        return (one if self.width == 1 else jax.vmap(one))(self.swept, self.seeds, *per_run)
+
+    @jax.jit
+    def start(self, weights: PyTree) -> Carry:
+        def start(learner: Learner, seed: Array, weights: PyTree) -> Carry:
+            state = learner.init(_key(seed, "init"), weights)
+            _, metrics = jax.eval_shape(_update, learner, seed, state, jnp.int32(0))
+            return Carry(state, {name: jnp.float32(0) for name in metrics})
+
+        return self._map(start, weights)
+
+    @functools.partial(jax.jit, donate_argnames="carry")
+    def advance(self, carry: Carry, first: int, last: int) -> Carry:
+        """Makes the updates from `first` up to `last`. Any count uses the same program."""
+
+        def advance(learner: Learner, seed: Array, carry: Carry) -> Carry:
+            def update(step: Array, carry: Carry) -> Carry:
+                state, metrics = _update(learner, seed, carry.state, step)
+                return Carry(state, jax.tree.map(jnp.add, carry.totals, metrics))
+
+            return jax.lax.fori_loop(jnp.int32(first), jnp.int32(last), update, carry)
+
+        return self._map(advance, carry)
+
+    @functools.partial(jax.jit, static_argnames=("split", "size"))
+    def trial(self, carry: Carry, step: int, split: Split, size: int) -> PyTree:
+        def trial(learner: Learner, seed: Array, state: PyTree) -> PyTree:
+            return learner.trial(_key(seed, split, step), learner.policy(state), split, size)
+
+        return self._map(trial, carry.state)
+
+
+@jax.jit  # so that `start` and `advance` share one trace
+def _update(learner: Learner, seed: Array, state: PyTree, step: Array) -> tuple[PyTree, Metrics]:
+    return learner.update(_key(seed, "update", step), state, step)
+
+
+def _strong(leaf: Any) -> Array:
+    """A Python number as the array that it becomes in a batch, so that both compute alike."""
+    return leaf if isinstance(leaf, jax.Array) else jax.device_put(np.asarray(leaf))

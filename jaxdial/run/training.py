@@ -1,0 +1,157 @@
+"""`train` and `sweep`."""
+
+import contextlib
+import functools
+import importlib.metadata
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdial.core import Learner, Policy, PyTree, Split
+from jaxdial.errors import UsageError, whole_number
+from jaxdial.run.description import describe, digest
+from jaxdial.run.engine import Engine, Job
+from jaxdial.run.grid import Grid, Variant, seed_list, variants
+from jaxdial.run.results import Results, Run
+from jaxdial.run.store import Folder
+
+EVALUATIONS = 20  # per run, unless `eval_every` is given
+
+
+def train(learner: Learner, budget: int | None = None, seed: int = 0, **options: Any) -> Run:
+    """One run. Takes the options of `sweep`."""
+    return sweep(learner, budget=budget, seed=seed, seeds=1, **options)[0]
+
+
+def sweep(
+    learner: Learner | Mapping[str, Learner],
+    grid: Grid = (),
+    *,
+    seeds: int | Iterable[int] = 1,
+    seed: int = 0,
+    budget: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    start: Results | Run | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 1_000,
+    test_episodes: int = 10_000,
+    parallel: int | None = None,
+    progress: bool = True,
+) -> Results:
+    """Trains every setting of a grid with every seed.
+
+    Args:
+        learner: a learner, or several by name.
+        grid: values by dotted name, as a dict of lists (all combinations) or a list of dicts.
+            Settings that differ only in numbers share one compiled program.
+        seeds: how many, counting from `seed`; or a list of them.
+        seed: the first seed.
+        budget: in the learner's unit, rounded up to whole updates. Each learner has a default.
+        out: a folder to save to. The same call resumes it, and a larger budget extends it.
+        start: earlier runs to take the first weights from, seed by seed. One run serves all.
+        eval_every: units between the points of the curve; a twentieth of the budget by default.
+        eval_episodes: fresh dialogues for each of those points.
+        test_episodes: fresh dialogues for the final evaluation.
+        parallel: how many runs to vmap together. By default, all on an accelerator, and on a
+            CPU one per core at a time.
+        progress: whether to show a progress bar on standard error.
+    """
+    seeds = seed_list(seeds, first=seed)
+    settings = variants(learner, grid, len(seeds))
+    sizes: dict[Split, int] = {
+        "validation": whole_number("eval_episodes", eval_episodes, high=10**7),
+        "test": whole_number("test_episodes", test_episodes, high=10**7),
+    }
+    parallel = None if parallel is None else whole_number("parallel", parallel)
+    schedules = [_schedule(variant.learner, budget, eval_every) for variant in settings]
+    weights = [_first_weights(start, seed) for seed in seeds]
+    for variant in settings if start is not None else ():
+        _check_fit(variant.learner, weights[0])
+    jobs = [
+        Job(number * len(seeds) + place, variant.learner, seed, weights[place], *schedules[number])
+        for number, variant in enumerate(settings)
+        for place, seed in enumerate(seeds)
+    ]
+
+    folder = None if out is None else Folder(out)
+    protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
+    protocol["start"] = None if start is None else digest(weights)
+    with folder.claim(_manifest(settings, protocol)) if folder else contextlib.nullcontext():
+        Engine(sizes, parallel, folder, progress).run(jobs)
+
+    return Results(
+        [
+            Run(
+                job.index,
+                settings[job.index // len(seeds)].labels,
+                job.seed,
+                job.learner.unit,
+                job.learner.units_per_update,
+                job.progress,
+                functools.partial(_policy, job, folder),
+            )
+            for job in jobs
+        ]
+    )
+
+
+def policy_shapes(learner: Learner) -> Policy:
+    """The learner's policy with shapes for leaves, found without compiling."""
+    return jax.eval_shape(lambda own: own.policy(own.init(jax.random.key(0))), learner)
+
+
+def _policy(job: Job, folder: Folder | None) -> Policy:
+    if job.policy is not None:
+        return job.policy
+    assert folder, "only a run that was finished before this call has no policy at hand"
+    return folder.restore(job.index, "policy", policy_shapes(job.learner))
+
+
+def _schedule(learner: Learner, budget: int | None, eval_every: int | None) -> tuple[int, int]:
+    """The updates to make, and the updates between evaluations."""
+
+    def updates(name: str, units: int) -> int:
+        return math.ceil(whole_number(name, units) / learner.units_per_update)
+
+    total = updates("budget", learner.default_budget if budget is None else budget)
+    if eval_every is None:
+        return total, math.ceil(total / EVALUATIONS)
+    return total, updates("eval_every", eval_every)
+
+
+def _first_weights(start: Results | Run | None, seed: int) -> PyTree:
+    if start is None:
+        return None
+    if not isinstance(start, Results | Run):
+        raise UsageError(f"start takes a run or results, such as jd.load(folder), not {start!r}")
+    runs = [start] if isinstance(start, Run) else list(start)
+    matches: list[Any] = runs if len(runs) == 1 else [run for run in runs if run.seed == seed]
+    if len(matches) != 1:
+        raise UsageError(f"start needs one run with seed {seed}, but has {len(matches)}")
+    return matches[0].policy.weights
+
+
+def _check_fit(learner: Learner, weights: PyTree) -> None:
+    own: Any = policy_shapes(learner)
+    if jax.tree.map(np.shape, own.weights) != jax.tree.map(np.shape, weights):
+        raise UsageError("the weights of start do not fit: they are of another network or task")
+
+
+def _manifest(settings: Sequence[Variant], protocol: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "versions": {name: importlib.metadata.version(name) for name in ("jaxdial", "jax")},
+        "protocol": protocol,
+        "variants": [
+            {
+                "labels": variant.labels,
+                "unit": variant.learner.unit,
+                "units_per_update": variant.learner.units_per_update,
+                "settings": describe(variant.learner),
+            }
+            for variant in settings
+        ],
+    }
