@@ -63,7 +63,7 @@ def random_outcomes(state, said, earlier, names):
 
 def count_differences(env, policy, key, count=300):
     """Plays dialogues here, replays them there, and counts the turns that differ in any way."""
-    names = SPECIAL + list(env.data.value_names[len(SPECIAL) :])
+    names = SPECIAL + [text for _, text in env.data.values[len(SPECIAL) :]]
     history, actions = jax.jit(dialogues.record)(env, policy, jax.random.split(key, count))
     speak = jax.vmap(jax.vmap(lambda s: user.speak(s.user, user.Goal.of(env.data, s.goal))))
     recorded = jax.device_get((history.state, speak(history.state), history.timestep))

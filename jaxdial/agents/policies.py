@@ -1,6 +1,9 @@
 """Policies that suit any environment."""
 
+import chex
+import flax
 import jax
+import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 
@@ -27,14 +30,22 @@ class Greedy(struct.PyTreeNode):
 
     def values(self, obs: PyTree) -> Array:
         """The network's value of each action, [A]."""
-        return jax.numpy.asarray(self.net.apply(self.weights, obs))
+        return jnp.asarray(self.net.apply(self.weights, obs))
 
     def init(self, timestep: TimeStep) -> None:
         return None
 
     @jax.jit
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
-        return None, choice.greedy(self.values(timestep.obs), timestep.action_mask)
+        try:
+            values = self.values(timestep.obs)
+            chex.assert_equal_shape([values, timestep.action_mask])
+        except (AssertionError, flax.errors.ScopeParamShapeError) as error:
+            raise UsageError(
+                f"this network does not fit a task with {len(timestep.action_mask)} actions and "
+                f"observations of shape {jax.tree.map(jnp.shape, timestep.obs)}"
+            ) from error
+        return None, choice.greedy(values, timestep.action_mask)
 
 
 def random_policy(env: Env) -> Policy:

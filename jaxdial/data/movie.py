@@ -48,7 +48,7 @@ class MovieData(struct.PyTreeNode):
     query and answer is worked out here, and a dialogue only looks them up.
     """
 
-    value_names: tuple[str, ...] = struct.field(pytree_node=False)
+    values: tuple[tuple[str, str], ...] = struct.field(pytree_node=False)  # slot and spelling
     folded: Array  # [V], equal for values that differ only in letter case
     value_counts: Array  # [V], the rows that hold it
     narrowed: Array  # [V, M], the match that is left when a value is required too
@@ -123,7 +123,7 @@ def build(
         "noise_values": np.array([row + [ABSENT] * (width - len(row)) for row in noise]),
         "noise_counts": np.array([len(row) for row in noise]),
     }
-    return MovieData(tuple(text for _, text in pairs), **jax.device_put(arrays))
+    return MovieData(tuple(pairs), **jax.device_put(arrays))
 
 
 def _queries(cells: list[list[int]], values: int) -> tuple[list[tuple[int, ...]], np.ndarray]:

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -119,7 +118,6 @@ class DQN(Configurable):
         _, timestep = self.env.reset(key)
         if weights is None:
             weights = self._net.init(key, timestep.obs)
-        chex.assert_equal_shape([self._greedy(weights).values(timestep.obs), timestep.action_mask])
         zero = jnp.float32(0)
         example = Transition(
             timestep.obs, jnp.int32(0), zero, zero, timestep.obs, timestep.action_mask

@@ -6,7 +6,7 @@ import dataclasses
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import jax
 import joblib
@@ -35,6 +35,10 @@ class Job:
     progress: Progress = dataclasses.field(default_factory=Progress)
     policy: Policy | None = None
 
+    @property
+    def finished(self) -> bool:
+        return self.progress.step == self.updates and bool(self.progress.final)
+
 
 @dataclasses.dataclass
 class Engine:
@@ -47,7 +51,6 @@ class Engine:
         """Brings every job to its end. On Ctrl-C or an error, saves the work first."""
         if self.folder:
             _resume(jobs, self.folder)
-        pending = [job for job in jobs if job.progress.step < job.updates or not job.progress.final]
         self._stopping, self._lock = threading.Event(), threading.Lock()
         self._bar = tqdm(
             total=sum(job.updates * job.learner.units_per_update for job in jobs),
@@ -55,30 +58,29 @@ class Engine:
             unit=f" {jobs[0].learner.unit}",
             unit_scale=True,
             mininterval=0.2 if sys.stderr.isatty() else 5,
-            disable=not (self.show_progress and pending),
+            disable=not self.show_progress or all(job.finished for job in jobs),
         )
         # XLA barely spreads one small program over cores, so each core takes waves of its own.
         workers = joblib.cpu_count() if jax.default_backend() == "cpu" else 1
         with self._bar, concurrent.futures.ThreadPoolExecutor(workers) as pool:
             try:
-                waves = [pool.submit(self._run_wave, *wave) for wave in self._waves(pending)]
+                waves = [pool.submit(self._run_wave, *wave) for wave in self._waves(jobs)]
                 for wave in concurrent.futures.as_completed(waves):
                     wave.result()
             finally:
                 self._stopping.set()
 
     def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], int, set[int]]]:
-        groups = collections.defaultdict(list)
-        for job in jobs:
-            schedule = job.progress.step, job.updates, job.interval
-            groups[program_of(job.learner), schedule].append(job)
-        for group in groups.values():
-            # On a CPU, vmapping runs is slower than taking them in turn.
+        for group in _grouped(jobs, lambda job: program_of(job.learner)):
+            # On a CPU, vmapping runs is slower than taking them in turn. Finished runs count
+            # here, so that a resumed sweep uses the same program and rounds the same way.
             default = 1 if jax.default_backend() == "cpu" else len(group)
             width = min(self.parallel or default, len(group))
             swept = swept_leaves([job.learner for job in group]) if width > 1 else set()
-            for first in range(0, len(group), width):
-                yield group[first : first + width], width, swept
+            pending = [job for job in group if not job.finished]
+            for abreast in _grouped(pending, lambda j: (j.progress.step, j.updates, j.interval)):
+                for first in range(0, len(abreast), width):
+                    yield abreast[first : first + width], width, swept
 
     def _run_wave(self, jobs: Sequence[Job], width: int, swept: set[int]) -> None:
         if self._stopping.is_set():
@@ -136,6 +138,13 @@ class Engine:
             job.policy = job.learner.policy(own.state)
             if self.folder and job.progress.step > 0:
                 self.folder.save(job.index, job.progress, state=own, policy=job.policy)
+
+
+def _grouped(jobs: Sequence[Job], key: Callable[[Job], Hashable]) -> list[list[Job]]:
+    groups = collections.defaultdict(list)
+    for job in jobs:
+        groups[key(job)].append(job)
+    return list(groups.values())
 
 
 def _resume(jobs: Sequence[Job], folder: Folder) -> None:

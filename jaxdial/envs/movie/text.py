@@ -8,7 +8,7 @@ from jaxdial.envs.movie.acts import Utterance
 def items(data: MovieData, values: Array, asked: Array) -> str:
     """Such as `city=seattle, theater?`."""
     pairs = zip(SLOTS, values.tolist(), strict=True)
-    stated = [f"{slot}={data.value_names[value]}" for slot, value in pairs if value != ABSENT]
+    stated = [f"{slot}={data.values[value][1]}" for slot, value in pairs if value != ABSENT]
     return ", ".join(stated + [f"{slot}?" for i, slot in enumerate(SLOTS) if int(asked) >> i & 1])
 
 

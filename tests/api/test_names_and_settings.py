@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxdial as jd
+from jaxdial.run import engine
+from jaxdial.settings import override
+
+ENV = jd.make("zodiac")
+DQN = jd.DQN(ENV)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jd.make("zodaic"), "unknown task 'zodaic'; the nearest is 'zodiac'"),
+        (lambda: jd.make("zodiac", leave=0.1), "'leave'; the nearest is 'leave_rate'"),
+        (lambda: jd.make("zodiac", leave_rate=2), "leave_rate=2.0 is above .* value is 1"),
+        (lambda: jd.make("zodiac", leave_rate=np.nan), "leave_rate must be a finite number"),
+        (lambda: jd.make("zodiac", masks="maybe"), "masks must be true or false, not 'maybe'"),
+        (lambda: jd.make("zodiac", max_turns=2.5), "max_turns must be a whole number, not 2.5"),
+        (lambda: jd.DQN(ENV, learnig_rate=1), "the nearest is 'learning_rate'"),
+        (lambda: jd.learner("ddqn", "zodiac"), "unknown learner 'ddqn'; the nearest is 'dqn'"),
+        (lambda: jd.learner("dqn", "zodiac", "papers"), "the nearest is 'paper'"),
+        (lambda: jd.learner("dqn", "zodiac", optimizer="adan"), "the nearest is 'adam'"),
+        (lambda: jd.learner("dqn", "zodiac", net="mlp"), "its own settings are net.hidden"),
+        (lambda: jd.train(DQN.replace(discount=1.5)), "discount=1.5 is above .* value is 1"),
+        (lambda: jd.train(jd.DQN(ENV, net=jd.MLP((0,)))), "net.hidden=0 is below .* value is 1"),
+        (lambda: jd.train(DQN, budget=0), "budget=0 is below .* value is 1"),
+        (lambda: jd.train(DQN, seed=-1), "seed=-1 is below .* value is 0"),
+        (lambda: jd.train(ENV), "expected a learner such as DQN"),
+        (lambda: jd.sweep(DQN, {"env.leave_rat": [0]}), "the nearest is 'env.leave_rate'"),
+        (lambda: jd.sweep(DQN, {"leave_rate": [0, -1]}), "env.leave_rate=-1.0 is below"),
+        (lambda: jd.sweep(DQN, {"leave_rate": 0.1}), "needs a list of values for leave_rate"),
+        (lambda: jd.sweep(DQN, {"leave_rate": [0, 0.0]}), "holds .* twice"),
+        (lambda: jd.sweep(DQN, {"masks": [0], "env.masks": [1]}), "'env.masks' is given twice"),
+        (lambda: jd.sweep(DQN, {"gradient_steps": range(999)}, seeds=999), "more than 100,000"),
+        (lambda: jd.sweep(DQN, seeds=[1, 1]), "without repeats"),
+        (
+            lambda: jd.sweep(jd.DQN(ENV, optimizer=optax.sgd(0.1)), {"learning_rate": [0.1, 1]}),
+            "learning_rate would have no effect",
+        ),
+        (lambda: jd.evaluate(ENV.replace(leave_rate=3), jd.rule_policy(ENV)), "leave_rate=3.0"),
+        (lambda: jd.evaluate(ENV, jd.rule_policy(ENV), episodes=0), "episodes=0 is below"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_compiling(call, message, monkeypatch):
+    monkeypatch.delattr(engine.Engine, "run")
+    with pytest.raises(jd.UsageError, match=message) as error:
+        call()
+    assert "\n" not in str(error.value)
+
+
+@given(
+    st.fixed_dictionaries(
+        {
+            "leave_rate": st.floats(0, 1),
+            "gradient_steps": st.integers(0, 10**6),
+            "double": st.booleans(),
+            "net.hidden": st.lists(st.integers(1, 999), max_size=3).map(tuple),
+        }
+    )
+)
+def test_a_setting_typed_as_text_equals_the_value(values):
+    learner = override(DQN, {name: f" {value} ".lower() for name, value in values.items()})
+    read = learner.env.leave_rate, learner.gradient_steps, learner.double, learner.net.hidden
+    assert read == tuple(
+        values[n] for n in ("leave_rate", "gradient_steps", "double", "net.hidden")
+    )
+    assert learner == override(DQN, values)
+
+
+def test_defaults_are_the_tuned_preset():
+    assert jd.learner("dqn", "zodiac") == DQN
+    assert jd.learner("dqn", "zodiac", "paper") != DQN
+
+
+def test_every_public_name_imports_but_only_on_demand():
+    assert all(getattr(jd, name).__name__ == name for name in jd.__all__)
+    code = "import sys, jaxdial.cli; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,97 @@
+import json
+import shlex
+
+import pytest
+
+import jaxdial as jd
+from jaxdial.cli import main
+from jaxdial.run import bench
+
+SMALL = "--budget 40 --set hidden=16 capacity=500 --set gradient_steps=5 batch_size=16"
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line, status=0):
+        assert main(shlex.split(line)) == status
+        printed = capsys.readouterr()
+        return (
+            printed.err if status else json.loads(printed.out) if "--json" in line else printed.out
+        )
+
+    return run
+
+
+def test_train_equals_python_and_its_runs_can_be_evaluated(run, tmp_path):
+    rows = run(f"train zodiac {SMALL} --seeds 2 --grid leave_rate=0,0.3 --out {tmp_path} --json")
+    small = {"hidden": [16], "capacity": 500, "gradient_steps": 5, "batch_size": 16}
+    learner = jd.learner("dqn", "zodiac", **small)
+    results = jd.sweep(learner, {"env.leave_rate": [0, 0.3]}, seeds=2, budget=40)
+    for row, expected in zip(rows, results.summary().to_dict("records"), strict=True):
+        assert (
+            row.items()
+            >= {"task": "zodiac", "preset": "tuned", "capacity": 500, **expected}.items()
+        )
+
+    (row,) = run(f"eval zodiac --policy {tmp_path}:3 --seed 5 --set env.masks=on --json")
+    score = jd.evaluate(jd.make("zodiac", masks=True), results[3].policy, seed=5)
+    assert row.items() >= score.items()
+    assert len(run(f"eval zodiac --policy {tmp_path} --json")) == 4
+    assert "nearest valid value is 3" in run(f"eval zodiac --policy {tmp_path}:4", status=2)
+
+
+def test_train_prints_a_curve_dialogues_and_a_score(run):
+    text = run(f"train zodiac {SMALL}")
+    for part in ("Learning curve", "reward_per_turn", "\n40 ", "system: ", "Final evaluation"):
+        assert part in text
+
+
+def test_training_on_the_train_goals_reports_the_test_goals(run, movie, tmp_path):
+    (row,) = run(
+        f"train movie --preset paper --budget 100 --set split=train --out {tmp_path} --json"
+    )
+    policy = jd.load(tmp_path)[0].policy
+    assert row["dialogues"] == 100
+    assert row["turns"] == pytest.approx(
+        jd.evaluate(movie.replace(split="test"), policy)["turns"], abs=6 * row["turns_se"]
+    )
+    assert "does not fit" in run(f"eval zodiac --policy {tmp_path}", status=2)
+
+
+def test_json_has_null_for_an_undefined_error(run):
+    assert run("eval zodiac --policy rule --episodes 1 --json")[0]["success_se"] is None
+
+
+def test_list(run):
+    assert "built in" in run("list")
+    assert "env.off_topic_rate" in run("list zodiac")
+
+
+def test_bench_counts_real_turns(run, monkeypatch):
+    monkeypatch.setattr(bench, "EPISODES", 100)
+    (row,) = run("bench zodiac:rule --json")
+    assert (row["benchmark"], row["unit"]) == ("zodiac:rule", "turns")
+    env = jd.make("zodiac", off_topic_rate=0, leave_rate=0)
+    assert bench.simulation(env, jd.rule_policy(env)).run(0) == 600
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train moive", "unknown task 'moive'; the nearest is 'movie'"),
+        ("train zodiac --set leave_rat=0.1", "the nearest is 'env.leave_rate'"),
+        ("train zodiac --set leave_rate=20%", "env.leave_rate must be a finite number, not '20%'"),
+        ("train zodiac --set leave_rate", "expected name=value"),
+        ("train zodiac --set masks=1 --set masks=0", "given twice"),
+        ("train zodiac --set masks=1 --grid env.masks=0,1", "in both --set and --grid"),
+        ("train zodiac --grid hidden=[8,8],[0]", "net.hidden=0 is below"),
+        ("train zodiac --seeds 0", "seeds=0 is below"),
+        ("eval zodiac --policy rules", "the nearest is 'rule'"),
+        ("eval zodiac --policy no/such", "not a jaxdial run folder"),
+        ("bench zodiac:rul", "the nearest is 'zodiac:rule'"),
+        ("download movies", "the nearest is 'movie'"),
+    ],
+)
+def test_bad_input_gets_one_line(run, line, message):
+    (printed,) = run(line, status=2).splitlines()
+    assert message in printed

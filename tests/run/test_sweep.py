@@ -1,0 +1,111 @@
+import chex
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from toys import QUICK, Corridor, small_dqn, weights_of
+
+import jaxdial as jd
+from jaxdial.run import engine
+from jaxdial.run.programs import Wave
+
+LEARNER = small_dqn(jd.make("zodiac"))
+GRID = {"learning_rate": [3e-4, 1e-3], "env.off_topic_rate": [0, 0.4]}
+OPTIONS = {"budget": 60, "eval_every": 20, **QUICK}
+
+
+@pytest.fixture(scope="module")
+def results():
+    return jd.sweep(LEARNER, GRID, seeds=2, **OPTIONS)
+
+
+def test_a_run_in_a_vmapped_sweep_matches_the_same_run_alone():
+    # Eight runs in waves of three, so that the last wave is padded.
+    for run in jd.sweep(LEARNER, GRID, seeds=2, parallel=3, **OPTIONS):
+        env = jd.make("zodiac", off_topic_rate=run.settings["env.off_topic_rate"])
+        learner = small_dqn(env, learning_rate=run.settings["learning_rate"])
+        alone = jd.train(learner, seed=run.seed, **OPTIONS)
+        chex.assert_trees_all_close(weights_of(run), weights_of(alone), atol=2e-5)
+        columns = list(alone.table.columns.drop("run"))
+        pd.testing.assert_frame_equal(run.table[columns], alone.table[columns], rtol=1e-3)
+
+
+def test_a_seed_repeats_exactly_whatever_the_chunks_and_evaluations(results, monkeypatch):
+    again = jd.sweep(LEARNER, GRID, seeds=2, **OPTIONS)
+    pd.testing.assert_frame_equal(results.table, again.table, check_exact=True)
+    monkeypatch.setattr(engine, "CHUNK_SECONDS", 0)
+    other = jd.sweep(LEARNER, GRID, seeds=2, **OPTIONS | {"eval_every": 50})
+    chex.assert_trees_all_equal(*([weights_of(run) for run in each] for each in (results, other)))
+    pd.testing.assert_frame_equal(results.final, other.final, check_exact=True)
+    assert results.table.groupby("run").train_loss.last().nunique() == 8
+
+
+@pytest.mark.parametrize("parallel", [None, 4])
+def test_a_sweep_over_numbers_traces_once(parallel):
+    class Counted(jd.DQN):
+        @chex.assert_max_traces(n=1)
+        def update(self, key, state, step):
+            return super().update(key, state, step)
+
+    chex.clear_trace_counter()
+    learner = Counted(Corridor(), net=jd.MLP((4,)), capacity=100)
+    compiled = Wave.advance._cache_size()
+    for prizes in ([0, 2.5], [3, 7]):
+        grid = {"prize": prizes, "learning_rate": [1e-3, 1e-2], "gradient_steps": [1, 2]}
+        results = jd.sweep(learner, grid, seeds=2, parallel=parallel, **OPTIONS)
+        assert len(results.final) == 16
+    assert Wave.advance._cache_size() == compiled + 1
+
+
+def test_the_replay_is_updated_in_place():
+    wave = Wave.of([small_dqn(jd.make("zodiac"), capacity=500_000)] * 2, [0, 1], 2, set())
+    memory = (
+        Wave.advance.lower(wave, jax.eval_shape(wave.start, None), 0, 1).compile().memory_analysis()
+    )
+    assert memory.temp_size_in_bytes < memory.argument_size_in_bytes / 50
+
+
+def test_tables(results):
+    assert results[5].settings == {"learning_rate": 1e-3, "env.off_topic_rate": 0.0}
+    assert results[5].seed == 1
+    assert results.table.dialogues.tolist() == [20, 40, 60] * 8
+    summary = results.summary()
+    rewards = np.reshape([run.metrics["reward"] for run in results], (4, 2))
+    np.testing.assert_allclose(summary.reward, rewards.mean(1))
+    np.testing.assert_allclose(summary.reward_se, abs(rewards[:, 0] - rewards[:, 1]) / 2)
+    assert summary.seeds.tolist() == [2] * 4
+    assert jd.Results([results[0]]).summary().reward_se[0] == results[0].metrics["reward_se"]
+
+
+@pytest.mark.parametrize("metric", ["success", "reward", "reward_per_turn", "train_reward"])
+def test_a_plot_has_a_line_of_means_per_value(results, metric):
+    axes = results.plot(metric, by="off_topic_rate")
+    means = results.table.groupby(["env.off_topic_rate", "dialogues"])[metric].mean()
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["0.0", "0.4"]
+    np.testing.assert_allclose(axes.lines[1].get_ydata(), means[0.4])
+    assert len(results.plot(metric).lines) == 4
+
+
+def test_named_learners_lists_of_points_and_static_settings():
+    points = [{"n_step": 1}, {"learning_rate": 0.5}]
+    learners = {"$plain_{$": LEARNER, "slow": LEARNER.replace(learning_rate=0.0)}
+    results = jd.sweep(learners, points, seeds=[7], **OPTIONS)
+    assert results.summary()[["name", "n_step", "learning_rate"]].to_numpy().tolist() == [
+        ["$plain_{$", 1, LEARNER.learning_rate],
+        ["$plain_{$", LEARNER.n_step, 0.5],
+        ["slow", 1, 0.0],
+        ["slow", LEARNER.n_step, 0.5],
+    ]
+    chex.assert_trees_all_equal(weights_of(results[1]), weights_of(results[3]))
+    results.plot().figure.canvas.draw()
+
+
+def test_start_hands_weights_over_seed_by_seed():
+    first = jd.sweep(LEARNER, seeds=2, **OPTIONS)
+    frozen = LEARNER.replace(learning_rate=0.0)
+    for run in jd.sweep(frozen, seeds=[1, 0], start=first, **OPTIONS):
+        chex.assert_trees_all_close(weights_of(run), weights_of(first[run.seed]), atol=1e-6)
+    with pytest.raises(jd.UsageError, match="one run with seed 2"):
+        jd.sweep(frozen, seeds=3, start=first)
+    with pytest.raises(jd.UsageError, match="do not fit"):
+        jd.train(small_dqn(Corridor()), start=first[0])

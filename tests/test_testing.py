@@ -1,0 +1,56 @@
+"""`check_env` accepts a sound environment, and names each kind of fault."""
+
+import jax.numpy as jnp
+import pytest
+from toys import Corridor
+
+import jaxdial as jd
+
+
+def broken(after_reset=None, after_step=None):
+    class Broken(Corridor):
+        def reset(self, key):
+            state, timestep = Corridor.reset(self, key)
+            return state, after_reset(timestep) if after_reset else timestep
+
+        def step(self, key, state, action):
+            state, timestep = Corridor.step(self, key, state, action)
+            return state, after_step(timestep) if after_step else timestep
+
+    return Broken()
+
+
+class Restarting(Corridor):
+    def step(self, key, state, action):
+        state = {**state, "stopped": jnp.bool_(False)}
+        state, timestep = Corridor.step(self, key, state, action)
+        return state, timestep.replace(reward=jnp.float32(0), terminated=jnp.bool_(True))
+
+
+def no_metrics(timestep):
+    return timestep.replace(metrics={})
+
+
+@pytest.mark.parametrize("endless", [False, True])
+def test_a_sound_environment_passes(endless):
+    jd.testing.check_env(Corridor(endless=endless))
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (broken(after_reset=lambda t: t.replace(reward=0.0)), "timestep.reward changes type"),
+        (broken(after_step=lambda t: t.replace(obs=t.obs > 0)), "timestep.obs changes type"),
+        (broken(after_step=lambda t: t.replace(obs=t.obs * jnp.nan)), "timestep.obs holds NaN"),
+        (broken(after_step=lambda t: t.replace(reward=t.reward + 1)), "pays a reward"),
+        (broken(after_step=lambda t: t.replace(action_mask=t.action_mask & ~t.done)), "is empty"),
+        (broken(after_step=lambda t: t.replace(terminated=t.truncated)), "outlasts max_turns"),
+        (broken(after_step=no_metrics), "same structure"),
+        (broken(no_metrics, no_metrics), 'include "success"'),
+        (Restarting(), "changes after the dialogue has finished"),
+        (Corridor(prize="large"), "pytree of numbers"),
+    ],
+)
+def test_a_fault_is_named(env, message):
+    with pytest.raises(AssertionError, match=message):
+        jd.testing.check_env(env)
