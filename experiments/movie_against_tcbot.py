@@ -16,11 +16,10 @@ import pandas as pd
 
 import jaxdial as jd
 from jaxdial.agents import dialogues
-from jaxdial.agents.policies import Greedy
+from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.api import benchmarks
 from jaxdial.data.movie import ACTS, SLOTS
 from jaxdial.envs.movie import user
-from jaxdial.learners.dqn import Explorer
 
 HERE = Path(__file__).parent
 STATISTICS = HERE.parent / "tests/envs/movie/tcbot_statistics.csv"
@@ -41,7 +40,7 @@ def shipped_agent(env):
         "Dense_0": {"kernel": arrays["Wxh"], "bias": arrays["bxh"][0]},
         "Dense_1": {"kernel": arrays["Wd"], "bias": arrays["bd"][0]},
     }
-    return Greedy(jd.MLP((80,), dueling=False, layer_norm=False).for_env(env), {"params": layers})
+    return Greedy(jd.MLP((80,)).for_env(env), {"params": layers})
 
 
 def slots_in(bits):
@@ -91,7 +90,7 @@ def lockstep(env, agent):
     for slot_error, mode, intent_error in [(0, 0, 0), (0.2, 0, 0.1), (0.3, 1, 0.3), (0.3, 3, 0)]:
         noise = {"slot_error": slot_error, "slot_error_mode": mode, "intent_error": intent_error}
         for seed, epsilon in enumerate([0.0, 0.3, 1.0]):
-            policy = Explorer(agent, None, epsilon, 0.0)
+            policy = Explorer(agent, epsilon)
             counts = count_differences(jd.make("movie", **noise), policy, jax.random.key(seed))
             yield {**noise, "random_actions": epsilon, **counts}
 

@@ -32,11 +32,8 @@ class Greedy(struct.PyTreeNode):
         """The network's value of each action, [A]."""
         return jnp.asarray(self.net.apply(self.weights, obs))
 
-    def init(self, timestep: TimeStep) -> None:
-        return None
-
-    @jax.jit
-    def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
+    def values_at(self, timestep: TimeStep) -> Array:
+        """The same, with a clear error if the network was made for another task."""
         try:
             values = self.values(timestep.obs)
             chex.assert_equal_shape([values, timestep.action_mask])
@@ -45,7 +42,44 @@ class Greedy(struct.PyTreeNode):
                 f"this network does not fit a task with {len(timestep.action_mask)} actions and "
                 f"observations of shape {jax.tree.map(jnp.shape, timestep.obs)}"
             ) from error
-        return None, choice.greedy(values, timestep.action_mask)
+        return values
+
+    def init(self, timestep: TimeStep) -> None:
+        return None
+
+    @jax.jit
+    def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
+        return None, choice.greedy(self.values_at(timestep), timestep.action_mask)
+
+
+class Explorer(struct.PyTreeNode):
+    """At each turn: a random legal action, or else the rule policy's, or else the network's.
+
+    The network's is drawn from a softmax of its values; at zero temperature it is the greedy one.
+    The carry holds the rule policy's own, and whether the last action was greedy.
+    """
+
+    greedy: Greedy
+    epsilon: Array | float
+    temperature: float = 0.0
+    rule: Policy | None = None
+    rule_probability: Array | float = 0.0
+
+    def init(self, timestep: TimeStep) -> tuple[PyTree, Array]:
+        return self.rule and self.rule.init(timestep), jnp.bool_(True)
+
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
+        rule_carry, mask = carry[0], timestep.action_mask
+        own_key, rule_key = jax.random.split(key)
+        draws = jax.random.uniform(own_key, (2 + len(mask),), minval=1e-9)
+        explore_coin, rule_coin, gumbel = draws[0], draws[1], -jnp.log(-jnp.log(draws[2:]))
+        values = self.greedy.values_at(timestep)
+        action = choice.greedy(values + self.temperature * gumbel, mask)
+        if self.rule is not None:
+            rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
+            action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
+        action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
+        return (rule_carry, action == choice.greedy(values, mask)), action
 
 
 def random_policy(env: Env) -> Policy:

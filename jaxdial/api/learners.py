@@ -12,11 +12,13 @@ from jaxdial.settings import override, validated
 LEARNERS: dict[str, Callable[..., Learner]] = {"dqn": DQN}
 PRESETS = ("tuned", "paper")
 
+# Switches off all that `tuned` adds to Double DQN.
 _PLAIN_DQN = {
-    "net.dueling": False,
-    "net.layer_norm": False,
     "n_step": 1,
     "action_gap": 0.0,
+    "temperature": 0.0,
+    "gradient_share": 1.0,
+    "weight_decay": 0.0,
     "average_rate": 1.0,
 }
 # By learner and family of tasks. `tuned` needs no entry: it is each learner's defaults.

@@ -9,8 +9,8 @@ from flax import linen as nn
 from flax import struct
 
 from jaxdial.agents import dialogues, evaluation
-from jaxdial.agents.policies import Greedy
-from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, Split, TimeStep
+from jaxdial.agents.policies import Explorer, Greedy
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, Split
 from jaxdial.learners import optimizers
 from jaxdial.nets.mlp import MLP
 from jaxdial.ops import choice, returns
@@ -22,6 +22,7 @@ class Transition(struct.PyTreeNode):
     """Up to n steps. Its target is `reward + discount * value(next_obs)`."""
 
     obs: PyTree
+    mask: Array
     action: Array
     reward: Array
     discount: Array
@@ -38,67 +39,56 @@ class State(struct.PyTreeNode):
     best_success: Array  # of any update's dialogues
 
 
-class Explorer(struct.PyTreeNode):
-    """At each turn: a random legal action, or else the rule policy's, or else the greedy one.
-
-    The carry holds the rule policy's own, and whether the last action was the greedy one.
-    """
-
-    greedy: Greedy
-    rule: Policy | None
-    epsilon: Array
-    rule_probability: Array
-
-    def init(self, timestep: TimeStep) -> tuple[PyTree, Array]:
-        return self.rule and self.rule.init(timestep), jnp.bool_(True)
-
-    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
-        coin_key, random_key, rule_key = jax.random.split(key, 3)
-        explore_coin, rule_coin = jax.random.uniform(coin_key, (2,))
-        rule_carry, mask = carry[0], timestep.action_mask
-        action = best = self.greedy.act(key, None, timestep)[1]
-        if self.rule is not None:
-            rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
-            action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
-        action = jnp.where(explore_coin < self.epsilon, choice.uniform(random_key, mask), action)
-        return (rule_carry, action == best), action
-
-
 class DQN(Configurable):
-    """Each update plays a few dialogues into the replay, then takes gradient steps on
+    """Each update plays a few dialogues into the replay, then takes gradient steps on `loss`.
 
-        (r + discount * Q_target(s', argmax over legal a of Q(s', a)) - Q(s, a))^2 / 2.
-
-    Horizons count dialogues. The defaults are the `tuned` preset.
+    Horizons count dialogues. The defaults are the `tuned` preset; `docs/dqn.md` gives the reason
+    for each part.
     """
 
     env: Env
     net: nn.Module = struct.field(pytree_node=False, default=MLP())
-    optimizer: optimizers.Optimizer = setting(
-        "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
-    )
-    learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
-    discount: float = setting(0.97, "of the next turn's value", low=0, high=1)
+
+    # Targets
+    discount: float = setting(0.98, "of the next turn's value", low=0, high=1)
     reward_scale: float = setting(0.025, "multiplies rewards before learning", low=0)
     double: bool = setting(True, "pick the next action with the online network", static=True)
     n_step: int = setting(3, "most turns that a return spans", low=1, high=100, static=True)
-    action_gap: float = setting(0.5, "lowers targets by this share of the regret", low=0, high=1)
+    action_gap: float = setting(
+        0.5, "share of an action's regret taken off its target", low=0, high=1
+    )
     target_rate: float = setting(0.3, "target network's step per update; 1 copies", low=0, high=1)
-    average_rate: float = setting(0.05, "step per update of the policy's weights", low=0, high=1)
-    epsilon_start: float = setting(0.2, "chance of a random action at first", low=0, high=1)
-    epsilon_end: float = setting(0.02, "the same at epsilon_horizon and after", low=0, high=1)
+
+    # Exploration
+    epsilon_start: float = setting(0.15, "chance of a random action at first", low=0, high=1)
+    epsilon_end: float = setting(0.08, "the same from epsilon_horizon on", low=0, high=1)
     epsilon_horizon: int = setting(2_000, "dialogues over which epsilon falls", low=1)
-    rule_probability: float = setting(0.9, "chance that the rule acts at first", low=0, high=1)
-    rule_horizon: int = setting(500, "dialogues over which that falls to zero", low=1)
+    temperature: float = setting(0.02, "of the softmax over values while training", low=0)
+    rule_probability: float = setting(1.0, "chance that the rule acts at first", low=0, high=1)
+    rule_horizon: int = setting(400, "dialogues over which that falls to zero", low=1)
+
+    # Replay
     dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
-    gradient_steps: int = setting(40, "per update", low=0)
+    capacity: int = setting(100_000, "transitions in the replay", low=1, high=2**24, static=True)
     batch_size: int = setting(64, "transitions per gradient step", low=1, static=True)
-    capacity: int = setting(50_000, "transitions in the replay", low=1, high=2**24, static=True)
+    gradient_steps: int = setting(40, "per update, at first", low=0)
+    gradient_share: float = setting(0.25, "of those left from gradient_horizon on", low=0, high=1)
+    gradient_horizon: int = setting(6_000, "dialogues over which gradient steps thin out", low=1)
     replay_passes: int = setting(
         0, "further gradient steps per update, as passes over the replay", low=0, static=True
     )
     flush_replay: bool = setting(
         False, "empty the replay at each best success rate of 0.3 or more", static=True
+    )
+
+    # Optimisation
+    optimizer: optimizers.Optimizer = setting(
+        "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
+    )
+    learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
+    weight_decay: float = setting(0.3, "of the matrices, decoupled as in AdamW", low=0)
+    average_rate: float = setting(
+        0.002, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
     )
 
     unit: ClassVar[str] = "dialogues"
@@ -118,28 +108,46 @@ class DQN(Configurable):
         _, timestep = self.env.reset(key)
         if weights is None:
             weights = self._net.init(key, timestep.obs)
-        zero = jnp.float32(0)
-        example = Transition(
-            timestep.obs, jnp.int32(0), zero, zero, timestep.obs, timestep.action_mask
-        )
+        zero, seen = jnp.float32(0), (timestep.obs, timestep.action_mask)
+        example = Transition(*seen, jnp.int32(0), zero, zero, *seen)
         return State(
             weights=weights,
             target_weights=weights,
             average_weights=weights,
-            optimizer_state=optimizers.build(self.optimizer, self.learning_rate).init(weights),
+            optimizer_state=self._optimizer.init(weights),
             replay=Replay.empty(example, self.capacity),
             best_success=zero,
         )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         play_key, learn_key = jax.random.split(key)
-        explorer = self._explorer(state.weights, played=step * self.dialogues_per_update)
+        played = step * self.dialogues_per_update
+        explorer = self._explorer(state.weights, played)
         keys = jax.random.split(play_key, self.dialogues_per_update)
         history, actions = dialogues.record(self.env, explorer, keys)  # [B, T + 1], [B, T]
         outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
         state = self._remember(state, history, actions, outcome["success"])
-        state, loss = self._learn(learn_key, state, step)
-        return state, {**outcome, "loss": loss, "epsilon": explorer.epsilon}
+        state, loss = self._learn(learn_key, state, played)
+        # A young run averages over about its last fifth, so that its random start fades.
+        rate = jnp.maximum(self.average_rate, 5 / (step + 5))
+        average = optax.incremental_update(state.weights, state.average_weights, rate)
+        metrics = {**outcome, "loss": loss, "epsilon": explorer.epsilon}
+        return state.replace(average_weights=average), metrics
+
+    def loss(self, weights: PyTree, target_weights: PyTree, transition: Transition) -> Array:
+        """(y - Q(s, a))^2 / 2 for one transition, with maxima over the legal actions in
+
+            y = r + discount * Q_target(s', argmax Q(s', .)) - action_gap * (max Q(s, .) - Q(s, a)).
+
+        The last term is advantage learning (Bellemare et al. 2016), from the online network.
+        """
+        online, target = self._greedy(weights), self._greedy(target_weights)
+        values, next_values = online.values(transition.obs), target.values(transition.next_obs)
+        ranking = online.values(transition.next_obs) if self.double else next_values
+        next_value = next_values[choice.greedy(ranking, transition.next_mask)]
+        regret = values[choice.greedy(values, transition.mask)] - values[transition.action]
+        y = transition.reward + transition.discount * next_value - self.action_gap * regret
+        return optax.l2_loss(values[transition.action], jax.lax.stop_gradient(y))
 
     def policy(self, state: State) -> Greedy:
         return self._greedy(state.average_weights)
@@ -158,16 +166,17 @@ class DQN(Configurable):
     def _greedy(self, weights: PyTree) -> Greedy:
         return Greedy(self._net, weights)
 
-    def _explorer(self, weights: PyTree, played: Array) -> Explorer:
-        def remaining(horizon: int) -> Array:
-            return jnp.maximum(1 - played / horizon, 0)
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return optimizers.build(self.optimizer, self.learning_rate, self.weight_decay)
 
-        span = self.epsilon_start - self.epsilon_end
+    def _explorer(self, weights: PyTree, played: Array) -> Explorer:
         return Explorer(
             greedy=self._greedy(weights),
+            epsilon=_linear(self.epsilon_start, self.epsilon_end, played / self.epsilon_horizon),
+            temperature=self.temperature,
             rule=self.env.rule_policy() if hasattr(self.env, "rule_policy") else None,
-            epsilon=self.epsilon_end + span * remaining(self.epsilon_horizon),
-            rule_probability=self.rule_probability * remaining(self.rule_horizon),
+            rule_probability=_linear(self.rule_probability, 0, played / self.rule_horizon),
         )
 
     def _remember(
@@ -194,10 +203,11 @@ class DQN(Configurable):
             n=self.n_step,
         )
         end = jax.tree.map(lambda x: x[last], after)
-        return Transition(before.obs, actions, reward, discount, end.obs, end.action_mask)
+        return Transition(
+            before.obs, before.action_mask, actions, reward, discount, end.obs, end.action_mask
+        )
 
-    def _learn(self, key: Key, state: State, step: Array) -> tuple[State, Array]:
-        optimizer = optimizers.build(self.optimizer, self.learning_rate)
+    def _learn(self, key: Key, state: State, played: Array) -> tuple[State, Array]:
         target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
 
         def mean_loss(weights: PyTree, batch: Transition) -> Array:
@@ -207,31 +217,21 @@ class DQN(Configurable):
             weights, optimizer_state, total = carry
             batch = state.replay.sample(jax.random.fold_in(key, index), self.batch_size)
             loss, gradient = jax.value_and_grad(mean_loss)(weights, batch)
-            change, optimizer_state = optimizer.update(gradient, optimizer_state, weights)
+            change, optimizer_state = self._optimizer.update(gradient, optimizer_state, weights)
             return optax.apply_updates(weights, change), optimizer_state, total + loss
 
-        steps: Array | int = self.gradient_steps
+        share = _linear(1, self.gradient_share, played / self.gradient_horizon)
+        steps = jnp.ceil(share * self.gradient_steps).astype(jnp.int32)
         if self.replay_passes:
             steps += self.replay_passes * state.replay.size // self.batch_size
         weights, optimizer_state, total = jax.lax.fori_loop(
             0, steps, descend, (state.weights, state.optimizer_state, jnp.float32(0))
         )
-        return state.replace(
-            weights=weights,
-            target_weights=target,
-            average_weights=optax.incremental_update(
-                weights, state.average_weights, jnp.maximum(self.average_rate, 9 / (step + 9) * 0.5)
-            ),
-            optimizer_state=optimizer_state,
-        ), total / jnp.maximum(steps, 1)
+        state = state.replace(
+            weights=weights, target_weights=target, optimizer_state=optimizer_state
+        )
+        return state, total / jnp.maximum(steps, 1)
 
-    def loss(self, weights: PyTree, target_weights: PyTree, transition: Transition) -> Array:
-        """Half the squared temporal-difference error of one transition."""
-        online, target = self._greedy(weights), self._greedy(target_weights)
-        next_values = target.values(transition.next_obs)  # [A]
-        ranking = online.values(transition.next_obs) if self.double else next_values
-        next_value = next_values[choice.greedy(ranking, transition.next_mask)]
-        goal = jax.lax.stop_gradient(transition.reward + transition.discount * next_value)
-        q = online.values(transition.obs)
-        goal -= self.action_gap * jax.lax.stop_gradient(q.max() - q[transition.action])
-        return optax.l2_loss(q[transition.action], goal)
+
+def _linear(start: float, end: float, progress: Array) -> Array:
+    return end + (start - end) * jnp.maximum(1 - progress, 0)

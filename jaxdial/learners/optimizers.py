@@ -6,34 +6,39 @@ from typing import TypeAlias
 import jax
 import optax
 
-from jaxdial.core import Array
+from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError
 
 Factory = Callable[..., optax.GradientTransformation]
 Optimizer: TypeAlias = str | Factory | optax.GradientTransformation
 
 
+def _matrices(weights: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x.ndim > 1, weights)
+
+
 def _tcbot(learning_rate: Array) -> optax.GradientTransformation:
-    """TC-Bot's RMSprop, with its L2 penalty on the matrices for a batch of 16."""
-    return optax.chain(
-        optax.add_decayed_weights(1e-3 / 16, lambda tree: jax.tree.map(lambda x: x.ndim > 1, tree)),
-        optax.rmsprop(learning_rate, decay=0.999),
-    )
+    """TC-Bot's RMSprop, with its L2 penalty for a batch of 16."""
+    penalty = optax.add_decayed_weights(1e-3 / 16, _matrices)
+    return optax.chain(penalty, optax.rmsprop(learning_rate, decay=0.999))
 
 
 NAMED: dict[str, Factory] = {
     "adam": optax.adam,
-    "adamw": optax.adamw,
     "rmsprop": optax.rmsprop,
     "sgd": optax.sgd,
     "tcbot": _tcbot,
 }
 
 
-def build(optimizer: Optimizer, learning_rate: float) -> optax.GradientTransformation:
-    if isinstance(optimizer, optax.GradientTransformation):
-        return optimizer
-    return (NAMED[optimizer] if isinstance(optimizer, str) else optimizer)(learning_rate)
+def build(
+    optimizer: Optimizer, learning_rate: float, weight_decay: float
+) -> optax.GradientTransformation:
+    """The optimizer, followed by weight decay that is decoupled from it, as in AdamW."""
+    if not isinstance(optimizer, optax.GradientTransformation):
+        optimizer = (NAMED[optimizer] if isinstance(optimizer, str) else optimizer)(learning_rate)
+    decay = optax.add_decayed_weights(-learning_rate * weight_decay, _matrices)
+    return optax.chain(optimizer, decay)
 
 
 def check(optimizer: Optimizer, sets_learning_rate: bool) -> None:

@@ -17,9 +17,8 @@ class MLP(nn.Module):
     share every hidden layer.
     """
 
-    hidden: tuple[int, ...] = setting((128, 128), "hidden layer sizes", low=1, static=True)
-    dueling: bool = setting(True, "separate value and advantage heads", static=True)
-    layer_norm: bool = setting(True, "normalise each hidden layer", static=True)
+    hidden: tuple[int, ...] = setting((256,), "hidden layer sizes", low=1, static=True)
+    dueling: bool = setting(False, "separate value and advantage heads", static=True)
     outputs: int = fixed(default=0, static=True)
 
     def for_env(self, env: Env) -> Self:
@@ -29,8 +28,7 @@ class MLP(nn.Module):
     def __call__(self, obs: PyTree) -> Array:
         x = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
         for size in self.hidden:
-            x = nn.Dense(size, kernel_init=nn.initializers.glorot_uniform())(x)
-            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
+            x = nn.relu(nn.Dense(size, kernel_init=nn.initializers.glorot_uniform())(x))
         # A tenth of Glorot's range, so that early values are near zero.
         small = nn.initializers.variance_scaling(0.01, "fan_avg", "uniform")
         x = nn.Dense(self.outputs + self.dueling, kernel_init=small)(x)
