@@ -17,9 +17,9 @@ import pandas as pd
 import jaxdial as jd
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Explorer, Greedy
-from jaxdial.api import benchmarks
 from jaxdial.data.movie import ACTS, SLOTS
 from jaxdial.envs.movie import user
+from jaxdial.run import bench
 
 HERE = Path(__file__).parent
 STATISTICS = HERE.parent / "tests/envs/movie/tcbot_statistics.csv"
@@ -106,8 +106,14 @@ def agent_scores(agent):
 def speed():
     rates = pd.Series(original("speed"))
     yield {"benchmark": "TC-Bot", "per_second": rates.mean(), "per_second_se": rates.sem()}
-    for row in benchmarks.run(["movie:rule", "movie:random"]):
-        yield {**row, "times_tcbot_best": row["per_second"] / rates.max()}
+    clean, noisy = jd.make("movie"), jd.make("movie", slot_error=0.1)
+    for name, env, policy in [
+        ("rule", clean, jd.rule_policy(clean)),
+        ("rule, slot_error=0.1", noisy, jd.rule_policy(noisy)),
+        ("random", clean, jd.random_policy(clean)),
+    ]:
+        row = bench.measure(bench.simulation(env, policy))
+        yield {"benchmark": name, **row, "times_tcbot_best": row["per_second"] / rates.max()}
 
 
 if __name__ == "__main__":

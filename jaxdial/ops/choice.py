@@ -18,4 +18,5 @@ def greedy(values: Array, mask: Array) -> Array:
 
 def uniform(key: Key, mask: Array) -> Array:
     """A uniformly drawn legal action."""
-    return greedy(jax.random.uniform(key, mask.shape), mask)
+    legal_so_far = jnp.cumsum(mask)
+    return (legal_so_far <= index_below(jax.random.uniform(key), legal_so_far[-1])).sum()

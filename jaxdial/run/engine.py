@@ -1,5 +1,6 @@
 """The host side of a sweep: waves, chunks, evaluations and checkpoints."""
 
+import bisect
 import collections
 import concurrent.futures
 import dataclasses
@@ -31,7 +32,7 @@ class Job:
     seed: int
     weights: PyTree  # to start from, or None
     updates: int  # to reach
-    interval: int  # updates between evaluations
+    evaluations: Sequence[int]  # the updates after which to evaluate, ascending
     progress: Progress = dataclasses.field(default_factory=Progress)
     policy: Policy | None = None
 
@@ -78,7 +79,7 @@ class Engine:
             width = min(self.parallel or default, len(group))
             swept = swept_leaves([job.learner for job in group]) if width > 1 else set()
             pending = [job for job in group if not job.finished]
-            for abreast in _grouped(pending, lambda j: (j.progress.step, j.updates, j.interval)):
+            for abreast in _grouped(pending, lambda j: (j.progress.step, j.updates, j.evaluations)):
                 for first in range(0, len(abreast), width):
                     yield abreast[first : first + width], width, swept
 
@@ -94,7 +95,7 @@ class Engine:
 
         chunk, unsaved_seconds = 1, 0.0
         while step < lead.updates and not self._stopping.is_set():
-            evaluation = min((step // lead.interval + 1) * lead.interval, lead.updates)
+            evaluation = min(lead.evaluations[bisect.bisect(lead.evaluations, step)], lead.updates)
             last, began = min(step + chunk, evaluation), time.monotonic()
             carry = jax.block_until_ready(wave.advance(carry, step, last))
             seconds = time.monotonic() - began

@@ -25,6 +25,8 @@ def learning_curves(
         lines.append(line)
         labels.append(", ".join(map(str, values)))
     ax.set(xlabel=f"training {' or '.join(units)}", ylabel=metric.replace("_", " "))
+    spent = curves[list(units)].sum(axis=1)
+    ax.set_xscale("log" if spent.max() > 100 * spent.min() else "linear")
     ax.grid(alpha=0.3)
     if by:
         for text in ax.legend(lines, labels, title=", ".join(by)).get_texts():

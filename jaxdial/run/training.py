@@ -19,7 +19,8 @@ from jaxdial.run.grid import Grid, Variant, seed_list, variants
 from jaxdial.run.results import Results, Run
 from jaxdial.run.store import Folder
 
-EVALUATIONS = 20  # per run, unless `eval_every` is given
+# Where curves have their points by default: dense at first, and the same for every budget.
+_MARKS = [mark * 10**power for power in range(9) for mark in (10, 15, 20, 30, 40, 50, 75)]
 
 
 def train(learner: Learner, budget: int | None = None, seed: int = 0, **options: Any) -> Run:
@@ -53,7 +54,8 @@ def sweep(
         budget: in the learner's unit, rounded up to whole updates. Each learner has a default.
         out: a folder to save to. The same call resumes it, and a larger budget extends it.
         start: earlier runs to take the first weights from, seed by seed. One run serves all.
-        eval_every: units between the points of the curve; a twentieth of the budget by default.
+        eval_every: units between the points of the curve. By default they thin out, seven to
+            each tenfold.
         eval_episodes: fresh dialogues for each of those points.
         test_episodes: fresh dialogues for the final evaluation.
         parallel: how many runs to vmap together. By default, all on an accelerator, and on a
@@ -111,16 +113,19 @@ def _policy(job: Job, folder: Folder | None) -> Policy:
     return folder.restore(job.index, "policy", policy_shapes(job.learner))
 
 
-def _schedule(learner: Learner, budget: int | None, eval_every: int | None) -> tuple[int, int]:
-    """The updates to make, and the updates between evaluations."""
+def _schedule(
+    learner: Learner, budget: int | None, eval_every: int | None
+) -> tuple[int, Sequence[int]]:
+    """The updates to make, and those after which to evaluate."""
 
-    def updates(name: str, units: int) -> int:
-        return math.ceil(whole_number(name, units) / learner.units_per_update)
+    def updates(units: int) -> int:
+        return math.ceil(units / learner.units_per_update)
 
-    total = updates("budget", learner.default_budget if budget is None else budget)
+    total = updates(whole_number("budget", learner.default_budget if budget is None else budget))
     if eval_every is None:
-        return total, math.ceil(total / EVALUATIONS)
-    return total, updates("eval_every", eval_every)
+        return total, tuple(map(updates, _MARKS))
+    interval = updates(whole_number("eval_every", eval_every))
+    return total, range(interval, total + interval, interval)
 
 
 def _first_weights(start: Results | Run | None, seed: int) -> PyTree:

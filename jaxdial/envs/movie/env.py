@@ -49,7 +49,7 @@ class Movie(Configurable):
     task: ClassVar[str] = "movie"
     action_names: ClassVar[tuple[str, ...]] = ACTION_NAMES
     max_turns: ClassVar[int] = 21  # The last action fails the dialogue, whatever it is.
-    default_budget: ClassVar[int] = 10_000
+    default_budget: ClassVar[int] = 60_000
 
     @jax.jit
     def reset(self, key: Key) -> tuple[State, TimeStep]:
@@ -77,12 +77,17 @@ class Movie(Configurable):
 
     @jax.jit
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
-        draws = jax.random.uniform(key, (len(SLOTS) + 2,))
         act, slot = jnp.asarray(ACTION_ACTS)[action], jnp.asarray(ACTION_SLOTS)[action]
         goal = user.Goal.of(self.data, state.goal)
         system = tracker.speak(self.data, state.tracker, act, slot)
-        person = user.react(draws[0], self.data, state.user, goal, state.reply, system, slot)
-        reply = self._corrupt(draws[1], draws[2:], user.speak(person, goal))
+        person = user.react(
+            jax.random.uniform(key), self.data, state.user, goal, state.reply, system, slot
+        )
+        # Without noise this is a real branch, which saves most of a turn's random numbers.
+        noisy = (self.slot_error > 0) | (self.intent_error > 0)
+        reply = jax.lax.cond(
+            noisy, self._corrupt, lambda _, said: said, key, user.speak(person, goal)
+        )
 
         too_late = state.turn + 1 >= self.max_turns
         done = too_late | (act == THANKS)
@@ -101,7 +106,9 @@ class Movie(Configurable):
         state, reward = hold_finished(state.done, state, next_state, reward)
         return state, self._timestep(state, reward)
 
-    def _corrupt(self, act_draw: Array, slot_draws: Array, said: Utterance) -> Utterance:
+    def _corrupt(self, key: Key, said: Utterance) -> Utterance:
+        draws = jax.random.uniform(jax.random.fold_in(key, 1), (1 + len(SLOTS),))
+        act_draw, slot_draws = draws[0], draws[1:]
         # A draw below a chance, divided by that chance, is uniform again and picks the value.
         redraw_chance = self.slot_error * jnp.array(_REDRAWN_SHARE)[self.slot_error_mode]
         picks = index_below(slot_draws / redraw_chance, self.data.noise_counts)
