@@ -53,26 +53,26 @@ class DQN(Configurable):
     discount: float = setting(0.98, "of the next turn's value", low=0, high=1)
     reward_scale: float = setting(0.025, "multiplies rewards before learning", low=0)
     double: bool = setting(True, "pick the next action with the online network", static=True)
-    n_step: int = setting(3, "most turns that a return spans", low=1, high=100, static=True)
+    n_step: int = setting(6, "most turns that a return spans", low=1, high=100, static=True)
     action_gap: float = setting(
-        0.5, "share of an action's regret taken off its target", low=0, high=1
+        0.6, "share of an action's regret taken off its target", low=0, high=1
     )
     target_rate: float = setting(0.3, "target network's step per update; 1 copies", low=0, high=1)
 
     # Exploration
-    epsilon_start: float = setting(0.15, "chance of a random action at first", low=0, high=1)
-    epsilon_end: float = setting(0.08, "the same from epsilon_horizon on", low=0, high=1)
+    epsilon_start: float = setting(0.05, "chance of a random action at first", low=0, high=1)
+    epsilon_end: float = setting(0.03, "the same from epsilon_horizon on", low=0, high=1)
     epsilon_horizon: int = setting(2_000, "dialogues over which epsilon falls", low=1)
-    temperature: float = setting(0.02, "of the softmax over values while training", low=0)
+    temperature: float = setting(0.06, "of the softmax over values while training", low=0)
     rule_probability: float = setting(1.0, "chance that the rule acts at first", low=0, high=1)
-    rule_horizon: int = setting(400, "dialogues over which that falls to zero", low=1)
+    rule_horizon: int = setting(300, "dialogues over which that falls to zero", low=1)
 
     # Replay
     dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
     capacity: int = setting(100_000, "transitions in the replay", low=1, high=2**24, static=True)
     batch_size: int = setting(64, "transitions per gradient step", low=1, static=True)
-    gradient_steps: int = setting(40, "per update, at first", low=0)
-    gradient_share: float = setting(0.25, "of those left from gradient_horizon on", low=0, high=1)
+    gradient_steps: int = setting(60, "per update, at first", low=0)
+    gradient_share: float = setting(0.16, "of those left from gradient_horizon on", low=0, high=1)
     gradient_horizon: int = setting(6_000, "dialogues over which gradient steps thin out", low=1)
     replay_passes: int = setting(
         0, "further gradient steps per update, as passes over the replay", low=0, static=True
@@ -86,7 +86,7 @@ class DQN(Configurable):
         "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
     )
     learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
-    weight_decay: float = setting(0.3, "of the matrices, decoupled as in AdamW", low=0)
+    weight_decay: float = setting(0.4, "of the matrices, decoupled as in AdamW", low=0)
     average_rate: float = setting(
         0.002, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
     )

@@ -49,7 +49,7 @@ class Movie(Configurable):
     task: ClassVar[str] = "movie"
     action_names: ClassVar[tuple[str, ...]] = ACTION_NAMES
     max_turns: ClassVar[int] = 21  # The last action fails the dialogue, whatever it is.
-    default_budget: ClassVar[int] = 60_000
+    default_budget: ClassVar[int] = 30_000
 
     @jax.jit
     def reset(self, key: Key) -> tuple[State, TimeStep]:
