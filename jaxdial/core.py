@@ -29,6 +29,7 @@ class TimeStep(struct.PyTreeNode):
     terminated: Array  # [], the task ended the dialogue; a turn limit scored as failure counts
     truncated: Array  # [], the dialogue was cut short, so its value goes on
     metrics: Metrics  # [] each, about the dialogue so far; includes "success"
+    info: PyTree = None  # what the task's own policies may read beside `obs`; learners do not
 
     @property
     def done(self) -> Array:
@@ -38,8 +39,9 @@ class TimeStep(struct.PyTreeNode):
 class Env(Protocol):
     """A dialogue task. It never resets itself: a finished dialogue stays put with zero reward.
 
-    Optional members: `rule_policy()`, `narrate(states, actions)` for transcripts, `held_out()`
-    for the environment of the final evaluation, and `default_budget`.
+    Optional members: `rule_policy()`, `teacher()` if that policy's actions are not numbers,
+    `narrate(states, actions)` for transcripts, `held_out()` for the environment of the final
+    evaluation, and `default_budget`.
     """
 
     @property
@@ -91,7 +93,7 @@ class Learner(Protocol):
 
 def select(condition: Array, if_true: T, if_false: T) -> T:
     """`jnp.where` over two pytrees, with a scalar condition."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
 def hold_finished(done: Array, state: T, next_state: T, reward: Array) -> tuple[T, Array]:

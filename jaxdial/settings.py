@@ -28,10 +28,15 @@ def setting(
     low: float | None = None,
     high: float | None = None,
     choices: Sequence[str] = (),
+    named: Mapping[str, Any] | None = None,
     static: bool = False,
 ) -> Any:
-    """A field that users may set. Unless `static`, it is a leaf and sweeps without compiling."""
-    about = {"doc": doc, "low": low, "high": high, "choices": choices}
+    """A field that users may set. Unless `static`, it is a leaf and sweeps without compiling.
+
+    With `named`, a name stands for a part of the same structure, so those sweep as leaves too.
+    """
+    about = {"doc": doc, "low": low, "high": high, "choices": choices, "named": named or {}}
+    default = named[default] if named else default
     return struct.field(pytree_node=not static, default=default, metadata=about)
 
 
@@ -65,6 +70,12 @@ def fields_of(owner: Any) -> dict[str, tuple[dataclasses.Field, Any]]:
     return {n: (field, v) for n, field, v in walk(owner) if not field.metadata.get("fixed")}
 
 
+def shown(field: dataclasses.Field, value: Any) -> Any:
+    """A setting's value as a user would give it: its name, if it has one."""
+    named = field.metadata.get("named", {})
+    return next((name for name, part in named.items() if part == value), value)
+
+
 def resolve(name: str, known: Iterable[str]) -> str:
     """The full form of `name`, whose prefix may be left off where that is unambiguous."""
     known = list(known)
@@ -80,7 +91,13 @@ def override(owner: T, values: Mapping[str, Any]) -> T:
     """A copy of `owner` with these settings, each checked. Text is read as the setting's type."""
     done = set()
     # Parts go first, so that `net.hidden` applies to a `net` that is given beside it.
-    for name in sorted(values, key=lambda name: not dataclasses.is_dataclass(values[name])):
+    parts = [name for name, (_, v) in fields_of(owner).items() if dataclasses.is_dataclass(v)]
+
+    def is_part(name: str) -> bool:
+        is_known = any(f".{part}".endswith(f".{name}") for part in parts)
+        return is_known or dataclasses.is_dataclass(values[name])
+
+    for name in sorted(values, key=is_part, reverse=True):
         fields = fields_of(owner)
         full = resolve(name, fields)
         if full in done:
@@ -120,7 +137,12 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
         if value not in choices:
             raise unknown(name, value, choices)
         return value
-    kind = field.type if field.type in (bool, int, float, str, tuple[int, ...]) else type(current)
+    if (named := field.metadata.get("named")) and not isinstance(value, field.type):  # type: ignore[arg-type]
+        if not isinstance(value, str) or value not in named:
+            raise unknown(name, value, named)
+        return named[value]
+    declared = (bool, int, float, str, tuple[int, ...], tuple[float, ...])
+    kind = field.type if field.type in declared else type(current)
     if isinstance(value, str) and kind is not str:
         value = _parse(value)
     if kind is bool:
@@ -128,10 +150,13 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
             raise UsageError(f"{name} must be true or false, not {value!r}")
         return bool(value)
     if kind is float:
-        if not isinstance(value, numbers.Real) or not math.isfinite(value):
-            raise UsageError(f"{name} must be a finite number, not {value!r}")
-        check_range(name, float(value), low, high)
-        return float(value)
+        return _real(name, value, low, high)
+    if kind == tuple[float, ...]:
+        size = len(field.default)  # type: ignore[arg-type]
+        items = value if isinstance(value, list | tuple) else [value] * size
+        if len(items) != size:
+            raise UsageError(f"{name} takes one number or {size}, not {value!r}")
+        return tuple(_real(name, item, low, high) for item in items)
     limits: Any = (-(2**31) if low is None else low, 2**31 - 1 if high is None else high)
     if kind is int:
         return whole_number(name, value, *limits)
@@ -142,6 +167,17 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
         parts = ", ".join(f"{name}.{part}" for part in fields_of(current))
         raise UsageError(f"{name} cannot be {value!r}; its own settings are {parts}")
     return value
+
+
+def _real(name: str, value: Any, low: float | None, high: float | None) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise UsageError(f"{name} must be a finite number, not {value!r}")
+    check_range(name, float(value), low, high)
+    return float(value)
 
 
 def _parse(text: str) -> Any:

@@ -1,12 +1,15 @@
 """Tasks by name."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from jaxdial.core import Env
-from jaxdial.data import movie
+from jaxdial.data import movie, pydial, restaurant
+from jaxdial.data.ontology import Ontology
 from jaxdial.envs.movie.env import Movie
+from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.envs.zodiac import Zodiac
 from jaxdial.errors import unknown
 from jaxdial.settings import override, validated
@@ -20,9 +23,45 @@ class Task:
     learners: tuple[str, ...] = ("dqn",)  # the first is the default
 
 
+_PYDIAL_DOMAINS = {
+    "CR": "Cambridge restaurants",
+    "SFR": "San Francisco restaurants",
+    "LAP": "laptops",
+}
+_PYDIAL_ENVIRONMENTS: dict[int, tuple[str, dict[str, Any]]] = {
+    1: ("no noise", {"error_rate": 0.0}),
+    2: ("no noise, no masks", {"error_rate": 0.0, "masks": False}),
+    3: ("15% noise", {}),
+    4: ("15% noise, no masks", {"masks": False}),
+    5: ("15% noise, unfriendly user", {"user": "unfriendly"}),
+    6: ("30% noise", {"error_rate": 0.3, "error_model": "set3"}),
+}
+
+
+@functools.lru_cache(maxsize=8)  # The tasks of a domain then share its arrays.
+def _slot_filling(ontology: Ontology, family: str) -> SlotFilling:
+    return SlotFilling.of(ontology, family)
+
+
+def _pydial(domain: str, number: int) -> SlotFilling:
+    env = _slot_filling(pydial.load(domain), f"pydial/{domain}")
+    return override(env.replace(number=number), _PYDIAL_ENVIRONMENTS[number][1])
+
+
 TASKS = {
     "zodiac": Task("collect two zodiac signs and analyse them", Zodiac),
     "movie": Task("TC-Bot's movie-ticket booking", lambda: Movie(movie.load()), data="movie"),
+    "restaurant": Task(
+        "find a restaurant in an invented town, with 15% noise",
+        lambda: _slot_filling(restaurant.load(), "restaurant"),
+    ),
+    **{
+        f"pydial/{domain}/{number}": Task(
+            f"PyDial's {entities}: {about}", functools.partial(_pydial, domain, number), "pydial"
+        )
+        for domain, entities in _PYDIAL_DOMAINS.items()
+        for number, (about, _) in _PYDIAL_ENVIRONMENTS.items()
+    },
 }
 
 

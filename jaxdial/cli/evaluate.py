@@ -28,14 +28,15 @@ def evaluate(
         transcripts: Also print this many of the dialogues.
         json: Print only a JSON list, with one object per policy.
     """
-    from jaxdial.settings import fields_of, resolve
+    from jaxdial.settings import fields_of, resolve, shown
 
     if json and transcripts:
         raise UsageError("--json prints nothing else; leave out --transcripts")
     values = {name.removeprefix("env."): value for name, value in arguments.pairs(set).items()}
     env = jd.make(task, **values)
     fields = fields_of(env)
-    given = {f"env.{full}": fields[full][1] for full in (resolve(name, fields) for name in values)}
+    full_names = (resolve(name, fields) for name in values)
+    given = {f"env.{full}": shown(*fields[full]) for full in full_names}
 
     built_in = {"rule": jd.rule_policy, "random": jd.random_policy}
     if policy in built_in:

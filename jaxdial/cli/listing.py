@@ -14,7 +14,7 @@ def listing(task: str | None = None, /) -> None:
     """
     from jaxdial.api import learners, tasks
     from jaxdial.data import sources
-    from jaxdial.settings import fields_of
+    from jaxdial.settings import fields_of, shown
 
     rows = []
     if task is None:
@@ -28,7 +28,7 @@ def listing(task: str | None = None, /) -> None:
         default = tasks.find(task).learners[0]
         presets = {p: fields_of(jd.learner(default, task, p)) for p in learners.PRESETS}
         for name, (field, value) in presets["tuned"].items():
-            if not dataclasses.is_dataclass(value):
-                values = {preset: fields[name][1] for preset, fields in presets.items()}
+            if not dataclasses.is_dataclass(shown(field, value)):
+                values = {preset: shown(*fields[name]) for preset, fields in presets.items()}
                 rows.append({"setting": name, **values, "about": field.metadata.get("doc", "")})
     output.print_table(rows)

@@ -35,6 +35,34 @@ SOURCES = {
             ),
         },
     ),
+    "pydial": Source(
+        credit="The domains of the PyDial benchmark (Casanueva et al. 2017, arXiv:1711.11023), "
+        "from https://github.com/paulaWesselmann/testing_pydial, a fork of PyDial",
+        licence="Apache-2.0, Copyright 2015 - 2017 Cambridge University Engineering Department "
+        "Dialogue Systems Group",
+        url="https://raw.githubusercontent.com/paulaWesselmann/testing_pydial/"
+        "3b08513f65fbdf92df5d2243649599ec0d694312/ontology/ontologies/",
+        files={
+            "CamRestaurants-rules.json": (
+                "f38672c5425f5c54e713e476fa53ed560230bfbddd4ca909c03dcd782da76f66"
+            ),
+            "CamRestaurants-dbase.db": (
+                "52a7508b3d2f5c50104da66a228a18b1a1f9b2a542a59c461e82838ee597a777"
+            ),
+            "SFRestaurants-rules.json": (
+                "ff6faf0ecffcbc5c2fb0baaa8dece19ae60cbcdd039c712b40ed5ad801c0d1b5"
+            ),
+            "SFRestaurants-dbase.db": (
+                "a3fcad362801a19c03d06cff9378a7d6f9e2e19046bf775dd8276f341b470b0d"
+            ),
+            "Laptops11-rules.json": (
+                "ffaf9f508504b4306a731ada7c2047ce21a15393eedc829a1b5661f24dfa716d"
+            ),
+            "Laptops11-dbase.db": (
+                "ffb3dd676b06176d0255c337e3cd0cc70536769bbbac3454a42443e49d2d5f06"
+            ),
+        },
+    ),
 }
 
 

@@ -45,7 +45,7 @@ def variants(learners: Learner | Mapping[str, Learner], grid: Grid, seeds: int) 
         fields = settings.fields_of(learner)
         labels = {} if name is None else {"name": str(name)}
         for full in (settings.resolve(key, fields) for key in swept):
-            labels[full] = label(fields[full][1])
+            labels[full] = label(settings.shown(*fields[full]))
         if repr(labels) in found:
             raise UsageError(f"the grid holds {labels} twice")
         found[repr(labels)] = Variant(labels, learner)

@@ -1,0 +1,88 @@
+"""A slot-filling domain as arrays. No array grows faster than rows times listed constraints."""
+
+from typing import Self
+
+import jax
+import numpy as np
+from flax import struct
+
+from jaxdial.core import Array
+from jaxdial.data import confusions
+from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
+from jaxdial.ops import bitset
+
+_NO_AND_YES = (("0", "1"), ("no", "yes"))
+
+
+class Domain(struct.PyTreeNode):
+    """Axes: N rows, W words of a set of rows, S constraint slots."""
+
+    ontology: Ontology = struct.field(pytree_node=False)
+    cells: Array  # [N, S + 1], the last column being the name
+    rows_with: Array  # [codes of all constraint slots, W]; every row for ABSENT and DONT_CARE
+    name_bits: Array  # [bits, W], the rows in whose name's code each bit is set
+    first_of_name: Array  # [W], the rows that are the first to bear their name
+    listed_codes: Array  # [S, words], each slot's listed values as a set of all slots' codes
+    no_and_yes: Array  # [S, 2], what a bare no or yes to a request means, or ABSENT
+    guesses: Array  # [listed slots, 2], the two top values of a belief that is still empty
+    confusions: confusions.Confusions
+
+    @classmethod
+    def of(cls, ontology: Ontology) -> Self:
+        cells, count = ontology.cells(), len(ontology.constraints)
+        names, rows = cells[:, count], np.arange(len(cells))
+        starts, total = ontology.starts[: count + 1], ontology.starts[count]
+
+        rows_with = np.zeros((total, -(-len(rows) // bitset.WORD)), np.uint32)
+        word, bit = np.divmod(rows[:, None].astype(np.uint32), bitset.WORD)
+        np.bitwise_or.at(rows_with, (starts[:-1] + cells[:, :count], word), np.uint32(1) << bit)
+        for code in (ABSENT, DONT_CARE):
+            rows_with[starts[:-1] + code] = bitset.pack(rows >= 0)
+        bits = np.arange(len(ontology.values[count]).bit_length())[:, None]
+        codes = np.arange(total)[:, None]
+        arrays = {
+            "cells": cells,
+            "rows_with": rows_with,
+            "name_bits": bitset.pack(names >> bits & 1 == 1),
+            "first_of_name": bitset.pack(np.isin(rows, np.unique(names, return_index=True)[1])),
+            "listed_codes": bitset.pack(
+                ((starts[:-1] + FIRST_VALUE <= codes) & (codes < starts[1:])).T
+            ),
+            "no_and_yes": np.array([_no_and_yes(v) for v in ontology.values[:count]], np.int32),
+            "guesses": _guesses(ontology),
+        }
+        return cls(ontology, confusions=confusions.tabulate(ontology), **jax.device_put(arrays))
+
+    @property
+    def name_slot(self) -> int:
+        """The number of the name slot, which is also how many constraint slots there are."""
+        return len(self.ontology.constraints)
+
+    @property
+    def constraint_set(self) -> np.uint32:
+        return bitset.of(range(self.name_slot))
+
+    @property
+    def slot_set(self) -> np.uint32:
+        return bitset.of(range(len(self.ontology.slots)))
+
+    @property
+    def fact_set(self) -> np.uint32:
+        """The slots without listed values."""
+        return bitset.of(range(len(self.ontology.listed), len(self.ontology.slots)))
+
+
+def _no_and_yes(values: tuple[str, ...]) -> list[int]:
+    for pair in _NO_AND_YES:
+        if set(values[FIRST_VALUE:]) == set(pair):
+            return [values.index(value) for value in pair]
+    return [ABSENT, ABSENT]
+
+
+def _guesses(ontology: Ontology) -> np.ndarray:
+    given, pairs = dict(ontology.guesses), []
+    for slot, values in zip(ontology.slots, ontology.values, strict=False):
+        top = values.index(given[slot]) if slot in given else FIRST_VALUE
+        others = (code for code in range(FIRST_VALUE, len(values)) if code != top)
+        pairs.append((top, next(others, DONT_CARE)))
+    return np.array(pairs, np.int32)

@@ -1,0 +1,81 @@
+"""A slot-filling domain in words: its slots, their values and a table of entities.
+
+Slots are numbered: first the S constraint slots, then the name, then the other slots that have
+listed values, then the plain facts. Within its slot, a value is one of the three codes below, or
+`FIRST_VALUE` plus its place in the slot's list.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from jaxdial.errors import UsageError
+
+ABSENT, UNKNOWN, DONT_CARE, FIRST_VALUE = range(4)
+SPECIAL_VALUES = ("(none)", "not available", "dontcare")
+# A set of slots is 32 bits, of which the simulator keeps two. A value shares 25 with its slot.
+MAX_SLOTS, VALUE_BITS = 30, 20
+MAX_VALUES = 2**VALUE_BITS - FIRST_VALUE
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Ontology:
+    entity: str  # what a row is, such as "restaurant"
+    columns: tuple[str, ...]  # all that a user may ask for
+    rows: tuple[tuple[str, ...], ...]  # the system offers the first that matches
+    # Each column that the system tracks, with its values: the name and the constraints at least.
+    # A cell that is not listed matches no request.
+    listed: tuple[tuple[str, tuple[str, ...]], ...]
+    constraints: tuple[str, ...]  # what a user may search by, in the order of the actions
+    name: str = "name"  # the column that names a row
+    # What to confirm about a constraint before hearing anything; by default its first value.
+    guesses: tuple[tuple[str, str], ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.columns) > MAX_SLOTS:
+            raise UsageError(f"a domain has at most {MAX_SLOTS} slots, not {len(self.columns)}")
+        if not self.rows or not self.constraints:
+            raise UsageError("a domain needs at least one row and one constraint slot")
+        listed = dict(self.listed)
+        for slot in (self.name, *self.constraints, *listed):
+            if slot not in self.columns:
+                raise UsageError(f"slot {slot!r} is not a column of the table")
+            if not 0 < len(listed.get(slot, ())) <= MAX_VALUES:
+                raise UsageError(f"slot {slot!r} needs a list of 1 to {MAX_VALUES:,} values")
+
+    @functools.cached_property
+    def slots(self) -> tuple[str, ...]:
+        """The name of each slot, by number."""
+        listed = dict(self.listed)
+        constraints = [slot for slot in listed if slot in self.constraints]
+        return tuple(dict.fromkeys([*constraints, self.name, *listed, *self.columns]))
+
+    @functools.cached_property
+    def values(self) -> tuple[tuple[str, ...], ...]:
+        """For each slot that has listed values, the text of each code."""
+        listed = dict(self.listed)
+        return tuple((*SPECIAL_VALUES, *listed[slot]) for slot in self.slots[: len(listed)])
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """How many values each slot lists, [32]."""
+        sizes = [len(values) - FIRST_VALUE for values in self.values]
+        return np.pad(np.array(sizes, np.int32), (0, 32 - len(sizes)))
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Where each slot's codes begin in a table of all slots' codes, [32]."""
+        return np.cumsum(self.sizes + FIRST_VALUE, dtype=np.int32) - self.sizes - FIRST_VALUE
+
+    def numbers(self, slots: tuple[str, ...]) -> np.ndarray:
+        return np.array([self.slots.index(slot) for slot in slots], np.int32)
+
+    def cells(self) -> np.ndarray:
+        """The codes of each row's constraints and name, [N, S + 1]."""
+        columns = []
+        for slot, values in zip(self.slots[: len(self.constraints) + 1], self.values, strict=False):
+            codes = {value: code for code, value in enumerate(values) if code >= FIRST_VALUE}
+            column = self.columns.index(slot)
+            columns.append([codes.get(row[column], UNKNOWN) for row in self.rows])
+        return np.array(columns, np.int32).T

@@ -1,0 +1,44 @@
+"""The three domains of the PyDial benchmark, from their rules files and databases."""
+
+import contextlib
+import json
+import sqlite3
+
+from jaxdial.data import sources
+from jaxdial.data.ontology import Ontology
+
+FILES = {"CR": "CamRestaurants", "SFR": "SFRestaurants", "LAP": "Laptops11"}
+# PyDial takes two things from the order of Python 2's dictionaries: the order of the slots in its
+# belief vector, and the value that it confirms when it has heard nothing about a slot.
+_SLOTS_AND_GUESSES = {
+    "CR": {"food": "asian oriental", "pricerange": "expensive", "name": None, "area": "north"},
+    "SFR": {
+        "goodformeal": "lunch", "name": None, "area": "north waterfront", "food": "cafes",
+        "price": None, "allowedforkids": "1", "near": "north beach telegraph hill",
+        "pricerange": "expensive",
+    },
+    "LAP": {
+        "warranty": "1 year european", "name": None, "family": "satellite",
+        "utility": "touchscreen", "platform": "windows 8.1", "processorclass": "amd a8",
+        "pricerange": "expensive", "batteryrating": "standard", "sysmemory": "6 gb",
+        "weightrange": "light weight", "isforbusinesscomputing": "1", "driverange": "small",
+    },
+}  # fmt: skip
+
+
+def load(domain: str) -> Ontology:
+    """The ontology of "CR", "SFR" or "LAP"."""
+    stem, guesses = FILES[domain], _SLOTS_AND_GUESSES[domain]
+    rules = json.loads(sources.read("pydial", f"{stem}-rules.json"))
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.deserialize(sources.read("pydial", f"{stem}-dbase.db"))
+        database.row_factory = sqlite3.Row
+        rows = database.execute(f"SELECT * FROM {stem}").fetchall()
+    return Ontology(
+        entity=rules["type"],
+        columns=tuple(rules["requestable"]),
+        rows=tuple(tuple(row[column] for column in rules["requestable"]) for row in rows),
+        listed=tuple((slot, tuple(rules["informable"][slot])) for slot in guesses),
+        constraints=tuple(sorted(rules["system_requestable"])),
+        guesses=tuple((slot, guess) for slot, guess in guesses.items() if guess),
+    )

@@ -1,0 +1,1 @@
+"""Finding an entity in a table by talking: the simulator of the PyDial benchmark."""

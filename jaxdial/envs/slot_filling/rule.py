@@ -1,0 +1,94 @@
+"""PyDial's handcrafted policy."""
+
+import jax.numpy as jnp
+from flax import struct
+
+from jaxdial.core import Array, Key, TimeStep
+from jaxdial.data.domain import Domain
+from jaxdial.data.ontology import ABSENT, DONT_CARE
+from jaxdial.envs.slot_filling import actions, database, tracker
+from jaxdial.envs.slot_filling.actions import Move
+from jaxdial.envs.slot_filling.acts import SystemAct, among
+from jaxdial.envs.slot_filling.dice import Dice
+from jaxdial.envs.slot_filling.tracker import Summary
+from jaxdial.ops import bitset, choice
+
+_SURE, _LIKELY, _POSSIBLE, _CLOSE = 0.8, 0.6, 0.3, 0.2
+
+
+class Rule(struct.PyTreeNode):
+    """Speaks full acts, and ignores the mask."""
+
+    domain: Domain = struct.field(repr=False)
+
+    def init(self, timestep: TimeStep) -> None:
+        return None
+
+    def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, SystemAct]:
+        dice, move = Dice(key, actions.DRAWS), decide(self.domain, timestep.info)
+        return None, actions.compose(self.domain, dice, timestep.info, move)
+
+
+class Teacher(struct.PyTreeNode):
+    """The legal summary action that is nearest to the rule's act.
+
+    That is the same verb and slot; or else, for an inform, another inform; or else a request for
+    the slot that the rule would ask about.
+    """
+
+    domain: Domain = struct.field(repr=False)
+
+    def init(self, timestep: TimeStep) -> None:
+        return None
+
+    def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
+        verbs, slots = map(jnp.asarray, actions.verbs_and_slots(self.domain.ontology))
+        move, informs = decide(self.domain, timestep.info), (actions.INFORM, actions.BY_NAME)
+        same = (verbs == move.verb) & ((slots == move.slot) | (verbs > actions.SELECT))
+        alike = among(verbs, *informs, actions.ALTERNATIVES)
+        alike &= among(move.verb, *informs, actions.ALTERNATIVES)
+        unsure = _first(self.domain, timestep.info.top_beliefs[0] < _SURE)[1]
+        nearness = 4 * same + 2 * alike + ((verbs == actions.REQUEST) & (slots == unsure))
+        return None, choice.greedy(nearness, timestep.action_mask)
+
+
+def decide(domain: Domain, summary: Summary) -> Move:
+    """The first of four rules that gives an act: react, confirm, offer, or ask."""
+    (top, second), mode, count = summary.top_beliefs, summary.mode, summary.accepted_count
+    heard_name = summary.accepted[-1]
+    is_sure_of_name = (heard_name > DONT_CARE) & (top[domain.name_slot] >= _SURE)
+    name = jnp.where(is_sure_of_name, heard_name, summary.last_offered)
+    can_describe = database.named(domain, name).any()
+
+    has_enough = (mode == tracker.BY_CONSTRAINTS) & (count >= actions.ENOUGH_SLOTS)
+    is_content = (mode == tracker.BY_CONSTRAINTS) & summary.is_content & ~summary.asks_to_repeat
+    has_doubt, doubted = _first(domain, (top > _POSSIBLE) & (top < _SURE))
+    is_close = (top[doubted] <= _LIKELY) & (top[doubted] - second[doubted] < _CLOSE)
+    is_settled = ~summary.can_be_narrowed | (count >= domain.name_slot)
+    has_question = (summary.requested != 0) & summary.just_offered
+    has_gap, unsure = _first(domain, top < _SURE)
+
+    rules = (
+        (has_enough, actions.INFORM),
+        (mode == tracker.BY_ALTERNATIVES, actions.ALTERNATIVES),
+        ((mode == tracker.BY_NAME) & can_describe, actions.BY_NAME),
+        (mode == tracker.FINISHED, actions.BYE),
+        (is_content & (summary.last_offered != ABSENT), actions.REQMORE),
+        (has_doubt, jnp.where(is_close, actions.SELECT, actions.CONFIRM)),
+        (is_settled & has_question & can_describe, actions.BY_NAME),
+        (is_settled & ~has_question, actions.INFORM),
+        (has_gap, actions.REQUEST),
+    )
+    verb = jnp.int32(actions.REQMORE)
+    for applies, chosen in reversed(rules):
+        verb = jnp.where(applies, chosen, verb)
+    # Unlike the summary action, its INFORM gives the first match, whatever was offered before.
+    name = jnp.where(verb == actions.BY_NAME, name, ABSENT)
+    return Move(verb, jnp.where(verb == actions.REQUEST, unsure, doubted), name)
+
+
+def _first(domain: Domain, flags: Array) -> tuple[Array, Array]:
+    """Whether any constraint slot is flagged, and the first such in the order of the actions."""
+    slots = domain.ontology.numbers(domain.ontology.constraints)
+    flagged = bitset.from_flags(flags[slots])
+    return flagged != 0, jnp.asarray(slots)[bitset.first(flagged)]

@@ -1,0 +1,254 @@
+"""The focus belief tracker (Henderson et al. 2014), and the observation that it gives.
+
+Axes: H hypotheses, K items, L slots with listed values, of which the first S are constraints.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxdial.core import Array, select
+from jaxdial.data.domain import Domain
+from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
+from jaxdial.envs.slot_filling import acts, database
+from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct, among, slot_of, value_of
+from jaxdial.ops import bitset
+
+# How the user is searching, and what else an act can be. Both are in PyDial's order, with an
+# entry each (restart, silence) that no simulated user ever gives.
+METHODS = 6
+NO_METHOD, BY_CONSTRAINTS, BY_NAME, FINISHED, BY_ALTERNATIVES = range(5)
+_DISCOURSE = (acts.ACK, acts.HELLO, acts.NULL, acts.REPEAT, -1, acts.THANKYOU)
+_SUMMARY_SLOTS = 5
+
+
+class Summary(struct.PyTreeNode):
+    """What the system's acts, its masks and the rule policy are decided from."""
+
+    top_values: Array  # [2, L], each slot's two likeliest, "nothing yet" aside
+    top_beliefs: Array  # [2, L]
+    accepted: Array  # [S + 1], the top value if it is likely enough, or ABSENT
+    matches: Array  # [W], the rows that have the accepted constraints
+    can_be_narrowed: Array
+    mode: Array  # the likeliest method
+    requested: Array  # a set of slots
+    asks_to_repeat: Array
+    is_content: Array  # the user has just said thankyou or ack
+    wants_alternative: Array  # it has asked for one, and none has been looked for since
+    just_offered: Array
+    last_offered: Array  # a name, or ABSENT
+    offered: Array  # [W], the rows named since the system last found none
+
+    @property
+    def accepted_count(self) -> Array:
+        return (self.accepted[:-1] != ABSENT).sum()
+
+
+class Tracker(struct.PyTreeNode):
+    beliefs: Array  # one slot after another, as in the observation
+    method: Array  # [6]
+    requested: Array  # [slots]
+    context: Array  # as in the observation
+    summary: Summary
+
+
+class Observation(struct.PyTreeNode):
+    """Its leaves, end to end, are PyDial's belief vector."""
+
+    # For each slot with listed values: those values, then "nothing yet", then "don't care".
+    beliefs: tuple[Array, ...]
+    # Method [6], discourse act [6], requested slots, two flags and the database summary [25].
+    context: Array
+    constraint_places: tuple[int, ...] = struct.field(pytree_node=False)
+
+    @property
+    def slots(self) -> tuple[Array, ...]:
+        """The belief of each constraint slot, in the order of the actions."""
+        return tuple(self.beliefs[place] for place in self.constraint_places)
+
+    @property
+    def shared(self) -> Array:
+        """The rest: the beliefs about names and the like, and the context."""
+        others = [b for place, b in enumerate(self.beliefs) if place not in self.constraint_places]
+        return jnp.concatenate([*others, self.context], axis=-1)
+
+
+def observe(domain: Domain, tracker: Tracker) -> Observation:
+    listed = [slot for slot, _ in domain.ontology.listed]
+    return Observation(
+        beliefs=tuple(jnp.split(tracker.beliefs, np.sort(_layout(domain.ontology)[0])[1:])),
+        context=tracker.context,
+        constraint_places=tuple(map(listed.index, domain.ontology.constraints)),
+    )
+
+
+def begin(domain: Domain) -> Tracker:
+    """Before the user's first act."""
+    nothing_yet, no = _layout(domain.ontology)[1], jnp.bool_(False)
+    summary = Summary(
+        top_values=domain.guesses.T,
+        top_beliefs=jnp.zeros(domain.guesses.T.shape),
+        accepted=jnp.full(domain.name_slot + 1, ABSENT, jnp.int32),
+        matches=database.every_row(domain),
+        can_be_narrowed=no,
+        mode=jnp.int32(BY_CONSTRAINTS),
+        requested=jnp.uint32(0),
+        asks_to_repeat=no,
+        is_content=no,
+        wants_alternative=no,
+        just_offered=no,
+        last_offered=jnp.int32(ABSENT),
+        offered=jnp.zeros_like(domain.first_of_name),
+    )
+    beliefs = jnp.asarray(np.isin(np.arange(nothing_yet.max() + 2), nothing_yet), jnp.float32)
+    requested = jnp.zeros(len(domain.ontology.slots))
+    return Tracker(beliefs, jnp.eye(METHODS)[NO_METHOD], requested, jnp.zeros(0), summary)
+
+
+def update(
+    domain: Domain, tracker: Tracker, system: SystemAct, hypotheses: UserAct, confidences: Array
+) -> Tracker:
+    """After `system` and the hypotheses [H] about the answer, whose confidences sum to at most 1."""
+    ontology, before = domain.ontology, tracker.summary
+    informed, asked, methods = jax.vmap(lambda act: _read(domain, system, act))(hypotheses)
+    beliefs, top_values, top_beliefs = _focus(ontology, tracker, informed, confidences)
+
+    method = _tally(methods, confidences, np.arange(METHODS), NO_METHOD)
+    # As in PyDial, the entry for no method does not decay; it only shrinks on normalising.
+    is_none = np.arange(METHODS) == NO_METHOD
+    method = jnp.where(is_none, tracker.method, method[NO_METHOD] * tracker.method + method)
+    method /= method.sum()
+    mode = 1 + method[1:].argmax()
+    mode = jnp.where((mode == FINISHED) & (method[FINISHED] <= 0.5), BY_CONSTRAINTS, mode)
+
+    is_discourse = among(hypotheses.kind, acts.BYE, *(kind for kind in _DISCOURSE if kind >= 0))
+    kinds = jnp.where(is_discourse, hypotheses.kind, acts.NULL)
+    discourse = _tally(kinds, confidences, np.array(_DISCOURSE), acts.NULL)
+    is_content = (discourse[0] > 0.5) | (discourse[-1] > 0.5)
+
+    is_offer = system.kind == System.OFFER
+    found_none = among(system.kind, System.NO_MATCH, System.NO_MORE)
+    told = bitset.to_flags(bitset.only_if(is_offer, system.stated), len(ontology.slots))
+    requested = jnp.where(told, 0, tracker.requested)
+    requested = jnp.minimum(requested.at[asked].add(confidences[:, None], mode="drop"), 1)
+
+    count = domain.name_slot
+    threshold = np.append(1 / (np.maximum(ontology.sizes[:count], 2) - 0.1), 0)
+    bar = jnp.maximum(beliefs[_layout(ontology)[1][: count + 1]], threshold)
+    accepted = jnp.where(top_beliefs[0, : count + 1] > bar, top_values[0, : count + 1], ABSENT)
+    matches, narrows, overview = _search(domain, accepted[:count], top_beliefs[0, :count])
+    offered = before.offered | bitset.only_if(is_offer, database.named(domain, system.name))
+
+    summary = Summary(
+        top_values=top_values,
+        top_beliefs=top_beliefs,
+        accepted=accepted,
+        matches=matches,
+        can_be_narrowed=narrows,
+        mode=mode,
+        requested=bitset.from_flags(requested > 0.5),
+        asks_to_repeat=discourse[_DISCOURSE.index(acts.REPEAT)] > 0.5,
+        is_content=is_content,
+        wants_alternative=before.wants_alternative | ((mode == BY_ALTERNATIVES) & ~is_content),
+        just_offered=is_offer,
+        last_offered=jnp.where(is_offer, system.name, before.last_offered),
+        offered=bitset.only_if(~found_none, offered),
+    )
+    in_column_order = requested[ontology.numbers(ontology.columns)]
+    context = [method, discourse, in_column_order, found_none[None], is_offer[None], overview]
+    return Tracker(beliefs, method, requested, jnp.concatenate(context, dtype=jnp.float32), summary)
+
+
+def _layout(ontology: Ontology) -> tuple[np.ndarray, np.ndarray]:
+    """Where each slot's first value, and its "nothing yet", lie among the beliefs. Both [L]."""
+    order = ontology.numbers(tuple(slot for slot, _ in ontology.listed))
+    widths = ontology.sizes[order] + 2
+    firsts = (np.cumsum(widths, dtype=np.int32) - widths)[np.argsort(order)]
+    return firsts, firsts + ontology.sizes[: len(order)]
+
+
+def _read(domain: Domain, system: SystemAct, act: UserAct) -> tuple[Array, Array, Array]:
+    """The value that one hypothesis gives each slot [L], the slots it asks for [K], its method."""
+    kind, slots, values = act.kind, slot_of(act.items), value_of(act.items)
+    was_request = system.kind == System.REQUEST
+    slots = jnp.where(
+        (slots == acts.NO_SLOT) & was_request & (values != ABSENT), system.slot, slots
+    )
+
+    # `deny(slot=a, slot=b)` informs b. Denying never lowers a belief.
+    corrects = (slots[0] == slots[1]) & (values[0] != values[1]) & (values[:2] != DONT_CARE).all()
+    informs = jnp.where(kind == acts.DENY, corrects & (jnp.arange(len(slots)) == 1), True)
+    informs &= (values != ABSENT) & (kind != acts.CONFIRM)
+    asks = jnp.where(values == ABSENT, kind == acts.REQUEST, kind == acts.CONFIRM)
+    asks &= slots < acts.TYPE
+
+    is_bare, is_yes = act.items[0] == acts.NO_ITEM, kind == acts.AFFIRM
+    answers = was_request & is_bare & among(kind, acts.AFFIRM, acts.NEGATE)
+    implied = jnp.where(answers, domain.no_and_yes[system.slot, is_yes.astype(jnp.int32)], ABSENT)
+    implied = jnp.where(is_yes & (system.kind == System.CONFIRM), system.value, implied)
+    listed = jnp.arange(len(domain.ontology.listed))
+    informed = jnp.where(listed == system.slot, implied, ABSENT)
+    for slot, value in zip(jnp.where(informs, slots, acts.NO_SLOT), values, strict=True):
+        informed = jnp.where(listed == slot, value, informed)
+
+    method = jnp.where(asks.any(), BY_NAME, NO_METHOD)
+    method = jnp.where(informs.any() | (is_bare & (implied != ABSENT)), BY_CONSTRAINTS, method)
+    method = jnp.where(informed[domain.name_slot] != ABSENT, BY_NAME, method)
+    method = jnp.where(kind == acts.BYE, FINISHED, method)
+    method = jnp.where(kind == acts.REQALTS, BY_ALTERNATIVES, method)
+    return informed, jnp.where(asks, slots, acts.NO_SLOT), method
+
+
+def _tally(labels: Array, confidences: Array, options: np.ndarray, default: int) -> Array:
+    """The confidence in each option. What the hypotheses leave over goes to the default."""
+    totals = jnp.where(labels[:, None] == options, confidences[:, None], 0).sum(0)
+    return totals + (options == default) * jnp.maximum(1 - confidences.sum(), 0)
+
+
+def _focus(
+    ontology: Ontology, tracker: Tracker, informed: Array, confidences: Array
+) -> tuple[Array, Array, Array]:
+    """b(v) <- (1 - sum of u) b(v) + u(v), and the new top values and their beliefs, [2, L]."""
+    firsts, nothing_yet = _layout(ontology)
+    evidence = jnp.where(informed != ABSENT, confidences[:, None], 0)  # [H, L]
+    kept = jnp.maximum(1 - evidence.sum(0), 0)
+
+    def place(values: Array) -> Array:
+        return jnp.where(values <= DONT_CARE, nothing_yet + 1, firsts + values - FIRST_VALUE)
+
+    order = np.argsort(firsts)
+    beliefs = tracker.beliefs * kept[np.repeat(order, ontology.sizes[order] + 2)]
+    beliefs = beliefs.at[place(informed)].add(evidence)
+
+    # Values without evidence keep their order, so only the old top two and the others compete.
+    rivals = jnp.concatenate([tracker.summary.top_values, informed])  # [2 + H, L]
+    chances = jnp.where(rivals != ABSENT, beliefs[place(rivals)], -1)
+    top = second = (jnp.full(len(firsts), ABSENT), jnp.full(len(firsts), -1.0))
+    for rival in zip(rivals, chances, strict=True):
+        leads, follows = rival[1] > top[1], (rival[1] > second[1]) & (rival[0] != top[0])
+        top, second = select(leads, rival, top), select(leads, top, select(follows, rival, second))
+    return beliefs, jnp.stack([top[0], second[0]]), jnp.stack([top[1], second[1]])
+
+
+def _search(domain: Domain, accepted: Array, beliefs: Array) -> tuple[Array, Array, Array]:
+    """The matches of the accepted values [S], whether those can be narrowed, and the overview.
+
+    The overview [25] says the same, coarsely, for the 1 to 5 likeliest accepted values.
+    """
+    count = domain.name_slot
+    beliefs = jnp.where(accepted != ABSENT, beliefs, 0)
+    is_earlier = np.tri(count, k=-1, dtype=bool)
+    ranks = jnp.where(is_earlier, beliefs >= beliefs[:, None], beliefs > beliefs[:, None]).sum(1)
+    wanted = np.minimum(np.arange(1, _SUMMARY_SLOTS + 1), count)
+    sizes = np.union1d(wanted, count)
+
+    def search(size: Array) -> tuple[Array, Array]:
+        values = jnp.where(ranks < size, accepted, ABSENT)
+        rows = database.matching(domain, values)
+        return rows, database.can_be_narrowed(domain, values, rows)
+
+    rows, narrows = jax.vmap(search)(sizes)
+    found = jax.vmap(bitset.large_size)(rows)
+    overview = jnp.stack([found == 0, found == 1, (found > 1) & (found < 5), found > 4, narrows], 1)
+    return rows[-1], narrows[-1], overview[wanted - 1].ravel()
