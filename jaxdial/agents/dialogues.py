@@ -81,15 +81,17 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
         # Beginning costs as much for one lane as for all, so wait until a quarter are free.
         dialogues = jax.lax.while_loop(lambda d: 4 * is_over(d).sum() < lanes, advance, dialogues)
         over = is_over(dialogues)
-        places = jnp.where(over, numbers, count)
+        places = jnp.where(over & (numbers >= 0), numbers, count)
         outcomes = jax.tree.map(
             lambda all, new: all.at[places].set(new, mode="drop"), outcomes, dialogues.outcome()
         )
         numbers = jnp.where(over, numbers.max() + jnp.cumsum(over), numbers)
         return jax.vmap(select)(over, jax.vmap(begin)(numbers), dialogues), numbers, outcomes
 
-    numbers = jnp.arange(lanes)
-    dialogues = jax.vmap(begin)(numbers)
+    # The lanes start out over, so that `begin` is compiled only once.
+    numbers = jnp.arange(-lanes, 0)
+    dialogues = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(begin), numbers))
+    dialogues = dialogues.replace(turns=dialogues.turns + env.max_turns)
     outcomes = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), dialogues.outcome())
     loop = (dialogues, numbers, outcomes)
     return jax.lax.while_loop(lambda loop: loop[1].min() < count, refill, loop)[2]

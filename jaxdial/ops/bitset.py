@@ -90,9 +90,11 @@ def draw(uniform: Array, bits: Array) -> Array:
     return bits & single(pick(uniform, bits))
 
 
-def sample(uniforms: Array, bits: Array) -> Array:
+def sample(uniforms: Iterable[Array], bits: Array) -> Array:
     """As many members of a small set as there are `uniforms`, drawn without replacement."""
-    left, _ = jax.lax.scan(lambda left, u: (left ^ draw(u, left), None), bits, uniforms)
+    left = bits
+    for uniform in uniforms:
+        left ^= draw(uniform, left)
     return bits ^ left
 
 

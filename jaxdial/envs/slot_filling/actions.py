@@ -12,6 +12,7 @@ from jaxdial.envs.slot_filling.acts import System, SystemAct, among
 from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.tracker import Summary
 from jaxdial.ops import bitset
+from jaxdial.ops.fusion import computed_once
 
 SLOT_VERBS = ("request", "confirm", "select")
 OTHER_VERBS = (
@@ -20,7 +21,6 @@ OTHER_VERBS = (
 REQUEST, CONFIRM, SELECT, INFORM, BY_NAME, ALTERNATIVES, BYE, REPEAT, REQMORE, RESTART = range(10)
 ENOUGH_SLOTS = 4  # accepted, to make an offer even if more could be asked
 _MOST_STATED = 5
-DRAWS = 2 + _MOST_STATED
 
 _KINDS = np.array(
     [System.REQUEST, System.CONFIRM, System.SELECT, *[System.OFFER] * 3]
@@ -52,21 +52,22 @@ def mask(domain: Domain, summary: Summary, masks_on: Array) -> Array:
     verbs, slots = verbs_and_slots(domain.ontology)
     has_offered = summary.last_offered != ABSENT
     knows_enough = (summary.accepted_count >= ENOUGH_SLOTS) | ~summary.can_be_narrowed
+    has_name = has_offered | (summary.accepted[-1] != ABSENT)
     conditions = {
-        REQUEST: True,
-        CONFIRM: summary.top_beliefs[0, slots] > 0,
-        SELECT: summary.top_beliefs[1, slots] > 0,
         INFORM: (summary.mode == tracker.BY_CONSTRAINTS) & knows_enough,
-        BY_NAME: (summary.mode == tracker.BY_NAME)
-        & (has_offered | (summary.accepted[-1] != ABSENT)),
+        BY_NAME: (summary.mode == tracker.BY_NAME) & has_name,
         ALTERNATIVES: summary.wants_alternative & has_offered,
         REQMORE: has_offered,
     }
     # As in the benchmark, bye stays masked when masks are off, and two verbs are never legal.
-    legal = (verbs == BYE) & (summary.mode == tracker.FINISHED)
+    legal = bitset.single(REQUEST) | bitset.only_if(
+        summary.mode == tracker.FINISHED, bitset.single(BYE)
+    )
     for verb, condition in conditions.items():
-        legal |= (verbs == verb) & (condition | ~masks_on)
-    return legal
+        legal |= bitset.only_if(condition | ~masks_on, bitset.single(verb))
+    beliefs = jnp.where(verbs == CONFIRM, summary.top.beliefs[slots], summary.second.beliefs[slots])
+    can_propose = np.isin(verbs, [CONFIRM, SELECT]) & ((beliefs > 0) | ~masks_on)
+    return bitset.has(computed_once(legal), verbs) | can_propose
 
 
 def move_of(domain: Domain, summary: Summary, action: Array) -> Move:
@@ -75,17 +76,26 @@ def move_of(domain: Domain, summary: Summary, action: Array) -> Move:
     return Move(verb, slot, jnp.where(heard_name, summary.accepted[-1], summary.last_offered))
 
 
+def after(summary: Summary, move: Move) -> Summary:
+    """Looking for an alternative settles the user's wish for one."""
+    still_wants = summary.wants_alternative & (move.verb != ALTERNATIVES)
+    return summary.replace(wants_alternative=still_wants)
+
+
 def compose(domain: Domain, dice: Dice, summary: Summary, move: Move) -> SystemAct:
     """The full act. REPEAT is left to the caller, who knows the last one."""
+    move = computed_once(move)
     takes_slot = move.verb <= SELECT
     proposes = among(move.verb, CONFIRM, SELECT) & (jnp.arange(domain.name_slot + 1) == move.slot)
     plain = SystemAct.bare(domain, System.NULL).replace(
         kind=jnp.asarray(_KINDS)[move.verb],
         stated=bitset.only_if(takes_slot, bitset.single(move.slot)),
-        values=jnp.where(proposes, summary.top_values[0, move.slot], ABSENT),
-        other=jnp.where(move.verb == SELECT, summary.top_values[1, move.slot], ABSENT),
+        values=jnp.where(proposes, summary.top.values[move.slot], ABSENT),
+        other=jnp.where(move.verb == SELECT, summary.second.values[move.slot], ABSENT),
     )
-    return select(plain.kind == System.OFFER, _inform(domain, dice, summary, move), plain)
+    return computed_once(
+        select(plain.kind == System.OFFER, _inform(domain, dice, summary, move), plain)
+    )
 
 
 def _inform(domain: Domain, dice: Dice, summary: Summary, move: Move) -> SystemAct:
@@ -93,11 +103,12 @@ def _inform(domain: Domain, dice: Dice, summary: Summary, move: Move) -> SystemA
     accepted = bitset.from_flags(summary.accepted[:-1] != ABSENT)
     firm = bitset.from_flags(summary.accepted[:-1] > DONT_CARE)
 
-    named, matches = database.named(domain, move.name), summary.matches
+    named, matches = computed_once(database.named(domain, move.name)), summary.matches
     rows = jnp.where((matches & named).any(), matches & named, matches)
     rows = jnp.where(move.verb == ALTERNATIVES, matches & ~summary.offered, rows)
     anyone = jnp.where(move.name == DONT_CARE, database.every_row(domain), domain.first_of_name)
     rows = jnp.where(by_name, jnp.where(move.name > DONT_CARE, named, anyone), rows)
+    rows = computed_once(rows)
     # The first row, unless nothing narrows the search; then any.
     is_open = jnp.where(by_name, move.name <= DONT_CARE, firm == 0)
     cells = domain.cells[bitset.large_pick(is_open * dice.uniform(), rows)]  # [S + 1]
@@ -106,11 +117,17 @@ def _inform(domain: Domain, dice: Dice, summary: Summary, move: Move) -> SystemA
 
     any_slot = bitset.draw(dice.uniform(), domain.slot_set & ~name)
     asked = jnp.where(summary.requested != 0, summary.requested, any_slot)
-    stated = bitset.sample(dice.several(_MOST_STATED), jnp.where(by_name, asked, accepted)) & ~name
+    stated = (
+        bitset.sample(
+            [dice.uniform() for _ in range(_MOST_STATED)], jnp.where(by_name, asked, accepted)
+        )
+        & ~name
+    )
     # Only an answer to a question admits that a cell is not available.
     stated &= ~bitset.only_if(is_offer & ~by_name, bitset.from_flags(cells == UNKNOWN))
     stated = jnp.where(is_offer | no_more, stated, bitset.only_if(~by_name, firm))
 
+    stated, is_offer, no_more = computed_once((stated, is_offer, no_more))
     sought = jnp.where(by_name, move.name, summary.accepted)
     shown = bitset.to_flags(stated | bitset.only_if(is_offer | by_name, name), len(cells))
     return SystemAct(

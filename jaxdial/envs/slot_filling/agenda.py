@@ -17,6 +17,7 @@ from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.goal import Goal
 from jaxdial.envs.slot_filling.habits import Drawn
 from jaxdial.ops import bitset
+from jaxdial.ops.fusion import computed_once
 
 NEXT = -1  # The kind of a reply that leaves it to the agenda.
 
@@ -103,7 +104,7 @@ def speak(
     `prompt` is the kind of the system's act.
     """
     from_agenda = planned.kind == NEXT
-    planned = select(from_agenda, agenda.top(), planned)
+    planned = computed_once(select(from_agenda, agenda.top(), planned))
     kind, first, slot = planned.kind, planned.first, slot_of(planned.first)
     asks = kind == acts.REQUEST
     states = among(kind, acts.INFORM, acts.CONFIRM, acts.AFFIRM, acts.NEGATE)
@@ -127,13 +128,18 @@ def speak(
     added = bitset.only_if(runs_on, bitset.lowest(informs, dice.streak(habits.add_inform)))
 
     more = jnp.where(runs_on, added, bitset.only_if(~names, planned.more))
+    first, second, more, added, runs_on = computed_once((first, second, more, added, runs_on))
     places = jnp.arange(acts.MAX_ITEMS)
     ranks = places - (first != NO_ITEM)
-    members = bitset.nth(more, ranks)  # [K]
+    members = computed_once(bitset.nth(more, ranks))  # [K]
     slots = item(members, jnp.where(asks, ABSENT, goal.values[members]))
     items = jnp.where(runs_on, agenda.opening[members], slots)
     items = jnp.where(ranks < bitset.size(more), items, NO_ITEM)
     items = jnp.where(ranks < 0, first, items)
     items = jnp.where((places == 1) & (second != NO_ITEM), second, items)
     overflow = bitset.size(more) > ranks[-1] + 1
-    return agenda.replace(unsaid=agenda.unsaid & ~added), UserAct(kind, items), overflow
+    return (
+        agenda.replace(unsaid=agenda.unsaid & ~added),
+        UserAct(kind, computed_once(items)),
+        overflow,
+    )

@@ -1,28 +1,39 @@
-"""Many small random choices from one call of the generator, which has a high fixed cost."""
+"""Many small random choices from one key.
+
+A turn makes about a hundred. Threefry took a third of the simulator's time for them, so they are
+made by hashing a counter with the key, which costs next to nothing where the draw is used.
+"""
+
+import math
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdial.core import Array, Key
 
+_GOLDEN = 0x9E3779B9
+
 
 class Dice:
-    """Deals out a block of uniform draws, each once. It lives only while a step is traced."""
+    """Deals out independent uniform draws. It lives only while a step is traced."""
 
-    def __init__(self, key: Key, count: int):
-        self._key, self._draws, self._dealt = key, jax.random.uniform(key, (count,)), 0
+    def __init__(self, seed: tuple[Array, ...]):
+        self.seed, self._dealt = seed, 0
 
-    def extra(self, number: Array, shape: tuple[int, ...]) -> Array:
-        """Further blocks by number, for a loop that cannot say how many it will need."""
-        return jax.random.uniform(jax.random.fold_in(self._key, number), shape)
+    @classmethod
+    def of(cls, key: Key) -> Self:
+        return cls(tuple(jax.random.key_data(key)))
 
-    def several(self, count: int) -> Array:
-        self._dealt += count
-        assert self._dealt <= len(self._draws), "the block of draws is too small"
-        return self._draws[self._dealt - count : self._dealt]
+    def fork(self, number: Array | int = 0) -> Self:
+        """Dice of their own. In a loop, give each pass its `number`."""
+        first, second = (_hash(self.seed, self._count(())) for _ in range(2))
+        return type(self)((first + jnp.uint32(number), second))
 
-    def uniform(self) -> Array:
-        return self.several(1)[0]
+    def uniform(self, *shape: int) -> Array:
+        """From [0, 1)."""
+        return (_hash(self.seed, self._count(shape)) >> 8).astype(jnp.int32) * jnp.float32(2**-24)
 
     def chance(self, probability: Array) -> Array:
         return self.uniform() < probability
@@ -36,3 +47,18 @@ class Dice:
         """How many tries succeed before the first failure, up to 32."""
         tries = jnp.log1p(-self.uniform()) / jnp.log(jnp.minimum(probability, 1 - 1e-7))
         return jnp.minimum(tries, 32).astype(jnp.int32)
+
+    def _count(self, shape: tuple[int, ...]) -> np.ndarray:
+        start, self._dealt = self._dealt, self._dealt + math.prod(shape)
+        return (np.arange(start + 1, self._dealt + 1) * _GOLDEN).astype(np.uint32).reshape(shape)
+
+
+@jax.jit
+def _hash(seed: tuple[Array, ...], bits: Array) -> Array:
+    """A round of MurmurHash3's finaliser for each word of the seed."""
+    for word in seed:
+        bits += word
+        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+        bits ^= bits >> 16
+    return bits

@@ -14,10 +14,11 @@ from jaxdial.data.ontology import Ontology
 from jaxdial.envs.slot_filling import actions, acts, goal, noise, text, tracker, user
 from jaxdial.envs.slot_filling.acts import System, SystemAct
 from jaxdial.envs.slot_filling.dice import Dice
-from jaxdial.envs.slot_filling.habits import USERS, Habits
+from jaxdial.envs.slot_filling.habits import USERS, Drawn, Habits
 from jaxdial.envs.slot_filling.noise import ERROR_MODELS, ErrorModel
 from jaxdial.envs.slot_filling.rule import Rule, Teacher
 from jaxdial.envs.slot_filling.user import User
+from jaxdial.ops.fusion import computed_once
 from jaxdial.settings import Configurable, fixed, setting
 
 TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0
@@ -25,7 +26,7 @@ TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0
 
 class State(struct.PyTreeNode):
     user: User
-    accent: Array
+    character: tuple[Array, ...]  # the seed of the user's habits and accent
     system: SystemAct  # its last
     heard: noise.Heard  # of the user's answer to that
     tracker: tracker.Tracker
@@ -76,42 +77,48 @@ class SlotFilling(Configurable):
 
     @jax.jit
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        dice = Dice(key, user.BEGIN_DRAWS + 1 + noise.DRAWS)
-        person, accent = user.begin(self.domain, self.goals, self.user, dice), dice.uniform()
+        dice = Dice.of(key)
+        character = dice.fork().seed
+        habits, accent = self._traits(character)
+        person = user.begin(self.domain, self.goals, dice, habits)
         hello = SystemAct.bare(self.domain, System.HELLO)
         heard, tracked = self._listen(dice, accent, tracker.begin(self.domain), hello, person)
         no = jnp.bool_(False)
-        state = State(person, accent, hello, heard, tracked, jnp.int32(0), success=no, done=no)
+        state = State(person, character, hello, heard, tracked, jnp.int32(0), success=no, done=no)
         return state, self._timestep(state, jnp.float32(0))
 
     @jax.jit
     def step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
         """`action` is the number of a summary action, or a full act."""
-        is_full = isinstance(action, SystemAct)
-        dice = Dice(key, user.RESPOND_DRAWS + noise.DRAWS + (0 if is_full else actions.DRAWS))
+        dice, (habits, accent) = Dice.of(key), self._traits(state.character)
         system, tracked = action, state.tracker
         if not isinstance(system, SystemAct):
             system, tracked = self._expand(dice, state, system)
 
         is_over = (state.user.said.kind == acts.BYE) | (system.kind == System.BYE)
-        person = user.respond(self.domain, dice, state.user, system, state.system)
-        person = select(is_over, state.user, person)
-        heard, tracked = self._listen(dice, state.accent, tracked, system, person)
+        person = user.respond(self.domain, dice, habits, state.user, system, state.system)
+        person = computed_once(select(is_over, state.user, person))
+        heard, tracked = self._listen(dice, accent, tracked, system, person)
 
         # The user still reacts to the last action, and that counts for success.
         done = is_over | (state.turn + 1 >= self.max_turns)
         success = done & ~jnp.array(list(goal.faults(self.domain, person.goal).values())).any()
-        after = State(person, state.accent, system, heard, tracked, state.turn + 1, success, done)
+        turn, success = state.turn + 1, computed_once(success)
+        after = State(person, state.character, system, heard, tracked, turn, success, done)
         reward = TURN_REWARD + SUCCESS_REWARD * success
         state, reward = hold_finished(state.done, state, after, reward)
         return state, self._timestep(state, reward)
+
+    def _traits(self, character: tuple[Array, ...]) -> tuple[Drawn, Array]:
+        """The user's habits and accent. Drawing them anew is cheaper than carrying them."""
+        dice = Dice(character)
+        return self.user.draw(dice), computed_once(dice.uniform())
 
     def _expand(self, dice: Dice, state: State, action: Array) -> tuple[SystemAct, tracker.Tracker]:
         summary = state.tracker.summary
         move = actions.move_of(self.domain, summary, action)
         system = actions.compose(self.domain, dice, summary, move)
-        still_wants = summary.wants_alternative & (move.verb != actions.ALTERNATIVES)
-        tracked = state.tracker.replace(summary=summary.replace(wants_alternative=still_wants))
+        tracked = state.tracker.replace(summary=actions.after(summary, move))
         return select(move.verb == actions.REPEAT, state.system, system), tracked
 
     def _listen(

@@ -14,6 +14,7 @@ from jaxdial.envs.slot_filling import database
 from jaxdial.envs.slot_filling.acts import NO_SLOT, item, slot_of, value_of
 from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.ops import bitset
+from jaxdial.ops.fusion import computed_once
 from jaxdial.ops.choice import index_below
 
 EXCLUSION = NO_SLOT  # stands for `name!=...` in a set of constraints
@@ -102,7 +103,7 @@ def change(domain: Domain, dice: Dice, goal: Goal, slot: Array, relax: Array) ->
     untried = domain.listed_codes[slot] & ~goal.tried
     fresh = bitset.large_pick(dice.uniform(), untried) - jnp.asarray(domain.ontology.starts)[slot]
     has_others = bitset.has(goal.considered & domain.constraint_set, slot) & untried.any()
-    value = jnp.where(~relax & has_others, fresh, DONT_CARE)
+    value = computed_once(jnp.where(~relax & has_others, fresh, DONT_CARE))
     goal = _remember(domain, goal.any_name().assign(bitset.single(slot), value), slot, value)
     considered = goal.considered | bitset.only_if(~relax, bitset.single(slot))
     return goal.replace(considered=considered), value

@@ -1,14 +1,14 @@
 """The parameters of the simulated user."""
 
 import dataclasses
+from types import SimpleNamespace
 from typing import Any
 
-import jax.numpy as jnp
-
-from jaxdial.core import Array
+from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.settings import Configurable, setting
 
 Range = tuple[float, ...]
+Drawn = SimpleNamespace  # a number for each field of `Habits`
 
 
 def _chance(low: float, high: float, doc: str) -> Any:
@@ -45,13 +45,14 @@ class Habits(Configurable):
         (4.0, 6.0), "repeated system acts until the user leaves, rounded down", low=1, high=100
     )
 
-    def draw(self, uniforms: Array) -> Array:
-        """One dialogue's parameters [P]. Read them by name with `Drawn`."""
-        low, high = jnp.array([getattr(self, name) for name in NAMES], jnp.float32).T
-        return low + uniforms * (high - low)
+    def draw(self, dice: Dice) -> Drawn:
+        """One dialogue's parameters."""
+        ranges = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return Drawn(
+            **{n: low + dice.uniform() * (high - low) for n, (low, high) in ranges.items()}
+        )
 
 
-NAMES = tuple(field.name for field in dataclasses.fields(Habits))
 USERS = {
     "standard": Habits(),
     "unfriendly": Habits(
@@ -62,13 +63,3 @@ USERS = {
         tell_change=(0.2, 0.4),
     ),
 }
-
-
-class Drawn:
-    """One dialogue's parameters, under the names that `Habits` gives them."""
-
-    def __init__(self, parameters: Array):
-        self._parameters = parameters
-
-    def __getattr__(self, name: str) -> Array:
-        return self._parameters[NAMES.index(name)]

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
@@ -13,12 +14,12 @@ from jaxdial.envs.slot_filling.acts import NO_ITEM, UserAct, item, slot_of, valu
 from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.errors import UsageError
 from jaxdial.ops import bitset
+from jaxdial.ops.fusion import computed_once
 from jaxdial.ops.choice import index_below
 from jaxdial.settings import Configurable, setting
 
 HYPOTHESES = 5
 _WRONG = HYPOTHESES - 1  # A full list always holds the true act.
-DRAWS = 3 + (HYPOTHESES + 1) + 2 * _WRONG * (acts.MAX_ITEMS - 1)
 _KIND_SHARE, _SLOT_SHARE, _VALUE_SHARE = 0.2, 0.3, 0.5
 _TRIES = 8  # confusions drawn at a time
 
@@ -94,28 +95,31 @@ def hear(
     lengths = jnp.where(is_wrong, jnp.array(model.wrong_lengths), jnp.array(model.right_lengths))
     length = 1 + is_noisy * _weighted(dice.uniform(), lengths)
     true_rank = is_wrong * _weighted(dice.uniform(), jnp.array(model.true_ranks))
+    length, true_rank = computed_once((length, true_rank))
     is_listed = true_rank < length
 
     # A list that lacks the true act is scored as confidently as one that starts with it.
     is_lower = is_listed & (true_rank > 0)
     means = jnp.where(is_lower, jnp.array(model.wrong_means), jnp.array(model.right_means))
-    variances = jnp.where(
-        is_lower, jnp.array(model.wrong_variances), jnp.array(model.right_variances)
+    deviations = jnp.where(
+        is_lower, *jnp.sqrt(jnp.array([model.wrong_variances, model.right_variances]))
     )
-    normals = 2**0.5 * jax.lax.erf_inv(2 * dice.several(HYPOTHESES + 1) - 1 + 2**-23)
-    scores = jnp.clip(means + jnp.sqrt(variances) * normals, 0.01, 0.99)
-    scores = jnp.where(is_noisy, scores / scores.sum(), 1)
+    signed = computed_once(2 * dice.uniform(HYPOTHESES + 1) - 1 + 2**-24)
+    normals = computed_once(2**0.5 * jax.lax.erf_inv(signed))
+    scores = computed_once(jnp.clip(means + deviations * normals, 0.01, 0.99))
+    scores = jnp.where(is_noisy, scores / sum(scores), 1)
     index = jnp.arange(HYPOTHESES)
     ranks = jnp.where(index == 0, true_rank, index - (index <= true_rank))
 
     confusions = _distinct_confusions(domain, dice, accent, said, length - is_listed)
-    draws = dice.several(2 * _WRONG * (acts.MAX_ITEMS - 1)).reshape(_WRONG, 2, -1)
+    draws = computed_once([dice.uniform(_WRONG, acts.MAX_ITEMS - 1) for _ in range(2)])
     wrong = jax.vmap(lambda *each: _apply(domain, accent, said, *each))(confusions, draws)
-    return Heard(
+    heard = Heard(
         hypotheses=jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), said, wrong),
         confidences=jnp.where(ranks < length, scores[ranks], 0),
         true_rank=true_rank,
     )
+    return computed_once(heard)
 
 
 def _weighted(uniform: Array, weights: Array) -> Array:
@@ -129,19 +133,22 @@ def _distinct_confusions(
     """The first `count` different ones in a stream of independent confusions, [4]."""
     first = said.items[0]
     moves_several = (slot_of(first) < acts.TYPE) & (slot_of(said.items[1]) < acts.TYPE)
-    order = jnp.arange(_WRONG + _TRIES)
+    order = np.arange(_WRONG + _TRIES, dtype=np.int32)
 
     def draw_more(loop: tuple[Array, Array]) -> tuple[Array, Array]:
         attempt, found = loop
-        draws = dice.extra(attempt, (3, _TRIES))
-        stream = jnp.concatenate([found, _confuse(domain, accent, said, *draws)])
-        seen = ((stream[:, None] == stream) & (order < order[:, None])).any(1)
+        own = dice.fork(attempt)
+        draws = computed_once([own.uniform(_TRIES) for _ in range(3)])
+        stream = computed_once(jnp.concatenate([found, _confuse(domain, accent, said, *draws)]))
         # Moves of several slots are told apart by more than their first item.
-        seen &= ~(moves_several & (stream >> _ITEM_BITS == _MOVE_SLOTS))
-        new, ranks = bitset.from_flags(~seen & (stream != _NONE)), jnp.arange(_WRONG)
-        return attempt + 1, jnp.where(
-            ranks < bitset.size(new), stream[bitset.nth(new, ranks)], _NONE
-        )
+        is_unique = moves_several & (stream >> _ITEM_BITS == _MOVE_SLOTS)
+        marks = computed_once(jnp.where(is_unique, _NONE - 1 - order, stream))
+        is_new = stream != _NONE
+        for place in order[:-1]:
+            is_new &= (marks != marks[place]) | (order <= place)
+        new, ranks = bitset.from_flags(computed_once(is_new)), np.arange(_WRONG)
+        found = jnp.where(ranks < bitset.size(new), stream[bitset.nth(new, ranks)], _NONE)
+        return attempt + 1, found
 
     none = jnp.full(_WRONG, _NONE, jnp.int32)
     return jax.lax.while_loop(lambda loop: (loop[1] != _NONE).sum() < count, draw_more, (0, none))[
@@ -177,8 +184,10 @@ def _confuse(
     return jnp.where(fails, _NONE, what << _ITEM_BITS | new)
 
 
-def _apply(domain: Domain, accent: Array, said: UserAct, confusion: Array, draws: Array) -> UserAct:
-    """The act that a confusion stands for. `draws` [2, K - 1] move the slots after the first."""
+def _apply(
+    domain: Domain, accent: Array, said: UserAct, confusion: Array, draws: list[Array]
+) -> UserAct:
+    """The act that a confusion stands for. Two `draws` [K - 1] move the slots after the first."""
     what, new = confusion >> _ITEM_BITS, confusion & (1 << _ITEM_BITS) - 1
     places, rest = jnp.arange(acts.MAX_ITEMS), said.items[1:]
     slots = _neighbour(domain, accent, FIRST_SLOT_WORD + slot_of(rest), draws[0])

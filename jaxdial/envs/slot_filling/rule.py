@@ -25,7 +25,7 @@ class Rule(struct.PyTreeNode):
         return None
 
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, SystemAct]:
-        dice, move = Dice(key, actions.DRAWS), decide(self.domain, timestep.info)
+        dice, move = Dice.of(key), decide(self.domain, timestep.info)
         return None, actions.compose(self.domain, dice, timestep.info, move)
 
 
@@ -47,14 +47,15 @@ class Teacher(struct.PyTreeNode):
         same = (verbs == move.verb) & ((slots == move.slot) | (verbs > actions.SELECT))
         alike = among(verbs, *informs, actions.ALTERNATIVES)
         alike &= among(move.verb, *informs, actions.ALTERNATIVES)
-        unsure = _first(self.domain, timestep.info.top_beliefs[0] < _SURE)[1]
+        unsure = _first(self.domain, timestep.info.top.beliefs < _SURE)[1]
         nearness = 4 * same + 2 * alike + ((verbs == actions.REQUEST) & (slots == unsure))
         return None, choice.greedy(nearness, timestep.action_mask)
 
 
 def decide(domain: Domain, summary: Summary) -> Move:
     """The first of four rules that gives an act: react, confirm, offer, or ask."""
-    (top, second), mode, count = summary.top_beliefs, summary.mode, summary.accepted_count
+    top, second = summary.top.beliefs, summary.second.beliefs
+    mode, count = summary.mode, summary.accepted_count
     heard_name = summary.accepted[-1]
     is_sure_of_name = (heard_name > DONT_CARE) & (top[domain.name_slot] >= _SURE)
     name = jnp.where(is_sure_of_name, heard_name, summary.last_offered)

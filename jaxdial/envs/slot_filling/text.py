@@ -109,7 +109,7 @@ def _heard(ontology: Ontology, heard: Heard) -> str:
 
 
 def _beliefs(ontology: Ontology, summary: Summary) -> str:
-    tops = enumerate(zip(summary.top_values[0], summary.top_beliefs[0], strict=True))
+    tops = enumerate(zip(summary.top.values, summary.top.beliefs, strict=True))
     return ", ".join(
         f"{_item(ontology, slot, value)} {belief:.2f}"
         for slot, (value, belief) in tops

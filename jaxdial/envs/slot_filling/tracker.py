@@ -14,6 +14,7 @@ from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
 from jaxdial.envs.slot_filling import acts, database
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct, among, slot_of, value_of
 from jaxdial.ops import bitset
+from jaxdial.ops.fusion import computed_once
 
 # How the user is searching, and what else an act can be. Both are in PyDial's order, with an
 # entry each (restart, silence) that no simulated user ever gives.
@@ -23,11 +24,16 @@ _DISCOURSE = (acts.ACK, acts.HELLO, acts.NULL, acts.REPEAT, -1, acts.THANKYOU)
 _SUMMARY_SLOTS = 5
 
 
+class Guess(struct.PyTreeNode):
+    values: Array  # [L]
+    beliefs: Array  # [L]
+
+
 class Summary(struct.PyTreeNode):
     """What the system's acts, its masks and the rule policy are decided from."""
 
-    top_values: Array  # [2, L], each slot's two likeliest, "nothing yet" aside
-    top_beliefs: Array  # [2, L]
+    top: Guess  # each slot's likeliest value, "nothing yet" aside
+    second: Guess
     accepted: Array  # [S + 1], the top value if it is likely enough, or ABSENT
     matches: Array  # [W], the rows that have the accepted constraints
     can_be_narrowed: Array
@@ -87,8 +93,8 @@ def begin(domain: Domain) -> Tracker:
     """Before the user's first act."""
     nothing_yet, no = _layout(domain.ontology)[1], jnp.bool_(False)
     summary = Summary(
-        top_values=domain.guesses.T,
-        top_beliefs=jnp.zeros(domain.guesses.T.shape),
+        top=Guess(domain.guesses[:, 0], jnp.zeros(len(nothing_yet))),
+        second=Guess(domain.guesses[:, 1], jnp.zeros(len(nothing_yet))),
         accepted=jnp.full(domain.name_slot + 1, ABSENT, jnp.int32),
         matches=database.every_row(domain),
         can_be_narrowed=no,
@@ -111,14 +117,16 @@ def update(
 ) -> Tracker:
     """After `system` and the hypotheses [H] about the answer, whose confidences sum to at most 1."""
     ontology, before = domain.ontology, tracker.summary
-    informed, asked, methods = jax.vmap(lambda act: _read(domain, system, act))(hypotheses)
-    beliefs, top_values, top_beliefs = _focus(ontology, tracker, informed, confidences)
+    informed, asked, methods = computed_once(
+        jax.vmap(lambda act: _read(domain, system, act))(hypotheses)
+    )
+    beliefs, top, second = _focus(ontology, tracker, informed, confidences)
 
     method = _tally(methods, confidences, np.arange(METHODS), NO_METHOD)
     # As in PyDial, the entry for no method does not decay; it only shrinks on normalising.
     is_none = np.arange(METHODS) == NO_METHOD
     method = jnp.where(is_none, tracker.method, method[NO_METHOD] * tracker.method + method)
-    method /= method.sum()
+    method = computed_once(method / sum(method))
     mode = 1 + method[1:].argmax()
     mode = jnp.where((mode == FINISHED) & (method[FINISHED] <= 0.5), BY_CONSTRAINTS, mode)
 
@@ -136,13 +144,14 @@ def update(
     count = domain.name_slot
     threshold = np.append(1 / (np.maximum(ontology.sizes[:count], 2) - 0.1), 0)
     bar = jnp.maximum(beliefs[_layout(ontology)[1][: count + 1]], threshold)
-    accepted = jnp.where(top_beliefs[0, : count + 1] > bar, top_values[0, : count + 1], ABSENT)
-    matches, narrows, overview = _search(domain, accepted[:count], top_beliefs[0, :count])
+    accepted = jnp.where(top.beliefs[: count + 1] > bar, top.values[: count + 1], ABSENT)
+    accepted = computed_once(accepted)
+    matches, narrows, overview = _search(domain, accepted[:count], top.beliefs[:count])
     offered = before.offered | bitset.only_if(is_offer, database.named(domain, system.name))
 
     summary = Summary(
-        top_values=top_values,
-        top_beliefs=top_beliefs,
+        top=top,
+        second=second,
         accepted=accepted,
         matches=matches,
         can_be_narrowed=narrows,
@@ -187,48 +196,65 @@ def _read(domain: Domain, system: SystemAct, act: UserAct) -> tuple[Array, Array
     answers = was_request & is_bare & among(kind, acts.AFFIRM, acts.NEGATE)
     implied = jnp.where(answers, domain.no_and_yes[system.slot, is_yes.astype(jnp.int32)], ABSENT)
     implied = jnp.where(is_yes & (system.kind == System.CONFIRM), system.value, implied)
+    slots, told, values, implied = computed_once(
+        (
+            jnp.where(asks, slots, acts.NO_SLOT),
+            jnp.where(informs, slots, acts.NO_SLOT),
+            values,
+            implied,
+        )
+    )
     listed = jnp.arange(len(domain.ontology.listed))
     informed = jnp.where(listed == system.slot, implied, ABSENT)
-    for slot, value in zip(jnp.where(informs, slots, acts.NO_SLOT), values, strict=True):
+    for slot, value in zip(told, values, strict=True):
         informed = jnp.where(listed == slot, value, informed)
 
-    method = jnp.where(asks.any(), BY_NAME, NO_METHOD)
+    method = jnp.where(slots.min() < acts.NO_SLOT, BY_NAME, NO_METHOD)
     method = jnp.where(informs.any() | (is_bare & (implied != ABSENT)), BY_CONSTRAINTS, method)
     method = jnp.where(informed[domain.name_slot] != ABSENT, BY_NAME, method)
     method = jnp.where(kind == acts.BYE, FINISHED, method)
     method = jnp.where(kind == acts.REQALTS, BY_ALTERNATIVES, method)
-    return informed, jnp.where(asks, slots, acts.NO_SLOT), method
+    return informed, slots, method
 
 
 def _tally(labels: Array, confidences: Array, options: np.ndarray, default: int) -> Array:
     """The confidence in each option. What the hypotheses leave over goes to the default."""
-    totals = jnp.where(labels[:, None] == options, confidences[:, None], 0).sum(0)
-    return totals + (options == default) * jnp.maximum(1 - confidences.sum(), 0)
+    totals = sum(jnp.where(labels[:, None] == options, confidences[:, None], 0))
+    return computed_once(totals + (options == default) * jnp.maximum(1 - sum(confidences), 0))
 
 
 def _focus(
     ontology: Ontology, tracker: Tracker, informed: Array, confidences: Array
-) -> tuple[Array, Array, Array]:
-    """b(v) <- (1 - sum of u) b(v) + u(v), and the new top values and their beliefs, [2, L]."""
+) -> tuple[Array, Guess, Guess]:
+    """The beliefs after b(v) <- (1 - sum of u) b(v) + u(v), and each slot's top two values."""
     firsts, nothing_yet = _layout(ontology)
     evidence = jnp.where(informed != ABSENT, confidences[:, None], 0)  # [H, L]
-    kept = jnp.maximum(1 - evidence.sum(0), 0)
+    kept = computed_once(jnp.maximum(1 - sum(evidence), 0))
 
     def place(values: Array) -> Array:
         return jnp.where(values <= DONT_CARE, nothing_yet + 1, firsts + values - FIRST_VALUE)
 
     order = np.argsort(firsts)
-    beliefs = tracker.beliefs * kept[np.repeat(order, ontology.sizes[order] + 2)]
+    kept = jnp.concatenate([jnp.full(ontology.sizes[slot] + 2, kept[slot]) for slot in order])
+    beliefs = tracker.beliefs * kept
     beliefs = beliefs.at[place(informed)].add(evidence)
 
     # Values without evidence keep their order, so only the old top two and the others compete.
-    rivals = jnp.concatenate([tracker.summary.top_values, informed])  # [2 + H, L]
-    chances = jnp.where(rivals != ABSENT, beliefs[place(rivals)], -1)
-    top = second = (jnp.full(len(firsts), ABSENT), jnp.full(len(firsts), -1.0))
-    for rival in zip(rivals, chances, strict=True):
-        leads, follows = rival[1] > top[1], (rival[1] > second[1]) & (rival[0] != top[0])
-        top, second = select(leads, rival, top), select(leads, top, select(follows, rival, second))
-    return beliefs, jnp.stack([top[0], second[0]]), jnp.stack([top[1], second[1]])
+    rivals = [tracker.summary.top.values, tracker.summary.second.values]
+    rivals = jnp.concatenate([jnp.stack(rivals), informed])  # [2 + H, L]
+    rivals, chances = computed_once(
+        (rivals, jnp.where(rivals != ABSENT, beliefs[place(rivals)], -1))
+    )
+    top = _likeliest(rivals, chances)
+    return beliefs, top, _likeliest(rivals, jnp.where(rivals != top.values, chances, -1))
+
+
+def _likeliest(values: Array, beliefs: Array) -> Guess:
+    """The best along the first axis; of equals, the first."""
+    best = Guess(values[0], beliefs[0])
+    for rival in map(Guess, values[1:], beliefs[1:]):
+        best = select(rival.beliefs > best.beliefs, rival, best)
+    return computed_once(best)
 
 
 def _search(domain: Domain, accepted: Array, beliefs: Array) -> tuple[Array, Array, Array]:
@@ -237,14 +263,16 @@ def _search(domain: Domain, accepted: Array, beliefs: Array) -> tuple[Array, Arr
     The overview [25] says the same, coarsely, for the 1 to 5 likeliest accepted values.
     """
     count = domain.name_slot
-    beliefs = jnp.where(accepted != ABSENT, beliefs, 0)
-    is_earlier = np.tri(count, k=-1, dtype=bool)
-    ranks = jnp.where(is_earlier, beliefs >= beliefs[:, None], beliefs > beliefs[:, None]).sum(1)
+    beliefs = computed_once(jnp.where(accepted != ABSENT, beliefs, 0))
+    ranks = jnp.zeros(count, jnp.int32)
+    for slot, belief in enumerate(beliefs):
+        ranks += jnp.where(slot < np.arange(count), belief >= beliefs, belief > beliefs)
+    ranks = computed_once(ranks)
     wanted = np.minimum(np.arange(1, _SUMMARY_SLOTS + 1), count)
     sizes = np.union1d(wanted, count)
 
     def search(size: Array) -> tuple[Array, Array]:
-        values = jnp.where(ranks < size, accepted, ABSENT)
+        values = computed_once(jnp.where(ranks < size, accepted, ABSENT))
         rows = database.matching(domain, values)
         return rows, database.can_be_narrowed(domain, values, rows)
 

@@ -12,92 +12,86 @@ from jaxdial.core import Array, select
 from jaxdial.data.domain import Domain
 from jaxdial.data.goals import Goals
 from jaxdial.data.ontology import ABSENT, DONT_CARE
-from jaxdial.envs.slot_filling import acts, habits
+from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling import goal as goals
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, SystemAct, UserAct, among, item
 from jaxdial.envs.slot_filling.agenda import NEXT, Agenda, Reply, reply, speak
 from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.goal import EXCLUSION, Goal
+from jaxdial.envs.slot_filling.habits import Drawn
 from jaxdial.ops import bitset
-
-BEGIN_DRAWS, RESPOND_DRAWS = len(habits.NAMES) + 9, 27
+from jaxdial.ops.fusion import computed_once
 
 
 class User(struct.PyTreeNode):
     goal: Goal
     agenda: Agenda
-    parameters: Array  # [P], this dialogue's habits
-    repeats: Array  # how often the system has repeated itself
+    patience: Array  # how many repeated acts make the user leave
+    repeats: Array  # how many there have been
     has_had_offer: Array
     gave_up: Array  # on being misunderstood
     said: UserAct  # last
     overflow: Array  # whether any act has had more items than fit
 
     @property
-    def habits(self) -> habits.Drawn:
-        return habits.Drawn(self.parameters)
-
-    @property
-    def annoyance(self) -> Array:
-        """The share of the user's patience that is used up."""
-        return self.repeats / jnp.floor(self.habits.patience)
-
-    @property
     def is_fed_up(self) -> Array:
-        return self.repeats >= jnp.floor(self.habits.patience)
+        return self.repeats >= self.patience
 
-    def say(self, dice: Dice, planned: Reply, prompt: Array) -> Self:
-        agenda, said, overflow = speak(dice, self.habits, self.goal, self.agenda, planned, prompt)
+    def say(self, dice: Dice, habits: Drawn, planned: Reply, prompt: Array) -> Self:
+        agenda, said, overflow = speak(dice, habits, self.goal, self.agenda, planned, prompt)
         return self.replace(agenda=agenda, said=said, overflow=self.overflow | overflow)
 
 
 Reaction = tuple[User, Reply]
 
 
-def begin(domain: Domain, table: Goals, ranges: habits.Habits, dice: Dice) -> User:
+def begin(domain: Domain, table: Goals, dice: Dice, habits: Drawn) -> User:
     """A user who has just answered the system's hello."""
-    goal, constraints = goals.draw(domain, table, dice)
+    goal, constraints = computed_once(goals.draw(domain, table, dice))
     no = jnp.bool_(False)
     user = User(
         goal=goal,
         agenda=Agenda.of(goal, constraints),
-        parameters=ranges.draw(dice.several(len(habits.NAMES))),
+        patience=habits.patience.astype(jnp.int32),
         repeats=jnp.int32(0),
         has_had_offer=no,
         gave_up=no,
         said=UserAct(jnp.int32(acts.NULL), jnp.full(acts.MAX_ITEMS, NO_ITEM, jnp.int32)),
         overflow=no,
     )
-    return user.say(dice, _on_hello(dice, user)[1], jnp.int32(System.HELLO))
+    return user.say(dice, habits, _on_hello(dice, habits, user)[1], jnp.int32(System.HELLO))
 
 
-def respond(domain: Domain, dice: Dice, user: User, system: SystemAct, earlier: SystemAct) -> User:
+def respond(
+    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct, earlier: SystemAct
+) -> User:
     """The user after reacting to `system`, which follows the act `earlier`."""
     kind = system.kind
     user = user.replace(repeats=user.repeats + (system.repeats(earlier) | (kind == System.NULL)))
     informs = among(kind, System.OFFER, System.NO_MATCH, System.NO_MORE)
     new_name = informs & (system.name != ABSENT) & (system.name != user.goal.accepted)
     listener = user.replace(goal=user.goal.forget_answers(new_name))
-    objects, (listener, objection) = _check(domain, dice, listener, system)
+    objects, (listener, objection) = computed_once(_check(domain, dice, habits, listener, system))
 
-    agreement = _on_inform(domain, dice, listener, system)
-    agreement = select(informs, agreement, _on_confirm(dice, listener, system))
+    agreement = _on_inform(domain, dice, habits, listener, system)
+    agreement = select(informs, agreement, _on_confirm(dice, habits, listener, system))
     reaction = select(objects, (listener, objection), agreement)
     for applies, other in (
-        (kind == System.HELLO, _on_hello(dice, user)),
-        (kind == System.REQUEST, _on_request(dice, user, system.slot)),
+        (kind == System.HELLO, _on_hello(dice, habits, user)),
+        (kind == System.REQUEST, _on_request(dice, habits, user, system.slot)),
         (kind == System.SELECT, _on_select(user, system.slot)),
-        (kind == System.REQMORE, _on_reqmore(dice, user)),
+        (kind == System.REQMORE, _on_reqmore(dice, habits, user)),
         (user.is_fed_up, (user, reply(acts.BYE))),
     ):
         reaction = select(applies, other, reaction)
+    reaction = computed_once(reaction)
     # To an act without content, the user says the same again.
     repeats = (kind == System.NULL) & ~user.is_fed_up
-    return select(repeats, user, reaction[0].say(dice, reaction[1], kind))
+    return select(repeats, user, reaction[0].say(dice, habits, reaction[1], kind))
 
 
-def _on_hello(dice: Dice, user: User) -> Reaction:
-    return user, reply(jnp.where(dice.chance(user.habits.greet), acts.HELLO, NEXT))
+def _on_hello(dice: Dice, habits: Drawn, user: User) -> Reaction:
+    return user, reply(jnp.where(dice.chance(habits.greet), acts.HELLO, NEXT))
 
 
 def _on_select(user: User, slot: Array) -> Reaction:
@@ -107,12 +101,12 @@ def _on_select(user: User, slot: Array) -> Reaction:
     return user.replace(goal=goal), reply(acts.INFORM, item(slot, value))
 
 
-def _on_request(dice: Dice, user: User, slot: Array) -> Reaction:
+def _on_request(dice: Dice, habits: Drawn, user: User, slot: Array) -> Reaction:
     goal, here = user.goal, bitset.single(slot)
     pending = user.agenda.pending_inform(slot)
     asks_back = (goal.accepted != ABSENT) & (goal.unanswered != 0)
     is_new = ~asks_back & (goal.values[slot] == ABSENT)
-    evades, is_vague = dice.either(user.habits.answer_other, user.habits.answer_vaguely)
+    evades, is_vague = dice.either(habits.answer_other, habits.answer_vaguely)
 
     other = goal.spoken(bitset.pick(dice.uniform(), goal.constraints()))
     new = jnp.where(evades, other, item(jnp.where(is_vague, acts.NO_SLOT, slot), DONT_CARE))
@@ -129,10 +123,10 @@ def _on_request(dice: Dice, user: User, slot: Array) -> Reaction:
     return user.replace(goal=goal), planned
 
 
-def _on_confirm(dice: Dice, user: User, system: SystemAct) -> Reaction:
+def _on_confirm(dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Reaction:
     """The reaction to a value that does not conflict with the goal."""
     top = user.agenda.top()
-    adds = (top.kind == acts.INFORM) & dice.chance(user.habits.add_to_affirm)
+    adds = (top.kind == acts.INFORM) & dice.chance(habits.add_to_affirm)
     unwanted = (user.goal.values[system.slot] == ABSENT) & (system.value != DONT_CARE)
     return user, select(
         unwanted,
@@ -141,26 +135,28 @@ def _on_confirm(dice: Dice, user: User, system: SystemAct) -> Reaction:
     )
 
 
-def _on_reqmore(dice: Dice, user: User) -> Reaction:
-    goal, chances, top = user.goal, user.habits, user.agenda.top()
+def _on_reqmore(dice: Dice, habits: Drawn, user: User) -> Reaction:
+    goal, top = user.goal, user.agenda.top()
     has_more = (top.kind != acts.BYE) & (acts.slot_of(top.first) != acts.TYPE)
     has_name = goal.accepted != ABSENT
     draw = dice.uniform()  # The cases exclude one another.
 
     everything = reply(acts.INFORM, item(acts.TYPE, ABSENT), more=goal.constraints(DONT_CARE))
     planned = select(goal.excluded != ABSENT, reply(acts.REQALTS), everything)
-    planned = select(draw < chances.yes_when_unserved, reply(acts.AFFIRM), planned)
-    declines = goal.is_served & (draw < chances.no_when_done)
+    planned = select(draw < habits.yes_when_unserved, reply(acts.AFFIRM), planned)
+    declines = goal.is_served & (draw < habits.no_when_done)
     planned = select(has_name, reply(jnp.where(declines, acts.NEGATE, NEXT)), planned)
-    affirms = (top.kind == acts.INFORM) & (draw < chances.yes_with_pending)
+    affirms = (top.kind == acts.INFORM) & (draw < habits.yes_with_pending)
     planned = select(has_more, select(affirms, reply(acts.AFFIRM, top.first), reply(NEXT)), planned)
     questions = jnp.where(has_name & ~has_more, goal.unanswered, user.agenda.questions)
     return user.replace(agenda=user.agenda.replace(questions=questions)), planned
 
 
-def _check(domain: Domain, dice: Dice, user: User, system: SystemAct) -> tuple[Array, Reaction]:
+def _check(
+    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
+) -> tuple[Array, Reaction]:
     """Whether the user objects to a confirm or an inform, and how. They read the name first."""
-    goal, chances, name_slot = user.goal, user.habits, domain.name_slot
+    goal, name_slot = user.goal, domain.name_slot
     is_offer = system.kind == System.OFFER
     found_none = among(system.kind, System.NO_MATCH, System.NO_MORE)
     unmet = goal.constraints(DONT_CARE) & ~bitset.from_flags(system.values == goal.values)
@@ -179,18 +175,18 @@ def _check(domain: Domain, dice: Dice, user: User, system: SystemAct) -> tuple[A
     can_check = ~found_none & (unsaid != 0)
     read = bitset.size(stated & bitset.before_first(conflicts))
     read += tells_facts & (has_exclusion | (goal.name != ABSENT))
-    checks = is_offer & can_check & ~wrong_name & (dice.streak(1 - chances.double_check) < read)
+    checks = is_offer & can_check & ~wrong_name & (dice.streak(1 - habits.double_check) < read)
     check, diversion = (goal.spoken(bitset.pick(dice.uniform(), unsaid)) for _ in range(2))
 
     slot = jnp.where(wrong_name, name_slot, bitset.first(conflicts))
     truth = item(slot, goal.values[slot])
-    negates, denies = dice.either(chances.correct_by_negate, chances.correct_by_deny)
-    gives_up = is_wrong & dice.chance(user.annoyance**2)
+    negates, denies = dice.either(habits.correct_by_negate, habits.correct_by_deny)
+    gives_up = is_wrong & dice.chance((user.repeats / user.patience) ** 2)
     planned = reply(jnp.where(negates, acts.NEGATE, acts.INFORM), truth)
     for applies, other in (
         (denies, reply(acts.DENY, item(slot, system.values[slot]), truth)),
         (is_ruled_out, reply(acts.REQALTS)),
-        (can_check & dice.chance(chances.overlook), reply(acts.CONFIRM, diversion)),
+        (can_check & dice.chance(habits.overlook), reply(acts.CONFIRM, diversion)),
         (gives_up, reply(acts.BYE)),
         (~is_wrong, reply(acts.CONFIRM, check)),
     ):
@@ -212,24 +208,30 @@ def _check(domain: Domain, dice: Dice, user: User, system: SystemAct) -> tuple[A
     return is_wrong | checks, (user, planned)
 
 
-def _on_inform(domain: Domain, dice: Dice, user: User, system: SystemAct) -> Reaction:
+def _on_inform(
+    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
+) -> Reaction:
     """The reaction to an offer, a no-match or a no-more that the user has no objection to."""
     no_match, is_first = system.kind == System.NO_MATCH, ~user.has_had_offer
-    rejects, changes = dice.either(user.habits.reject_first, user.habits.change_at_first)
+    rejects, changes = dice.either(habits.reject_first, habits.change_at_first)
     user = user.replace(has_had_offer=user.has_had_offer | ~no_match)
     rejection = user.replace(goal=user.goal.replace(excluded=system.name)), reply(acts.REQALTS)
-    reaction = select(is_first & rejects, rejection, _accept(domain, dice, user, system))
-    return select(no_match | (is_first & changes), _change(domain, dice, user, system), reaction)
+    reaction = select(is_first & rejects, rejection, _accept(domain, dice, habits, user, system))
+    return select(
+        no_match | (is_first & changes), _change(domain, dice, habits, user, system), reaction
+    )
 
 
-def _change(domain: Domain, dice: Dice, user: User, system: SystemAct) -> Reaction:
+def _change(domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Reaction:
     stated = system.stated & domain.constraint_set & bitset.from_flags(system.values != DONT_CARE)
     slot = bitset.pick(dice.uniform(), jnp.where(stated != 0, stated, user.goal.constraints()))
     slot = jnp.minimum(slot, domain.name_slot)
-    goal, value = goals.change(domain, dice, user.goal, slot, dice.chance(user.habits.relax))
+    goal, value = goals.change(
+        domain, dice, user.goal, computed_once(slot), dice.chance(habits.relax)
+    )
 
     # A change that is kept secret shows later, as a rejected name or a question about the slot.
-    tells = (system.kind == System.NO_MATCH) | dice.chance(user.habits.tell_change)
+    tells = (system.kind == System.NO_MATCH) | dice.chance(habits.tell_change)
     question = bitset.only_if(~tells & (value != DONT_CARE), bitset.single(slot))
     goal = goal.replace(
         excluded=jnp.where(~tells & (value == DONT_CARE), system.name, ABSENT),
@@ -240,24 +242,25 @@ def _change(domain: Domain, dice: Dice, user: User, system: SystemAct) -> Reacti
     return user.replace(goal=goal), planned
 
 
-def _accept(domain: Domain, dice: Dice, user: User, system: SystemAct) -> Reaction:
-    goal, chances, no_more = user.goal, user.habits, system.kind == System.NO_MORE
+def _accept(domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Reaction:
+    goal, no_more = user.goal, system.kind == System.NO_MORE
 
     # Told that there are no others, the user settles for a listed name and what it comes with.
-    allowed = system.rows & goals.allowed_names(domain, goal)
+    allowed = computed_once(system.rows & goals.allowed_names(domain, goal))
     row = bitset.large_pick(dice.uniform(), jnp.where(allowed.any(), allowed, system.rows))
     name = jnp.where(no_more, domain.cells[row, -1], system.name)
     waived = bitset.only_if(no_more, goal.constraints() & domain.constraint_set & ~system.stated)
+    name, waived = computed_once((name, waived))
     goal = goal.any_name(no_more & ~allowed.any()).assign(waived, DONT_CARE)
     goal = goal.with_name(~no_more, name)
     goal = goal.replace(accepted=name, unanswered=goal.unanswered & ~system.stated)
-    agenda = user.agenda.drop(waived).hedge(dice.chance(chances.hedge))
+    agenda = user.agenda.drop(waived).hedge(dice.chance(habits.hedge))
 
-    questions = bitset.lowest(goal.unanswered, 1 + dice.streak(chances.add_request))
+    questions = bitset.lowest(goal.unanswered, 1 + dice.streak(habits.add_request))
     named = jnp.where(no_more, item(domain.name_slot, name), NO_ITEM)
     has_more = agenda.is_interrupted | (agenda.unsaid != 0)
-    moves_on = (questions == 0) | (has_more & dice.chance(chances.pending_first))
+    moves_on = (questions == 0) | (has_more & dice.chance(habits.pending_first))
     planned = select(moves_on, reply(NEXT), reply(acts.REQUEST, named, more=questions))
-    thanks, nods = dice.either(chances.thank, chances.acknowledge)
+    thanks, nods = dice.either(habits.thank, habits.acknowledge)
     planned = select(thanks | nods, reply(jnp.where(thanks, acts.THANKYOU, acts.ACK)), planned)
     return user.replace(goal=goal, agenda=agenda), planned

@@ -1,0 +1,222 @@
+"""The PyDial tasks beside the original program: turn by turn, in statistics, and in speed.
+
+    python -m experiments.pydial_against_original CHECKOUT PYTHON2 FOLDER [TABLE ...]
+
+CHECKOUT is paulaWesselmann/testing_pydial at commit 3b08513. PYTHON2 is a Python 2.7 with NumPy,
+SciPy and, for the speed of its DQN, TensorFlow 1. FOLDER keeps the original's dialogues, which
+take half an hour to play. A TABLE is probes, lockstep, parity or speed; by default, all.
+"""
+
+import collections
+import gzip
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxdial as jd
+from experiments import pydial_statistics as statistics
+from jaxdial.api import benchmarks
+from jaxdial.data.confusions import USER_ACTS
+from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN, VALUE_BITS
+from jaxdial.envs.slot_filling import actions, acts, tracker
+from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
+from jaxdial.envs.slot_filling.dice import Dice
+from jaxdial.ops import bitset
+
+HERE = Path(__file__).parent
+DOMAINS, DIALOGUES, SEED = ("CR", "SFR", "LAP"), 500, 2
+PROBES = [
+    (1, "eager"), (4, "eager"), (6, "eager"), (3, "priority"), (2, "script"), (4, "script"),
+    (3, "rule"),
+]  # fmt: skip
+
+
+def original(*arguments):
+    call = [sys.argv[2], HERE / "peers/pydial.py", sys.argv[1], *map(str, arguments)]
+    return subprocess.run(call, stdout=subprocess.PIPE, check=True).stdout
+
+
+def recorded():
+    """The task, policy and dialogues of each of the original's runs."""
+    for number, policy in PROBES:
+        for domain in DOMAINS:
+            path = Path(sys.argv[3], f"{domain}-{number}-{policy}-{SEED}.jsonl.gz")
+            if not path.exists():
+                path.write_bytes(gzip.compress(original(domain, number, policy, DIALOGUES, SEED)))
+            with gzip.open(path) as lines:
+                yield f"pydial/{domain}/{number}", policy, [json.loads(line) for line in lines]
+
+
+def parse(text):
+    """An act's kind, and its items as (slot, operator, value)."""
+    kind, _, items = text[:-1].partition("(")
+    found = re.findall(r' ?([^,!=]*)(?:(!?=)(?:"(.*?)"|(none)))?(?:,|$)', items, re.DOTALL)
+    items = [(slot, op, value or none) for slot, op, value, none in found if slot or op]
+    if ("name", "=", "none") in items:
+        kind = "no_more" if any(op == "!=" for _, op, _ in items) else "no_match"
+    return kind, items
+
+
+def system_kind(text):
+    return parse(text)[0].replace("inform", "offer")
+
+
+def probes():
+    for task, policy, dialogues in recorded():
+        turns = pd.DataFrame([turn for dialogue in dialogues for turn in dialogue["turns"]])
+        ends = pd.DataFrame(dialogues)
+        at_limit, said = ends.turns.map(len) > ends.n, turns.user.map(parse)
+        ranks = [[text for text, _ in t.hyps] for t in turns.itertuples()]
+        prompts = turns.sys.map(system_kind)
+        columns = {
+            "success": ends.success,
+            "reward": 20 * ends.success - ends.n,
+            "turns": ends.n,
+            "end_limit": at_limit,
+            "end_patience": ~at_limit & (ends.patience < 1),
+            "end_bye": ~at_limit & (ends.patience >= 1),
+            "first_wrong": turns.user != [texts[0] for texts in ranks],
+            "true_absent": [act not in texts for act, texts in zip(turns.user, ranks, strict=True)],
+            "first_confidence": turns.hyps.str[0].str[1],
+            "hypotheses": turns.hyps.map(len),
+            "items": said.str[1].map(len),
+            **{f"user_{kind}": said.str[0] == kind for kind in statistics.USER_KINDS},
+            **{f"system_{kind}": prompts == kind for kind in statistics.SYSTEM_KINDS},
+            **({"legal_actions": turns["mask"].dropna().map(sum)} if policy != "rule" else {}),
+        }
+        means = {name: np.mean(column) for name, column in columns.items()}
+        yield {"task": task, "policy": policy, "dialogues": len(dialogues), **means}
+
+
+def code(ontology, slot, operator, value):
+    """An item of the original as our slot and value."""
+    slot = {"type": acts.TYPE, "": acts.NO_SLOT}.get(slot) or ontology.slots.index(slot)
+    values = ontology.values[0 if slot == acts.NO_SLOT else slot :][:1]
+    if not operator or not values:
+        return slot, ABSENT
+    return slot, values[0].index(value) if value in values[0] else UNKNOWN
+
+
+def system_act(ontology, text):
+    items, name_slot = parse(text)[1], len(ontology.constraints)
+    stated = [code(ontology, *item) for item in items if item[1] != "!=" and item[2] != "none"]
+    listed = {value for _, operator, value in items if operator == "!="}
+    names = [row[ontology.columns.index("name")] for row in ontology.rows]
+    kind, given = getattr(System, system_kind(text).upper()), dict(reversed(stated))
+    return SystemAct(
+        kind=np.int32(kind),
+        stated=bitset.of(given.keys() - {name_slot}),
+        values=np.int32([given.get(slot, ABSENT) for slot in range(name_slot + 1)]),
+        other=np.int32(stated[1][1] if kind == System.SELECT else ABSENT),
+        rows=bitset.pack(np.array([name in listed for name in names])),
+    )
+
+
+def hypotheses(ontology, heard):
+    kinds, confidences = np.zeros(6, np.int32), np.zeros(6, np.float32)
+    items = np.full((6, acts.MAX_ITEMS), acts.NO_ITEM, np.int32)
+    for rank, (text, confidences[rank]) in enumerate(heard):  # noqa: B020
+        kind, said = parse(text)
+        kinds[rank] = USER_ACTS.index(kind)
+        for place, (slot, value) in enumerate(code(ontology, *item) for item in said):
+            items[rank, place] = slot << VALUE_BITS | value
+    return UserAct(kinds, items), confidences
+
+
+@jax.jit
+def follow(env, tracked, prompt, heard, action):
+    """Our tracker, mask and next act and the rule's act after the original's turn."""
+    domain, key = env.domain, jax.random.key(0)
+    tracked = tracker.update(domain, tracked, prompt, *heard)
+    summary, vector = tracked.summary, jax.tree.leaves(tracker.observe(domain, tracked))
+    move = actions.move_of(domain, summary, action)
+    ruled = env.rule_policy().act(key, None, jd.TimeStep(*[None] * 6, info=summary))[1]
+    chosen = actions.compose(domain, Dice.of(key), summary, move)
+    mask = actions.mask(domain, summary, jax.numpy.bool_(env.masks))
+    tracked = tracked.replace(summary=actions.after(summary, move))
+    return tracked, (jax.numpy.concatenate(vector), mask, summary, chosen, ruled)
+
+
+def differences(env, tracked, turn):
+    """Which of our results differ from the original's on one of its turns."""
+    ontology = env.domain.ontology
+    action = env.action_names.index(turn["action"]) if "action" in turn else 0
+    given = system_act(ontology, turn["sys"]), hypotheses(ontology, turn["hyps"]), action
+    tracked, results = follow(env, tracked, *given)
+    vector, mask, summary, chosen, ruled = jax.device_get(results)
+    wanted, theirs = np.zeros_like(vector), system_act(ontology, turn["next"])
+    wanted[[place for place, _ in turn["obs"]]] = [value for _, value in turn["obs"]]
+    wrong, ours = np.abs(vector - wanted) > 1e-5, chosen if "action" in turn else ruled
+
+    firm = summary.accepted[:-1] != ABSENT
+    beliefs = summary.top.beliefs[: len(firm)][firm]
+    has_tie = (np.diff(np.sort(beliefs)) < 1e-6).any()
+    # What an act is about is compared where neither program draws it at random.
+    by_name = ours.kind == System.OFFER and (ours.stated != bitset.of(np.flatnonzero(firm)))
+    is_open = (summary.accepted[:-1] <= DONT_CARE).all() or firm.sum() > 5 or by_name
+    if turn.get("action") == "inform_byname" or (summary.mode == tracker.BY_NAME and not action):
+        is_open = not 0 < int(summary.requested).bit_count() <= 5 or not summary.last_offered
+    is_open &= ours.kind in (System.OFFER, System.NO_MORE)
+    same = ours.stated == theirs.stated and (ours.values == theirs.values).all()
+    return tracked, {
+        "turns": 1,
+        "beliefs": wrong[:-25].any(),
+        "overview": wrong[-25:].any() and not has_tie,
+        "overview_at_tie": wrong[-25:].any() and has_tie,
+        "masks": "mask" in turn and (mask != turn["mask"]).any(),
+        "act_kinds": ours.kind != theirs.kind,
+        "act_contents": not (is_open or same),
+    }
+
+
+def lockstep():
+    for task, policy, dialogues in recorded():
+        env, counts = jax.device_put(jd.make(task)), collections.Counter()
+        blank = tracker.begin(env.domain)
+        for dialogue in dialogues:
+            tracked = blank
+            for turn in dialogue["turns"][: dialogue["n"]]:
+                tracked, found = differences(env, tracked, turn)
+                counts.update({name: int(value) for name, value in found.items()})
+        yield {"task": task, "policy": policy, **counts}
+
+
+def parity():
+    table = statistics.compare(jd.make, statistics.reference(), dialogues=20_000)
+    table["z"] = (table.ours - table.pydial) / table.error
+    for (task, policy, count), rows in table.groupby(["task", "policy", "n"], sort=False):
+        rows = rows.set_index("statistic")
+        row = {"task": task, "policy": policy, "pydial_dialogues": count}
+        for name in ("success", "reward", "turns"):
+            ours, theirs, error = rows.loc[name, ["ours", "pydial", "error"]]
+            row |= {name: ours, f"pydial_{name}": theirs, f"{name}_difference_se": error}
+        worst = rows.z.drop("hypotheses").abs().astype(float).idxmax()
+        overflows = round(20_000 * rows.ours["overflow"])
+        yield row | {"furthest": worst, "furthest_z": rows.z[worst], "overflows": overflows}
+
+
+def speed():
+    works = [(domain, "rule", "turns", 100, 3) for domain in DOMAINS]
+    for domain, work, unit, dialogues, repeats in [*works, ("CR", "paper", "dialogues", 1_000, 1)]:
+        command = "time-rule" if work == "rule" else "time-dqn"
+        runs = [original(domain, 3, command, dialogues, seed) for seed in range(repeats)]
+        best = max(json.loads(run)[unit] for run in runs)
+        (row,) = benchmarks.run([f"pydial/{domain}/3:{work}"])
+        yield {**row, "pydial_best": best, "times_pydial": row["per_second"] / best}
+
+
+if __name__ == "__main__":
+    tables = {"probes": probes, "lockstep": lockstep, "parity": parity, "speed": speed}
+    for name in sys.argv[4:] or tables:
+        table = pd.DataFrame(tables[name]()).round(4)
+        if name == "probes":  # These rows belong in the tests' table of statistics.
+            print(table.to_csv(index=False))
+        else:
+            table.to_csv(HERE / f"results/pydial_{name}.csv", index=False)
+            print(table.to_string(index=False), end="\n\n")
