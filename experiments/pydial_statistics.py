@@ -13,6 +13,8 @@ from jaxdial.envs.slot_filling.acts import System
 
 REFERENCE = Path(__file__).parents[1] / "tests/envs/slot_filling/pydial_statistics.csv"
 LANES = 1_000
+# These depend on how ties between neighbours are broken, which PyDial does once for a whole run.
+BY_ACCENT = ("hypotheses", "legal_actions")
 USER_KINDS = [kind for kind in USER_ACTS if kind not in ("null", "reqmore", "repeat")]
 SYSTEM_KINDS = {
     kind.lower(): getattr(System, kind)
@@ -74,6 +76,7 @@ def tally(states, timesteps):
         "end_limit": reached_limit,
         "end_patience": ~reached_limit & fed_up,
         "end_bye": ~reached_limit & ~fed_up,
+        "accent": last.accent,
         "overflow": last.user.overflow,
     }
     legal = (timesteps.action_mask.sum(-1) * ~states.done).sum(0)
@@ -85,15 +88,20 @@ def tally(states, timesteps):
 
 
 def measure(env, policy, dialogues, seed=0):
-    """Each statistic's mean, and its standard deviation from one dialogue to the next."""
+    """Each statistic's mean, its variance over dialogues and accents, and what one event adds."""
     seeds = range(seed * 1_000, seed * 1_000 + dialogues // LANES)
     tallies = [tally(*play(env, policy, each)) for each in seeds]
-    rows = {}
-    for name in tallies[0]:
-        counts, occasions = np.concatenate([each[name] for each in tallies], 1, dtype=float)
-        mean = counts.sum() / occasions.sum()
-        rows[name] = mean, (counts - mean * occasions).std() / occasions.mean()
-    return pd.DataFrame(rows, ["ours", "spread"]).T
+    pooled = {
+        name: np.concatenate([t[name] for t in tallies], 1, dtype=float) for name in tallies[0]
+    }
+    accents, rows = (10 * pooled.pop("accent")[0]).astype(int), {}
+    for name, (counts, occasions) in pooled.items():
+        mean, unit = counts.sum() / occasions.sum(), 1 / occasions.mean()
+        residuals = pd.Series((counts - mean * occasions) * unit)
+        between = residuals.groupby(accents).mean().var() - residuals.var() * 10 / dialogues
+        has_ties = name in BY_ACCENT and env.error_rate > 0
+        rows[name] = mean, residuals.var(), has_ties * max(between, 0), unit
+    return pd.DataFrame(rows, ["ours", "variance", "accent_variance", "unit"]).T
 
 
 def compare(make, reference, dialogues):
@@ -101,10 +109,15 @@ def compare(make, reference, dialogues):
     tables = []
     for seed, row in reference.iterrows():
         table = measure(make(row.task), row.policy, dialogues, seed).rename_axis("statistic")
-        table = table.assign(task=row.task, policy=row.policy, n=row.dialogues, pydial=row)
-        tables.append(table.reset_index().astype({"pydial": float}))
+        variance = table.variance * (1 / row.dialogues + 1 / dialogues)
+        variance += table.accent_variance / row.tie_breaks
+        # One event more keeps the error of a very rare event above zero.
+        variance += (table.unit / row.dialogues) ** 2
+        table = table[["ours"]].assign(pydial=row, error=variance**0.5).astype(float)
+        table = table.assign(task=row.task, policy=row.policy, n=row.dialogues)
+        tables.append(table.reset_index())
     table = pd.concat(tables, ignore_index=True)
-    return table.assign(error=table.spread * (1 / table.n + 1 / dialogues) ** 0.5)
+    return table.assign(z=(table.ours - table.pydial) / table.error)
 
 
 def reference():

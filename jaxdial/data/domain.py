@@ -71,6 +71,16 @@ class Domain(struct.PyTreeNode):
         """The slots without listed values."""
         return bitset.of(range(len(self.ontology.listed), len(self.ontology.slots)))
 
+    @property
+    def preceding(self) -> np.ndarray:
+        """For each slot, the set of those that take precedence over it."""
+        order = self.ontology.numbers(self.ontology.in_precedence).tolist()
+        return np.array([bitset.of(order[: order.index(slot)]) for slot in range(len(order))])
+
+    def leading(self, slots: Array, count: Array | int) -> Array:
+        """The first `count` of a set of slots, by precedence."""
+        return slots & bitset.from_flags(bitset.size(slots & self.preceding) < count)
+
 
 def _no_and_yes(values: tuple[str, ...]) -> list[int]:
     for pair in _NO_AND_YES:

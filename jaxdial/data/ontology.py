@@ -31,6 +31,9 @@ class Ontology:
     name: str = "name"  # the column that names a row
     # What to confirm about a constraint before hearing anything; by default its first value.
     guesses: tuple[tuple[str, str], ...] = ()
+    # The order in which a user reads an offer and asks questions; by default that of the columns.
+    precedence: tuple[str, ...] = ()
+    checked: str | None = None  # a constraint about which a user asks "is it ...?", not "what?"
 
     def __post_init__(self) -> None:
         if len(self.columns) > MAX_SLOTS:
@@ -44,11 +47,15 @@ class Ontology:
             if not 0 < len(listed.get(slot, ())) <= MAX_VALUES:
                 raise UsageError(f"slot {slot!r} needs a list of 1 to {MAX_VALUES:,} values")
 
+    @property
+    def in_precedence(self) -> tuple[str, ...]:
+        return self.precedence or self.columns
+
     @functools.cached_property
     def slots(self) -> tuple[str, ...]:
         """The name of each slot, by number."""
         listed = dict(self.listed)
-        constraints = [slot for slot in listed if slot in self.constraints]
+        constraints = [slot for slot in self.in_precedence if slot in self.constraints]
         return tuple(dict.fromkeys([*constraints, self.name, *listed, *self.columns]))
 
     @functools.cached_property

@@ -8,8 +8,9 @@ from jaxdial.data import sources
 from jaxdial.data.ontology import Ontology
 
 FILES = {"CR": "CamRestaurants", "SFR": "SFRestaurants", "LAP": "Laptops11"}
-# PyDial takes two things from the order of Python 2's dictionaries: the order of the slots in its
-# belief vector, and the value that it confirms when it has heard nothing about a slot.
+# PyDial takes these from the order of Python 2's dictionaries: the order of the slots in its belief
+# vector, the value that it confirms when it has heard nothing about a slot, and which slot of an
+# act comes first. The last varies a little with the other slots; this is its mean for 2 to 4.
 _SLOTS_AND_GUESSES = {
     "CR": {"food": "asian oriental", "pricerange": "expensive", "name": None, "area": "north"},
     "SFR": {
@@ -24,6 +25,13 @@ _SLOTS_AND_GUESSES = {
         "weightrange": "light weight", "isforbusinesscomputing": "1", "driverange": "small",
     },
 }  # fmt: skip
+_PRECEDENCE = {
+    "CR": "food phone pricerange signature name description postcode addr area",
+    "SFR": "food phone goodformeal price near pricerange allowedforkids name addr postcode area",
+    "LAP": "battery warranty platform price weightrange processorclass pricerange design name "
+    "batteryrating dimension display utility processor isforbusinesscomputing drive driverange "
+    "weight sysmemory family graphadaptor",
+}
 
 
 def load(domain: str) -> Ontology:
@@ -41,4 +49,6 @@ def load(domain: str) -> Ontology:
         listed=tuple((slot, tuple(rules["informable"][slot])) for slot in guesses),
         constraints=tuple(sorted(rules["system_requestable"])),
         guesses=tuple((slot, guess) for slot, guess in guesses.items() if guess),
+        precedence=tuple(_PRECEDENCE[domain].split()),
+        checked="near" if "near" in guesses else None,
     )

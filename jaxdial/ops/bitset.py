@@ -61,11 +61,6 @@ def first(bits: Array) -> Array:
     return size(before_first(bits))
 
 
-def last(bits: Array) -> Array:
-    """The highest member of a small set; -1 if it is empty."""
-    return WORD - 1 - jax.lax.clz(bits).astype(jnp.int32)
-
-
 def nth(bits: Array, rank: Array) -> Array:
     """The member of a small set that has `rank` members below it; 31 if there is none."""
     position = jnp.int32(0)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, select
-from jaxdial.data.ontology import ABSENT, DONT_CARE
+from jaxdial.data.domain import Domain
+from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, UserAct, among, item, slot_of, value_of
 from jaxdial.envs.slot_filling.dice import Dice
@@ -47,7 +48,7 @@ class Agenda(struct.PyTreeNode):
     # about its slot, so only the latest of each slot matters.
     checks: Array  # [S + 1], items
     check_order: Array  # [S + 1], higher for later checks; 0 where none waits
-    questions: Array  # a set of slots, asked from the highest down
+    questions: Array  # a set of slots, asked in reverse precedence
     opening: Array  # [C + 1], items: the entity's type, then the first constraints
     unsaid: Array  # a set of places in the opening
     hedged: Array  # those that have turned from `inform` into `confirm`
@@ -63,11 +64,12 @@ class Agenda(struct.PyTreeNode):
         """Whether anything lies on top of the opening."""
         return (self.check_order.max() > 0) | (self.questions != 0)
 
-    def top(self) -> Reply:
+    def top(self, domain: Domain) -> Reply:
         place = bitset.first(self.unsaid)
         kind = jnp.where(bitset.has(self.hedged, place), acts.CONFIRM, acts.INFORM)
         top = select(self.unsaid != 0, reply(kind, self.opening[place]), reply(acts.BYE))
-        question = reply(acts.REQUEST, item(bitset.last(self.questions), ABSENT))
+        last = self.questions ^ domain.leading(self.questions, bitset.size(self.questions) - 1)
+        question = reply(acts.REQUEST, item(bitset.first(last), ABSENT))
         latest = self.check_order.max()
         check = reply(acts.CONFIRM, jnp.where(self.check_order == latest, self.checks, 0).max())
         return select(latest > 0, check, select(self.questions != 0, question, top))
@@ -97,14 +99,20 @@ class Agenda(struct.PyTreeNode):
 
 
 def speak(
-    dice: Dice, habits: Drawn, goal: Goal, agenda: Agenda, planned: Reply, prompt: Array
+    domain: Domain,
+    dice: Dice,
+    habits: Drawn,
+    goal: Goal,
+    agenda: Agenda,
+    planned: Reply,
+    prompt: Array,
 ) -> tuple[Agenda, UserAct, Array]:
     """The agenda that is left, the act, and whether items had to be cut from it.
 
     `prompt` is the kind of the system's act.
     """
     from_agenda = planned.kind == NEXT
-    planned = computed_once(select(from_agenda, agenda.top(), planned))
+    planned = computed_once(select(from_agenda, agenda.top(domain), planned))
     kind, first, slot = planned.kind, planned.first, slot_of(planned.first)
     asks = kind == acts.REQUEST
     states = among(kind, acts.INFORM, acts.CONFIRM, acts.AFFIRM, acts.NEGATE)
@@ -137,9 +145,25 @@ def speak(
     items = jnp.where(ranks < bitset.size(more), items, NO_ITEM)
     items = jnp.where(ranks < 0, first, items)
     items = jnp.where((places == 1) & (second != NO_ITEM), second, items)
+    said = _as_check(domain, goal, UserAct(kind, computed_once(items)))
     overflow = bitset.size(more) > ranks[-1] + 1
     return (
         agenda.replace(unsaid=agenda.unsaid & ~added),
-        UserAct(kind, computed_once(items)),
+        said,
         overflow,
     )
+
+
+def _as_check(domain: Domain, goal: Goal, act: UserAct) -> UserAct:
+    """Turns a request for the domain's `checked` slot into a confirm of the goal's value.
+
+    As in PyDial, the value lands on the first item, where it may make no sense.
+    """
+    if domain.ontology.checked is None:
+        return act
+    slot, first = domain.ontology.slots.index(domain.ontology.checked), slot_of(act.items[0])
+    applies = (act.kind == acts.REQUEST) & (slot_of(act.items) == slot).any()
+    stray = jnp.where(first < len(domain.ontology.listed), UNKNOWN, ABSENT)
+    items = act.items.at[0].set(item(first, jnp.where(first == slot, goal.values[slot], stray)))
+    check = UserAct(jnp.int32(acts.CONFIRM), items)
+    return select(applies & (goal.values[slot] > DONT_CARE), check, act)

@@ -14,7 +14,7 @@ from jaxdial.data.ontology import Ontology
 from jaxdial.envs.slot_filling import actions, acts, goal, noise, text, tracker, user
 from jaxdial.envs.slot_filling.acts import System, SystemAct
 from jaxdial.envs.slot_filling.dice import Dice
-from jaxdial.envs.slot_filling.habits import USERS, Drawn, Habits
+from jaxdial.envs.slot_filling.habits import USERS, Habits
 from jaxdial.envs.slot_filling.noise import ERROR_MODELS, ErrorModel
 from jaxdial.envs.slot_filling.rule import Rule, Teacher
 from jaxdial.envs.slot_filling.user import User
@@ -26,7 +26,8 @@ TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0
 
 class State(struct.PyTreeNode):
     user: User
-    character: tuple[Array, ...]  # the seed of the user's habits and accent
+    character: tuple[Array, ...]  # the seed of the user's habits, cheaper to carry than they
+    accent: Array  # see `noise.hear`
     system: SystemAct  # its last
     heard: noise.Heard  # of the user's answer to that
     tracker: tracker.Tracker
@@ -79,18 +80,18 @@ class SlotFilling(Configurable):
     def reset(self, key: Key) -> tuple[State, TimeStep]:
         dice = Dice.of(key)
         character = dice.fork().seed
-        habits, accent = self._traits(character)
+        habits, accent = self.user.draw(Dice(character)), computed_once(dice.uniform())
         person = user.begin(self.domain, self.goals, dice, habits)
         hello = SystemAct.bare(self.domain, System.HELLO)
         heard, tracked = self._listen(dice, accent, tracker.begin(self.domain), hello, person)
         no = jnp.bool_(False)
-        state = State(person, character, hello, heard, tracked, jnp.int32(0), success=no, done=no)
+        state = State(person, character, accent, hello, heard, tracked, jnp.int32(0), no, no)
         return state, self._timestep(state, jnp.float32(0))
 
     @jax.jit
     def step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
         """`action` is the number of a summary action, or a full act."""
-        dice, (habits, accent) = Dice.of(key), self._traits(state.character)
+        dice, habits = Dice.of(key), self.user.draw(Dice(state.character))
         system, tracked = action, state.tracker
         if not isinstance(system, SystemAct):
             system, tracked = self._expand(dice, state, system)
@@ -98,21 +99,18 @@ class SlotFilling(Configurable):
         is_over = (state.user.said.kind == acts.BYE) | (system.kind == System.BYE)
         person = user.respond(self.domain, dice, habits, state.user, system, state.system)
         person = computed_once(select(is_over, state.user, person))
-        heard, tracked = self._listen(dice, accent, tracked, system, person)
+        heard, tracked = self._listen(dice, state.accent, tracked, system, person)
 
         # The user still reacts to the last action, and that counts for success.
         done = is_over | (state.turn + 1 >= self.max_turns)
         success = done & ~jnp.array(list(goal.faults(self.domain, person.goal).values())).any()
         turn, success = state.turn + 1, computed_once(success)
-        after = State(person, state.character, system, heard, tracked, turn, success, done)
+        after = State(
+            person, state.character, state.accent, system, heard, tracked, turn, success, done
+        )
         reward = TURN_REWARD + SUCCESS_REWARD * success
         state, reward = hold_finished(state.done, state, after, reward)
         return state, self._timestep(state, reward)
-
-    def _traits(self, character: tuple[Array, ...]) -> tuple[Drawn, Array]:
-        """The user's habits and accent. Drawing them anew is cheaper than carrying them."""
-        dice = Dice(character)
-        return self.user.draw(dice), computed_once(dice.uniform())
 
     def _expand(self, dice: Dice, state: State, action: Array) -> tuple[SystemAct, tracker.Tracker]:
         summary = state.tracker.summary

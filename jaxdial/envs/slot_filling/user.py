@@ -37,8 +37,10 @@ class User(struct.PyTreeNode):
     def is_fed_up(self) -> Array:
         return self.repeats >= self.patience
 
-    def say(self, dice: Dice, habits: Drawn, planned: Reply, prompt: Array) -> Self:
-        agenda, said, overflow = speak(dice, habits, self.goal, self.agenda, planned, prompt)
+    def say(self, domain: Domain, dice: Dice, habits: Drawn, planned: Reply, prompt: Array) -> Self:
+        agenda, said, overflow = speak(
+            domain, dice, habits, self.goal, self.agenda, planned, prompt
+        )
         return self.replace(agenda=agenda, said=said, overflow=self.overflow | overflow)
 
 
@@ -59,7 +61,7 @@ def begin(domain: Domain, table: Goals, dice: Dice, habits: Drawn) -> User:
         said=UserAct(jnp.int32(acts.NULL), jnp.full(acts.MAX_ITEMS, NO_ITEM, jnp.int32)),
         overflow=no,
     )
-    return user.say(dice, habits, _on_hello(dice, habits, user)[1], jnp.int32(System.HELLO))
+    return user.say(domain, dice, habits, _on_hello(dice, habits, user)[1], jnp.int32(System.HELLO))
 
 
 def respond(
@@ -74,20 +76,20 @@ def respond(
     objects, (listener, objection) = computed_once(_check(domain, dice, habits, listener, system))
 
     agreement = _on_inform(domain, dice, habits, listener, system)
-    agreement = select(informs, agreement, _on_confirm(dice, habits, listener, system))
+    agreement = select(informs, agreement, _on_confirm(domain, dice, habits, listener, system))
     reaction = select(objects, (listener, objection), agreement)
     for applies, other in (
         (kind == System.HELLO, _on_hello(dice, habits, user)),
-        (kind == System.REQUEST, _on_request(dice, habits, user, system.slot)),
+        (kind == System.REQUEST, _on_request(domain, dice, habits, user, system.slot)),
         (kind == System.SELECT, _on_select(user, system.slot)),
-        (kind == System.REQMORE, _on_reqmore(dice, habits, user)),
+        (kind == System.REQMORE, _on_reqmore(domain, dice, habits, user)),
         (user.is_fed_up, (user, reply(acts.BYE))),
     ):
         reaction = select(applies, other, reaction)
     reaction = computed_once(reaction)
     # To an act without content, the user says the same again.
     repeats = (kind == System.NULL) & ~user.is_fed_up
-    return select(repeats, user, reaction[0].say(dice, habits, reaction[1], kind))
+    return select(repeats, user, reaction[0].say(domain, dice, habits, reaction[1], kind))
 
 
 def _on_hello(dice: Dice, habits: Drawn, user: User) -> Reaction:
@@ -101,7 +103,7 @@ def _on_select(user: User, slot: Array) -> Reaction:
     return user.replace(goal=goal), reply(acts.INFORM, item(slot, value))
 
 
-def _on_request(dice: Dice, habits: Drawn, user: User, slot: Array) -> Reaction:
+def _on_request(domain: Domain, dice: Dice, habits: Drawn, user: User, slot: Array) -> Reaction:
     goal, here = user.goal, bitset.single(slot)
     pending = user.agenda.pending_inform(slot)
     asks_back = (goal.accepted != ABSENT) & (goal.unanswered != 0)
@@ -112,7 +114,7 @@ def _on_request(dice: Dice, habits: Drawn, user: User, slot: Array) -> Reaction:
     new = jnp.where(evades, other, item(jnp.where(is_vague, acts.NO_SLOT, slot), DONT_CARE))
     # A pending inform is said even if the goal has changed since.
     known = jnp.where(pending != NO_ITEM, pending, goal.spoken(slot))
-    question = bitset.single(bitset.first(goal.unanswered))
+    question = domain.leading(goal.unanswered, 1)
     planned = select(
         asks_back,
         reply(acts.REQUEST, item(len(goal.values) - 1, goal.accepted), more=question),
@@ -123,9 +125,11 @@ def _on_request(dice: Dice, habits: Drawn, user: User, slot: Array) -> Reaction:
     return user.replace(goal=goal), planned
 
 
-def _on_confirm(dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Reaction:
+def _on_confirm(
+    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
+) -> Reaction:
     """The reaction to a value that does not conflict with the goal."""
-    top = user.agenda.top()
+    top = user.agenda.top(domain)
     adds = (top.kind == acts.INFORM) & dice.chance(habits.add_to_affirm)
     unwanted = (user.goal.values[system.slot] == ABSENT) & (system.value != DONT_CARE)
     return user, select(
@@ -135,8 +139,8 @@ def _on_confirm(dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Rea
     )
 
 
-def _on_reqmore(dice: Dice, habits: Drawn, user: User) -> Reaction:
-    goal, top = user.goal, user.agenda.top()
+def _on_reqmore(domain: Domain, dice: Dice, habits: Drawn, user: User) -> Reaction:
+    goal, top = user.goal, user.agenda.top(domain)
     has_more = (top.kind != acts.BYE) & (acts.slot_of(top.first) != acts.TYPE)
     has_name = goal.accepted != ABSENT
     draw = dice.uniform()  # The cases exclude one another.
@@ -155,7 +159,7 @@ def _on_reqmore(dice: Dice, habits: Drawn, user: User) -> Reaction:
 def _check(
     domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
 ) -> tuple[Array, Reaction]:
-    """Whether the user objects to a confirm or an inform, and how. They read the name first."""
+    """Whether the user objects to a confirm or an inform, and how."""
     goal, name_slot = user.goal, domain.name_slot
     is_offer = system.kind == System.OFFER
     found_none = among(system.kind, System.NO_MATCH, System.NO_MORE)
@@ -168,14 +172,17 @@ def _check(
     is_ruled_out = is_offer & has_exclusion & (other_name | (system.name == goal.excluded))
     wrong_name = is_ruled_out | (is_offer & other_name & tells_facts)
     is_wrong = wrong_name | (conflicts != 0)
+    # Only the first mistake is corrected. An answer to a question begins with the name.
+    before_name = bitset.only_if(~tells_facts, domain.preceding[name_slot])
+    wrong_name &= conflicts & before_name == 0
 
     # Each item that is read before the first mistake may prompt a check of something unsaid.
     name_is_met = is_offer & has_exclusion & (system.name != goal.excluded)
     unsaid = unmet & ~bitset.only_if(name_is_met, bitset.of([name_slot, EXCLUSION]))
     can_check = ~found_none & (unsaid != 0)
-    read = bitset.size(stated & bitset.before_first(conflicts))
-    read += tells_facts & (has_exclusion | (goal.name != ABSENT))
-    checks = is_offer & can_check & ~wrong_name & (dice.streak(1 - habits.double_check) < read)
+    read = bitset.size(stated & jnp.where(wrong_name, before_name, bitset.before_first(conflicts)))
+    read += tells_facts & ~wrong_name & (has_exclusion | (goal.name != ABSENT))
+    checks = is_offer & can_check & (dice.streak(1 - habits.double_check) < read)
     check, diversion = (goal.spoken(bitset.pick(dice.uniform(), unsaid)) for _ in range(2))
 
     slot = jnp.where(wrong_name, name_slot, bitset.first(conflicts))
@@ -185,7 +192,7 @@ def _check(
     planned = reply(jnp.where(negates, acts.NEGATE, acts.INFORM), truth)
     for applies, other in (
         (denies, reply(acts.DENY, item(slot, system.values[slot]), truth)),
-        (is_ruled_out, reply(acts.REQALTS)),
+        (is_ruled_out & wrong_name, reply(acts.REQALTS)),
         (can_check & dice.chance(habits.overlook), reply(acts.CONFIRM, diversion)),
         (gives_up, reply(acts.BYE)),
         (~is_wrong, reply(acts.CONFIRM, check)),
@@ -256,7 +263,7 @@ def _accept(domain: Domain, dice: Dice, habits: Drawn, user: User, system: Syste
     goal = goal.replace(accepted=name, unanswered=goal.unanswered & ~system.stated)
     agenda = user.agenda.drop(waived).hedge(dice.chance(habits.hedge))
 
-    questions = bitset.lowest(goal.unanswered, 1 + dice.streak(habits.add_request))
+    questions = domain.leading(goal.unanswered, computed_once(1 + dice.streak(habits.add_request)))
     named = jnp.where(no_more, item(domain.name_slot, name), NO_ITEM)
     has_more = agenda.is_interrupted | (agenda.unsaid != 0)
     moves_on = (questions == 0) | (has_more & dice.chance(habits.pending_first))
