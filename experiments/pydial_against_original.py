@@ -4,7 +4,7 @@
 
 CHECKOUT is paulaWesselmann/testing_pydial at commit 3b08513. PYTHON2 is a Python 2.7 with NumPy,
 SciPy and, for the speed of its DQN, TensorFlow 1. FOLDER keeps the original's dialogues, which
-take half an hour to play. A TABLE is probes, lockstep, parity or speed; by default, all.
+take half an hour to play. A TABLE is probes, lockstep, parity, teacher or speed; by default, all.
 """
 
 import collections
@@ -127,7 +127,7 @@ def system_act(ontology, text):
 def hypotheses(ontology, heard):
     kinds, confidences = np.zeros(6, np.int32), np.zeros(6, np.float32)
     items = np.full((6, acts.MAX_ITEMS), acts.NO_ITEM, np.int32)
-    for rank, (text, confidences[rank]) in enumerate(heard):  # noqa: B020
+    for rank, (text, confidences[rank]) in enumerate(heard):
         kind, said = parse(text)
         kinds[rank] = USER_ACTS.index(kind)
         for place, (slot, value) in enumerate(code(ontology, *item) for item in said):
@@ -196,16 +196,27 @@ def lockstep():
 
 
 def parity():
-    table = statistics.compare(jd.make, statistics.reference(), dialogues=20_000)
-    for (task, policy, count), rows in table.groupby(["task", "policy", "n"], sort=False):
+    table = statistics.compare(jd.make, statistics.reference(), dialogues=10_000)
+    for (task, policy, count), rows in table.groupby(["task", "policy", "dialogues"], sort=False):
         rows = rows.set_index("statistic")
         row = {"task": task, "policy": policy, "pydial_dialogues": count}
         for name in ("success", "reward", "turns"):
             ours, theirs, error = rows.loc[name, ["ours", "pydial", "error"]]
             row |= {name: ours, f"pydial_{name}": theirs, f"{name}_difference_se": error}
         worst = rows.z.abs().idxmax()
-        overflows = round(20_000 * rows.ours["overflow"])
+        overflows = round(10_000 * rows.ours["overflow"])
         yield row | {"furthest": worst, "furthest_z": rows.z[worst], "overflows": overflows}
+
+
+def teacher():
+    for task in ["restaurant", *statistics.reference().task.unique()]:
+        row = {"task": task}
+        for policy in ("rule", "teacher"):
+            found = statistics.measure(jd.make(task), policy, seeds=range(10))
+            for name in ("success", "reward"):
+                error = (found.variance[name] / (10 * statistics.LANES)) ** 0.5
+                row |= {f"{policy}_{name}": found.ours[name], f"{policy}_{name}_se": error}
+        yield row | {"teacher_overflow": found.ours["overflow"]}
 
 
 def speed():
@@ -219,7 +230,7 @@ def speed():
 
 
 if __name__ == "__main__":
-    tables = {"probes": probes, "lockstep": lockstep, "parity": parity, "speed": speed}
+    tables = {table.__name__: table for table in (probes, lockstep, parity, teacher, speed)}
     for name in sys.argv[4:] or tables:
         table = pd.DataFrame(tables[name]()).round(4)
         if name == "probes":  # These rows belong in the tests' table of statistics.

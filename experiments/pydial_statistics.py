@@ -1,4 +1,4 @@
-"""The statistics by which the slot-filling simulator is compared with PyDial. The tests use them."""
+"""The statistics by which the simulator is compared with PyDial, here and in the tests."""
 
 from pathlib import Path
 
@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from experiments.peers import pydial_probes
+from jaxdial.data import confusions
 from jaxdial.data.confusions import USER_ACTS
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import System
 
 REFERENCE = Path(__file__).parents[1] / "tests/envs/slot_filling/pydial_statistics.csv"
 LANES = 1_000
-# These depend on how ties between neighbours are broken, which PyDial does once for a whole run.
-BY_ACCENT = ("hypotheses", "legal_actions")
 USER_KINDS = [kind for kind in USER_ACTS if kind not in ("null", "reqmore", "repeat")]
 SYSTEM_KINDS = {
     kind.lower(): getattr(System, kind)
@@ -76,7 +75,6 @@ def tally(states, timesteps):
         "end_limit": reached_limit,
         "end_patience": ~reached_limit & fed_up,
         "end_bye": ~reached_limit & ~fed_up,
-        "accent": last.accent,
         "overflow": last.user.overflow,
     }
     legal = (timesteps.action_mask.sum(-1) * ~states.done).sum(0)
@@ -87,37 +85,58 @@ def tally(states, timesteps):
     }
 
 
-def measure(env, policy, dialogues, seed=0):
-    """Each statistic's mean, its variance over dialogues and accents, and what one event adds."""
-    seeds = range(seed * 1_000, seed * 1_000 + dialogues // LANES)
-    tallies = [tally(*play(env, policy, each)) for each in seeds]
-    pooled = {
-        name: np.concatenate([t[name] for t in tallies], 1, dtype=float) for name in tallies[0]
-    }
-    accents, rows = (10 * pooled.pop("accent")[0]).astype(int), {}
-    for name, (counts, occasions) in pooled.items():
+def measure(env, policy, seeds):
+    """Each statistic's mean, its variance and skew over dialogues, and what one event adds."""
+    tallies, rows = [tally(*play(env, policy, seed)) for seed in seeds], {}
+    for name in tallies[0]:
+        counts, occasions = np.concatenate([each[name] for each in tallies], 1, dtype=float)
         mean, unit = counts.sum() / occasions.sum(), 1 / occasions.mean()
         residuals = pd.Series((counts - mean * occasions) * unit)
-        between = residuals.groupby(accents).mean().var() - residuals.var() * 10 / dialogues
-        has_ties = name in BY_ACCENT and env.error_rate > 0
-        rows[name] = mean, residuals.var(), has_ties * max(between, 0), unit
-    return pd.DataFrame(rows, ["ours", "variance", "accent_variance", "unit"]).T
+        rows[name] = mean, residuals.var(), np.nan_to_num(residuals.skew()), unit
+    return pd.DataFrame(rows, ["ours", "variance", "skewness", "unit"]).T
+
+
+def tie_variance(env, policy, seeds):
+    """How much runs differ because, as in PyDial, each breaks the ties between neighbours once."""
+    runs = []
+    for seed in seeds:
+        table = confusions.tabulate(env.domain.ontology, seed)
+        table = table.replace(certain=0 * table.certain + confusions.NEIGHBOURS)
+        runs.append(
+            measure(env.replace(domain=env.domain.replace(confusions=table)), policy, [seed])
+        )
+    runs = pd.concat(runs).groupby(level=0)
+    return runs.ours.var() - runs.variance.mean() / LANES
 
 
 def compare(make, reference, dialogues):
     """A row for each task, policy and statistic, with the standard error of the difference."""
     tables = []
-    for seed, row in reference.iterrows():
-        table = measure(make(row.task), row.policy, dialogues, seed).rename_axis("statistic")
-        variance = table.variance * (1 / row.dialogues + 1 / dialogues)
-        variance += table.accent_variance / row.tie_breaks
-        # One event more keeps the error of a very rare event above zero.
-        variance += (table.unit / row.dialogues) ** 2
-        table = table[["ours"]].assign(pydial=row, error=variance**0.5).astype(float)
-        table = table.assign(task=row.task, policy=row.policy, n=row.dialogues)
-        tables.append(table.reset_index())
+    for number, row in reference.iterrows():
+        env, seeds = make(row.task), range(1_000 * number, 1_000 * (number + 1))
+        table = measure(env, row.policy, seeds[: dialogues // LANES]).rename_axis("statistic")
+        has_one_break = env.error_rate > 0 and row.tie_breaks == 1
+        ties = tie_variance(env, row.policy, seeds[-4:]) if has_one_break else np.nan
+        table = table.assign(pydial=row, ties=ties).astype(float).reset_index()
+        tables.append(table.assign(**row[["task", "policy", "dialogues"]]))
     table = pd.concat(tables, ignore_index=True)
-    return table.assign(z=(table.ours - table.pydial) / table.error)
+
+    variance = table.variance * (1 / table.dialogues + 1 / dialogues)
+    # One event more keeps the error of a very rare event above zero.
+    variance += (table.unit / table.dialogues) ** 2
+    ties = table.groupby([table.task.str[:-1], "policy", "statistic"]).ties.transform("mean")
+    error = (variance + ties.clip(0).where(table.ties.notna(), 0)) ** 0.5
+    # A few long dialogues hold most of some acts, so means are skewed. Hall's cubic undoes that.
+    gap = (table.pydial - table.ours) / error
+    bend = (
+        table.skewness
+        / (6 * table.dialogues**0.5)
+        * (table.variance / table.dialogues / error**2) ** 1.5
+    )
+    z = gap - bend * (gap**2 - 1) + bend**2 * gap**3 / 3
+    return table[["task", "policy", "dialogues", "statistic", "ours", "pydial"]].assign(
+        error=error, z=z
+    )
 
 
 def reference():

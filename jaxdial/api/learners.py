@@ -21,6 +21,30 @@ _PLAIN_DQN = {
     "weight_decay": 0.0,
     "average_rate": 1.0,
 }
+# As the PyDial benchmark trains it: in batches of 1,000 dialogues, each of which restarts epsilon.
+_PYDIAL_DQN = {
+    **_PLAIN_DQN,
+    "net.hidden": (300, 100),
+    "net.dueling": False,
+    "net.init_deviation": 0.01,
+    "double": False,
+    "huber": True,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "discount": 0.99,
+    "reward_scale": 0.05,
+    "target_rate": 0.02,
+    "epsilon_start": 0.3,
+    "epsilon_end": 0.0,
+    "epsilon_horizon": 4_000,
+    "epsilon_period": 1_000,
+    "rule_probability": 0.0,
+    "dialogues_per_update": 2,
+    "capacity": 6_000,
+    "batch_size": 64,
+    "warm_up": 640,
+    "gradient_steps": 1,
+}
 # By learner and family of tasks. `tuned` needs no entry: it is each learner's defaults.
 _PAPER: dict[tuple[str, str], dict[str, Any]] = {
     # The article names its method but no numbers, so these keep the tuned ones.
@@ -45,6 +69,8 @@ _PAPER: dict[tuple[str, str], dict[str, Any]] = {
         "batch_size": 16,
         "flush_replay": True,
     },
+    ("dqn", "pydial"): _PYDIAL_DQN,
+    ("dqn", "restaurant"): _PYDIAL_DQN,
 }
 
 

@@ -32,7 +32,8 @@ class Confusions(struct.PyTreeNode):
     tied: Array  # [words]
 
 
-def tabulate(ontology: Ontology) -> Confusions:
+def tabulate(ontology: Ontology, seed: int = 0) -> Confusions:
+    """`seed` orders the words that are equally near."""
     # (first word, first number, vocabulary). Users state only constraints and names.
     vocabularies = [(0, 0, USER_ACTS), (FIRST_SLOT_WORD, 0, ontology.slots)] + [
         (FIRST_VALUE_WORD + ontology.starts[slot], DONT_CARE, ontology.values[slot][DONT_CARE:])
@@ -42,7 +43,7 @@ def tabulate(ontology: Ontology) -> Confusions:
     nearest = np.zeros((words, _KEPT), np.int32)
     cumulative = np.ones((words, NEIGHBOURS - 1), np.float32)
     certain, tied = np.zeros(words, np.int32), np.ones(words, np.int32)
-    shuffler = np.random.default_rng(0)
+    shuffler = np.random.default_rng(seed)
     for first_word, first_number, vocabulary in vocabularies:
         alphabetical = sorted(range(len(vocabulary)), key=vocabulary.__getitem__)
         for block in np.array_split(alphabetical, -(-len(vocabulary) // _BLOCK)):

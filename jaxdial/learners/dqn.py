@@ -58,11 +58,13 @@ class DQN(Configurable):
         0.5, "share of an action's regret taken off its target", low=0, high=1
     )
     target_rate: float = setting(0.3, "target network's step per update; 1 copies", low=0, high=1)
+    huber: bool = setting(False, "let the loss grow linearly past an error of 1", static=True)
 
     # Exploration
     epsilon_start: float = setting(0.15, "chance of a random action at first", low=0, high=1)
     epsilon_end: float = setting(0.08, "the same from epsilon_horizon on", low=0, high=1)
     epsilon_horizon: int = setting(2_000, "dialogues over which epsilon falls", low=1)
+    epsilon_period: int = setting(0, "dialogues after which epsilon starts over; 0 never", low=0)
     temperature: float = setting(0.02, "of the softmax over values while training", low=0)
     rule_probability: float = setting(1.0, "chance that the rule acts at first", low=0, high=1)
     rule_horizon: int = setting(400, "dialogues over which that falls to zero", low=1)
@@ -71,6 +73,7 @@ class DQN(Configurable):
     dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
     capacity: int = setting(100_000, "transitions in the replay", low=1, high=2**24, static=True)
     batch_size: int = setting(64, "transitions per gradient step", low=1, static=True)
+    warm_up: int = setting(0, "transitions in the replay before the first gradient step", low=0)
     gradient_steps: int = setting(40, "per update, at first", low=0)
     gradient_share: float = setting(0.25, "of those left from gradient_horizon on", low=0, high=1)
     gradient_horizon: int = setting(6_000, "dialogues over which gradient steps thin out", low=1)
@@ -147,7 +150,8 @@ class DQN(Configurable):
         next_value = next_values[choice.greedy(ranking, transition.next_mask)]
         regret = values[choice.greedy(values, transition.mask)] - values[transition.action]
         y = transition.reward + transition.discount * next_value - self.action_gap * regret
-        return optax.l2_loss(values[transition.action], jax.lax.stop_gradient(y))
+        penalty = optax.huber_loss if self.huber else optax.l2_loss
+        return penalty(values[transition.action], jax.lax.stop_gradient(y))
 
     def policy(self, state: State) -> Greedy:
         return self._greedy(state.average_weights)
@@ -171,11 +175,13 @@ class DQN(Configurable):
         return optimizers.build(self.optimizer, self.learning_rate, self.weight_decay)
 
     def _explorer(self, weights: PyTree, played: Array) -> Explorer:
+        since = jnp.where(self.epsilon_period > 0, played % self.epsilon_period, played)
+        teacher = getattr(self.env, "teacher", None) or getattr(self.env, "rule_policy", None)
         return Explorer(
             greedy=self._greedy(weights),
-            epsilon=_linear(self.epsilon_start, self.epsilon_end, played / self.epsilon_horizon),
+            epsilon=_linear(self.epsilon_start, self.epsilon_end, since / self.epsilon_horizon),
             temperature=self.temperature,
-            rule=self.env.rule_policy() if hasattr(self.env, "rule_policy") else None,
+            rule=teacher() if teacher else None,
             rule_probability=_linear(self.rule_probability, 0, played / self.rule_horizon),
         )
 
@@ -224,6 +230,7 @@ class DQN(Configurable):
         steps = jnp.ceil(share * self.gradient_steps).astype(jnp.int32)
         if self.replay_passes:
             steps += self.replay_passes * state.replay.size // self.batch_size
+        steps *= state.replay.size >= jnp.minimum(self.warm_up, self.capacity)
         weights, optimizer_state, total = jax.lax.fori_loop(
             0, steps, descend, (state.weights, state.optimizer_state, jnp.float32(0))
         )

@@ -19,6 +19,9 @@ class MLP(nn.Module):
 
     hidden: tuple[int, ...] = setting((256,), "hidden layer sizes", low=1, static=True)
     dueling: bool = setting(False, "separate value and advantage heads", static=True)
+    init_deviation: float = setting(
+        0.0, "of truncated normal first weights; 0 for Glorot's", low=0, static=True
+    )
     outputs: int = fixed(default=0, static=True)
 
     def for_env(self, env: Env) -> Self:
@@ -27,9 +30,12 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, obs: PyTree) -> Array:
         x = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
+        # The last layer gets a tenth of Glorot's range, so that early values are near zero.
+        inner = nn.initializers.glorot_uniform()
+        last = nn.initializers.variance_scaling(0.01, "fan_avg", "uniform")
+        if self.init_deviation:
+            inner = last = nn.initializers.truncated_normal(self.init_deviation)
         for size in self.hidden:
-            x = nn.relu(nn.Dense(size, kernel_init=nn.initializers.glorot_uniform())(x))
-        # A tenth of Glorot's range, so that early values are near zero.
-        small = nn.initializers.variance_scaling(0.01, "fan_avg", "uniform")
-        x = nn.Dense(self.outputs + self.dueling, kernel_init=small)(x)
+            x = nn.relu(nn.Dense(size, kernel_init=inner)(x))
+        x = nn.Dense(self.outputs + self.dueling, kernel_init=last)(x)
         return x[-1] + x[:-1] - x[:-1].mean() if self.dueling else x

@@ -105,3 +105,25 @@ def test_tcbots_replay_is_flushed_at_a_new_best_and_sets_the_number_of_steps():
     assert (first.replay.size, as_good.replay.size) == (60, 60)
     assert worse.replay.size > 60
     assert optax.tree.get(as_good.optimizer_state, "count") == 2 * (60 // 16)
+
+
+def test_the_huber_loss_is_linear_past_one():
+    zeros, mask = {"params": {"values": jnp.zeros((4, 3))}}, jnp.array([True, True, False])
+    learner = jd.DQN(Corridor(), net=Table(), huber=True)
+    for reward, loss in [(0.5, 0.125), (3.0, 2.5)]:
+        transition = Transition(jnp.eye(4)[0], mask, 0, reward, 0.0, jnp.eye(4)[1], mask)
+        assert learner.loss(zeros, zeros, transition) == loss
+
+
+def test_epsilon_starts_over_and_learning_waits_for_the_replay():
+    learner = small_dqn(Corridor(), epsilon_start=0.8, epsilon_end=0.0, epsilon_horizon=40)
+    learner = learner.replace(epsilon_period=20, warm_up=31)  # Ten dialogues give 10 to 30 turns.
+    table = jd.train(learner, budget=50, eval_every=10, **QUICK).table
+    assert table.train_epsilon.tolist() == pytest.approx([0.8, 0.6, 0.8, 0.6, 0.8])
+    assert table.train_loss[0] == 0 < table.train_loss[4]
+
+
+def test_the_first_weights_can_be_truncated_normal():
+    net = jd.MLP((300,), init_deviation=0.01).for_env(Corridor())
+    for layer in net.init(jax.random.key(0), jnp.zeros(4))["params"].values():
+        assert 0.019 < jnp.abs(layer["kernel"]).max() <= 0.02

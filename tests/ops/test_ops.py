@@ -79,3 +79,22 @@ def test_choices_are_legal(values, mask):
     assert np.bincount(drawn, minlength=TURNS) / 4000 == pytest.approx(
         np.array(mask) / sum(mask), abs=0.03
     )
+
+
+@given(st.sets(st.integers(0, 31)), st.integers(0, 6))
+def test_small_sets_agree_with_sorted_lists(members, count):
+    bits, ordered = jax.numpy.uint32(bitset.of(members)), sorted(members)
+    assert bitset.from_flags(bitset.to_flags(bits, 32)) == bits
+    assert bitset.first(bits) == min(members, default=32)
+    assert bitset.lowest(bits, count) == bitset.of(ordered[:count])
+    sampled = bitset.sample(np.full(count, 0.999, np.float32), bits)
+    assert sampled == bitset.of(ordered[::-1][:count])
+
+
+@given(st.sets(st.integers(0, 99), min_size=1))
+def test_large_sets_agree_with_sorted_lists(members):
+    words = bitset.pack(np.isin(np.arange(100), list(members)))
+    assert (bitset.large_first(words), bitset.large_size(words)) == (min(members), len(members))
+    pick = jax.jit(bitset.large_pick)
+    assert [pick((i + 0.5) / len(members), words) for i in range(len(members))] == sorted(members)
+    assert np.array_equal(sum(bitset.large_single(member, 4) for member in members), words)

@@ -22,11 +22,10 @@ REQUEST, CONFIRM, SELECT, INFORM, BY_NAME, ALTERNATIVES, BYE, REPEAT, REQMORE, R
 ENOUGH_SLOTS = 4  # accepted, to make an offer even if more could be asked
 _MOST_STATED = 5
 
-_KINDS = np.array(
-    [System.REQUEST, System.CONFIRM, System.SELECT, *[System.OFFER] * 3]
-    + [System.BYE, System.NULL, System.REQMORE, System.NULL],
-    np.int32,
-)
+_KINDS = (
+    System.REQUEST, System.CONFIRM, System.SELECT, System.OFFER, System.OFFER, System.OFFER,
+    System.BYE, System.NULL, System.REQMORE, System.NULL,
+)  # fmt: skip
 
 
 class Move(struct.PyTreeNode):
@@ -67,7 +66,7 @@ def mask(domain: Domain, summary: Summary, masks_on: Array) -> Array:
         legal |= bitset.only_if(condition | ~masks_on, bitset.single(verb))
     beliefs = jnp.where(verbs == CONFIRM, summary.top.beliefs[slots], summary.second.beliefs[slots])
     can_propose = np.isin(verbs, [CONFIRM, SELECT]) & ((beliefs > 0) | ~masks_on)
-    return bitset.has(computed_once(legal), verbs) | can_propose
+    return bitset.has(computed_once(legal), jnp.asarray(verbs)) | can_propose
 
 
 def move_of(domain: Domain, summary: Summary, action: Array) -> Move:

@@ -14,8 +14,8 @@ from jaxdial.envs.slot_filling import database
 from jaxdial.envs.slot_filling.acts import NO_SLOT, item, slot_of, value_of
 from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.ops import bitset
-from jaxdial.ops.fusion import computed_once
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.fusion import computed_once
 
 EXCLUSION = NO_SLOT  # stands for `name!=...` in a set of constraints
 _MOST_FACTS = 2
@@ -53,15 +53,15 @@ class Goal(struct.PyTreeNode):
         chosen = bitset.to_flags(slots, len(self.values))
         return self.replace(values=jnp.where(chosen, value, self.values))
 
-    def with_name(self, condition: Array | bool, name: Array | int) -> Self:
+    def with_name(self, condition: Array, name: Array | int) -> Self:
         return self.assign(bitset.only_if(condition, bitset.single(len(self.values) - 1)), name)
 
-    def any_name(self, condition: Array | bool = True) -> Self:
+    def any_name(self, condition: Array) -> Self:
         """Drops both constraints on the name."""
         excluded = jnp.where(condition, ABSENT, self.excluded)
         return self.with_name(condition, ABSENT).replace(excluded=excluded)
 
-    def forget_answers(self, condition: Array | bool = True) -> Self:
+    def forget_answers(self, condition: Array) -> Self:
         return self.replace(
             accepted=jnp.where(condition, ABSENT, self.accepted),
             unanswered=jnp.where(condition, self.wanted, self.unanswered),
@@ -104,7 +104,8 @@ def change(domain: Domain, dice: Dice, goal: Goal, slot: Array, relax: Array) ->
     fresh = bitset.large_pick(dice.uniform(), untried) - jnp.asarray(domain.ontology.starts)[slot]
     has_others = bitset.has(goal.considered & domain.constraint_set, slot) & untried.any()
     value = computed_once(jnp.where(~relax & has_others, fresh, DONT_CARE))
-    goal = _remember(domain, goal.any_name().assign(bitset.single(slot), value), slot, value)
+    goal = goal.any_name(jnp.bool_(True)).assign(bitset.single(slot), value)
+    goal = _remember(domain, goal, slot, value)
     considered = goal.considered | bitset.only_if(~relax, bitset.single(slot))
     return goal.replace(considered=considered), value
 

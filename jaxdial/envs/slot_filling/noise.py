@@ -14,8 +14,8 @@ from jaxdial.envs.slot_filling.acts import NO_ITEM, UserAct, item, slot_of, valu
 from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.errors import UsageError
 from jaxdial.ops import bitset
-from jaxdial.ops.fusion import computed_once
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.fusion import computed_once
 from jaxdial.settings import Configurable, setting
 
 HYPOTHESES = 5
@@ -101,9 +101,8 @@ def hear(
     # A list that lacks the true act is scored as confidently as one that starts with it.
     is_lower = is_listed & (true_rank > 0)
     means = jnp.where(is_lower, jnp.array(model.wrong_means), jnp.array(model.right_means))
-    deviations = jnp.where(
-        is_lower, *jnp.sqrt(jnp.array([model.wrong_variances, model.right_variances]))
-    )
+    wrong, right = jnp.sqrt(jnp.array([model.wrong_variances, model.right_variances]))
+    deviations = jnp.where(is_lower, wrong, right)
     signed = computed_once(2 * dice.uniform(HYPOTHESES + 1) - 1 + 2**-24)
     normals = computed_once(2**0.5 * jax.lax.erf_inv(signed))
     scores = computed_once(jnp.clip(means + deviations * normals, 0.01, 0.99))
@@ -113,9 +112,9 @@ def hear(
 
     confusions = _distinct_confusions(domain, dice, accent, said, length - is_listed)
     draws = computed_once([dice.uniform(_WRONG, acts.MAX_ITEMS - 1) for _ in range(2)])
-    wrong = jax.vmap(lambda *each: _apply(domain, accent, said, *each))(confusions, draws)
+    others = jax.vmap(lambda *each: _apply(domain, accent, said, *each))(confusions, draws)
     heard = Heard(
-        hypotheses=jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), said, wrong),
+        hypotheses=jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), said, others),
         confidences=jnp.where(ranks < length, scores[ranks], 0),
         true_rank=true_rank,
     )
@@ -146,14 +145,12 @@ def _distinct_confusions(
         is_new = stream != _NONE
         for place in order[:-1]:
             is_new &= (marks != marks[place]) | (order <= place)
-        new, ranks = bitset.from_flags(computed_once(is_new)), np.arange(_WRONG)
+        new, ranks = bitset.from_flags(computed_once(is_new)), jnp.arange(_WRONG)
         found = jnp.where(ranks < bitset.size(new), stream[bitset.nth(new, ranks)], _NONE)
         return attempt + 1, found
 
-    none = jnp.full(_WRONG, _NONE, jnp.int32)
-    return jax.lax.while_loop(lambda loop: (loop[1] != _NONE).sum() < count, draw_more, (0, none))[
-        1
-    ]
+    start = jnp.int32(0), jnp.full(_WRONG, _NONE, jnp.int32)
+    return jax.lax.while_loop(lambda loop: (loop[1] != _NONE).sum() < count, draw_more, start)[1]
 
 
 def _confuse(

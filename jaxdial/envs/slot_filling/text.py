@@ -37,7 +37,7 @@ def narrate(domain: Domain, states: Sequence["State"], max_turns: int) -> Iterat
         yield f"user:   {user_act(ontology, state.user.said)}"
         if state.heard.confidences[0] < 1:
             yield f"heard:  {_heard(ontology, state.heard)}"
-        has_left = state.user.said.kind == acts.BYE
+        has_left = bool(state.user.said.kind == acts.BYE)
         if not has_left and (beliefs := _beliefs(ontology, state.tracker.summary)):
             yield f"belief: {beliefs}"
 

@@ -115,7 +115,7 @@ def begin(domain: Domain) -> Tracker:
 def update(
     domain: Domain, tracker: Tracker, system: SystemAct, hypotheses: UserAct, confidences: Array
 ) -> Tracker:
-    """After `system` and the hypotheses [H] about the answer, whose confidences sum to at most 1."""
+    """After `system` and hypotheses [H] about the answer, whose confidences sum to at most 1."""
     ontology, before = domain.ontology, tracker.summary
     informed, asked, methods = computed_once(
         jax.vmap(lambda act: _read(domain, system, act))(hypotheses)
@@ -240,8 +240,8 @@ def _focus(
     beliefs = beliefs.at[place(informed)].add(evidence)
 
     # Values without evidence keep their order, so only the old top two and the others compete.
-    rivals = [tracker.summary.top.values, tracker.summary.second.values]
-    rivals = jnp.concatenate([jnp.stack(rivals), informed])  # [2 + H, L]
+    leaders = jnp.stack([tracker.summary.top.values, tracker.summary.second.values])
+    rivals = jnp.concatenate([leaders, informed])  # [2 + H, L]
     rivals, chances = computed_once(
         (rivals, jnp.where(rivals != ABSENT, beliefs[place(rivals)], -1))
     )
@@ -269,7 +269,7 @@ def _search(domain: Domain, accepted: Array, beliefs: Array) -> tuple[Array, Arr
         ranks += jnp.where(slot < np.arange(count), belief >= beliefs, belief > beliefs)
     ranks = computed_once(ranks)
     wanted = np.minimum(np.arange(1, _SUMMARY_SLOTS + 1), count)
-    sizes = np.union1d(wanted, count)
+    sizes = jnp.asarray(np.union1d(wanted, count))
 
     def search(size: Array) -> tuple[Array, Array]:
         values = computed_once(jnp.where(ranks < size, accepted, ABSENT))
