@@ -11,7 +11,7 @@ from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import ABSENT, MAX_SLOTS, VALUE_BITS
 from jaxdial.ops import bitset
 
-MAX_ITEMS = 6  # of a user's act
+MAX_ITEMS = 8  # of a user's act
 # The slots of `type=restaurant`, and of a bare "I don't care".
 TYPE, NO_SLOT = MAX_SLOTS, MAX_SLOTS + 1
 NO_ITEM = NO_SLOT << VALUE_BITS | ABSENT
