@@ -10,7 +10,10 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
+
+from jaxdial.errors import UsageError
 
 Array = jax.Array
 Key = jax.Array
@@ -89,6 +92,40 @@ class Learner(Protocol):
 
     def score(self, outcomes: PyTree) -> dict[str, float]:
         """The metrics of a trial. Runs on the host, so it may call any library."""
+
+
+def require_env(env: Any) -> None:
+    """Refuses, on the host, what compiled code could not take as an environment."""
+    _require(
+        env, "an environment such as make('zodiac')", "reset", "step", "action_names", "max_turns"
+    )
+    if any(
+        path[0] == jax.tree_util.GetAttrKey("max_turns")
+        for path, _ in jax.tree.leaves_with_path(env)
+    ):
+        raise UsageError("max_turns must be static: drop its annotation or set pytree_node=False")
+
+
+def require_policy(policy: Any) -> None:
+    _require(policy, "a policy such as run.policy or rule_policy(env)", "init", "act")
+
+
+def require_actions(timestep: TimeStep, count: int) -> None:
+    if len(timestep.action_mask) != count:
+        raise UsageError(
+            f"this policy does not fit a task with {len(timestep.action_mask)} actions"
+        )
+
+
+def _require(value: Any, kind: str, *members: str) -> None:
+    if isinstance(value, type) or not all(hasattr(value, member) for member in members):
+        raise UsageError(f"expected {kind}, with {', '.join(members)}; not {value!r:.40}")
+    for path, leaf in jax.tree.leaves_with_path(value):
+        if not isinstance(leaf, int | float | np.generic | np.ndarray | jax.Array):
+            raise UsageError(
+                f"{type(value).__name__}{jax.tree_util.keystr(path)} is not a pytree of numbers; "
+                "use flax.struct.PyTreeNode, with pytree_node=False on other fields"
+            )
 
 
 def select(condition: Array, if_true: T, if_false: T) -> T:

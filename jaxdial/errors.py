@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 MAX_SEED = 2**32 - 1
+_USUAL_NAMES = {"gamma": "discount", "lr": "learning_rate"}
 
 
 class UsageError(ValueError):
     """Input that jaxdial cannot use. The message is one line and names the cause."""
 
 
-def unknown(kind: str, name: Any, known: Iterable[str]) -> UsageError:
+def unknown(kind: str, name: Any, known: Iterable[str], hint: str = "") -> UsageError:
     """The error for a name that is not in `known`, with the nearest one that is."""
-    choices, typed = list(known), str(name).lower()
+    choices, typed = list(known), _USUAL_NAMES.get(str(name), str(name).lower())
     if not choices:
         return UsageError(f"unknown {kind} {name!r}; there are none to choose from")
 
@@ -24,7 +25,7 @@ def unknown(kind: str, name: Any, known: Iterable[str]) -> UsageError:
 
     listing = f" (choices: {', '.join(choices)})" if 1 < len(choices) <= 8 else ""
     nearest = max(choices, key=likeness)
-    return UsageError(f"unknown {kind} {name!r}; the nearest is {nearest!r}{listing}")
+    return UsageError(f"unknown {kind} {name!r}; the nearest is {nearest!r}{listing or hint}")
 
 
 def check_range(name: str, value: float, low: float | None, high: float | None) -> None:

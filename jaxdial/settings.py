@@ -50,13 +50,16 @@ class Configurable(struct.PyTreeNode):
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         for name in keywords.keys() - cls.__dataclass_fields__.keys():
-            raise unknown(f"{cls.__name__} setting", name, cls.__dataclass_fields__)
+            fields = cls.__dataclass_fields__
+            inner = (n for part, f in fields.items() for n, _, _ in walk(f.default, f"{part}."))
+            raise unknown(f"{cls.__name__} setting", name, [*fields, *inner])
         return super().__new__(cls)
 
 
 def walk(owner: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
     """Every field below `owner`, as (dotted name, field, value). Fixed fields are not entered."""
-    for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
+    is_part = dataclasses.is_dataclass(owner) and not isinstance(owner, type)
+    for field in dataclasses.fields(owner) if is_part else ():
         if isinstance(owner, linen.Module) and field.name in ("parent", "name"):
             continue
         value = getattr(owner, field.name)
@@ -81,7 +84,7 @@ def resolve(name: str, known: Iterable[str]) -> str:
     known = list(known)
     matches = [name] if name in known else [full for full in known if full.endswith(f".{name}")]
     if not matches:
-        raise unknown("setting", name, known)
+        raise unknown("setting", name, known, hint=" (`jaxdial list TASK` shows all)")
     if len(matches) > 1:
         raise UsageError(f"setting {name!r} is ambiguous; write {' or '.join(matches)}")
     return matches[0]
@@ -174,7 +177,7 @@ def _real(name: str, value: Any, low: float | None, high: float | None) -> Any:
         return value
     if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
         value = value.item()
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise UsageError(f"{name} must be a finite number, not {value!r}")
     check_range(name, float(value), low, high)
     return float(value)
@@ -182,6 +185,6 @@ def _real(name: str, value: Any, low: float | None, high: float | None) -> Any:
 
 def _parse(text: str) -> Any:
     words = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
-    with contextlib.suppress(ValueError, SyntaxError):
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
         return ast.literal_eval(text.strip())
     return words.get(text.strip().lower(), text)

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.core import Array, Env, Key, PyTree, TimeStep
+from jaxdial.core import Array, Env, Key, PyTree, TimeStep, require_env
+from jaxdial.errors import UsageError
 from jaxdial.ops import choice
 
 _TURNS_PAST_THE_END = 2
@@ -20,9 +21,10 @@ def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
     Every other dialogue ignores the mask, since a masked action must still be carried out. The
     environment is an argument of the compiled program, as it is in a sweep.
     """
-    leaves = jax.tree.leaves(env)
-    numeric = all(isinstance(x, int | float | np.generic | np.ndarray | jax.Array) for x in leaves)
-    _require(numeric, "an environment is a pytree of numbers; mark other fields pytree_node=False")
+    try:
+        require_env(env)
+    except UsageError as error:
+        raise AssertionError(error) from None
     keys = jax.random.split(jax.random.key(seed), episodes)
     obeys_mask = jnp.arange(episodes) % 2 == 0
     _check_types(env, keys[0])

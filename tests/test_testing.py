@@ -27,6 +27,10 @@ class Restarting(Corridor):
         return state, timestep.replace(reward=jnp.float32(0), terminated=jnp.bool_(True))
 
 
+class Traced(Corridor):
+    max_turns: int = 3
+
+
 def no_metrics(timestep):
     return timestep.replace(metrics={})
 
@@ -48,6 +52,7 @@ def test_a_sound_environment_passes(endless):
         (broken(after_step=no_metrics), "same structure"),
         (broken(no_metrics, no_metrics), 'include "success"'),
         (Restarting(), "changes after the dialogue has finished"),
+        (Traced(), "max_turns must be static"),
         (Corridor(prize="large"), "pytree of numbers"),
     ],
 )

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxdial.agents import dialogues
-from jaxdial.core import Env, Metrics, Policy
+from jaxdial.core import Env, Metrics, Policy, require_env, require_policy
 from jaxdial.errors import MAX_SEED, whole_number
 from jaxdial.settings import validated
 
@@ -33,6 +33,8 @@ def evaluate(
     One seed gives every policy the same goals, and more episodes extend the same list. With
     `per_episode`, returns a table with a row per dialogue instead.
     """
+    require_env(env)
+    require_policy(policy)
     count = whole_number("episodes", episodes, high=MAX_EPISODES)
     key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
     outcomes = jax.device_get(_play(validated(env), policy, key, count))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import jax
 
 from jaxdial.agents import dialogues
-from jaxdial.core import Array, Env, Policy, PyTree
+from jaxdial.core import Array, Env, Policy, PyTree, require_env, require_policy
 from jaxdial.errors import MAX_SEED, whole_number
 from jaxdial.settings import validated
 
@@ -14,6 +14,8 @@ _record = jax.jit(dialogues.record)
 
 def transcript(env: Env, policy: Policy, seed: int = 0, episode: int = 0) -> str:
     """The dialogue that `evaluate` plays as number `episode` with this seed."""
+    require_env(env)
+    require_policy(policy)
     key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
     key = jax.random.fold_in(key, whole_number("episode", episode, low=0))
     history, actions = jax.device_get(_record(validated(env), policy, key[None]))

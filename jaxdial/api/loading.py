@@ -28,8 +28,8 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
         for seed in manifest["protocol"]["seeds"]:
             index = len(runs)
             policy = functools.partial(_policy, folder, index, variant["settings"], like)
-            units = variant["unit"], variant["units_per_update"]
-            runs.append(Run(index, variant["labels"], seed, *units, folder.progress(index), policy))
+            about = variant["settings"], variant["unit"], variant["units_per_update"]
+            runs.append(Run(index, variant["labels"], seed, *about, folder.progress(index), policy))
     return Results(runs)
 
 
@@ -43,6 +43,9 @@ def _policy(folder: Folder, index: int, saved: dict[str, Any], like: Learner | N
         # A class moves when a script becomes a module, so only its own name has to agree.
         if saved[part].rpartition(".")[2] != str(current.get(part)).rpartition(".")[2]:
             raise UsageError(f"this run's {part} is a {saved[part]}; pass like= a learner with one")
+    for name in saved.keys() - plain.keys():
+        if name.startswith("net.") and saved[name] != current.get(name):
+            raise UsageError(f"this run has another {name}; pass like= a learner with the same")
     changed = {
         name: tuple(plain[name]) if isinstance(plain[name], list) else plain[name]
         for name in fields_of(learner)

@@ -30,6 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"jaxdial: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("jaxdial: stopped", file=sys.stderr)
+        print(
+            "jaxdial: stopped; a sweep with --out is saved, and resumes by the same command",
+            file=sys.stderr,
+        )
         return 130
     return 0

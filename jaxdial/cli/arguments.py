@@ -13,6 +13,10 @@ from jaxdial.errors import UsageError, whole_number
 if TYPE_CHECKING:
     from jaxdial.run.results import Results
 
+_OPTIONS = {n: f"--{n}" for n in ("learner", "preset", "seed", "seeds", "budget", "episodes")}
+_OPTIONS |= {"task": "the TASK argument", "name": "--learner"}
+
+Count = Annotated[float, tyro.conf.arg(metavar="N")]  # so that 1e4 will do
 # Both `--set a=1 b=2` and `--set a=1 --set b=2`.
 Pairs = Annotated[
     tuple[list[str], ...],
@@ -27,6 +31,8 @@ def pairs(groups: Pairs) -> dict[str, str]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise UsageError(f"expected name=value, not {pair!r}")
+        if name.strip() in _OPTIONS:
+            raise UsageError(f"{name} is not a setting; use {_OPTIONS[name.strip()]}")
         if name.strip() in found:
             raise UsageError(f"setting {name!r} is given twice")
         found[name.strip()] = value.strip()

@@ -1,17 +1,19 @@
 """`jaxdial eval`."""
 
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import jaxdial as jd
 from jaxdial.cli import arguments, output
-from jaxdial.errors import UsageError, unknown
+from jaxdial.errors import UsageError, unknown, whole_number
 
 
 def evaluate(
     task: str,
     /,
     policy: str,
-    episodes: int = 10_000,
+    episodes: arguments.Count = 10_000,
     seed: int = 0,
     set: arguments.Pairs = (),
     transcripts: int = 0,
@@ -21,36 +23,53 @@ def evaluate(
 
     Args:
         task: A name from `jaxdial list`.
-        policy: `rule`, `random`, a run folder for each of its runs, or DIR:7 for one of them.
+        policy: `rule`, `random`, a run folder, whose seeds are pooled, or DIR:7 for one of them.
         episodes: Dialogues to play.
         seed: Every policy meets the same goals under one seed.
         set: Settings of the task, such as slot_error=0.2. A run folder supplies none.
         transcripts: Also print this many of the dialogues.
-        json: Print only a JSON list, with one object per policy.
+        json: Print only a JSON list, with one object per setting.
     """
-    from jaxdial.settings import fields_of, resolve, shown
+    from jaxdial.run.description import labelled
 
     if json and transcripts:
         raise UsageError("--json prints nothing else; leave out --transcripts")
+    count = whole_number("episodes", episodes)
     values = {name.removeprefix("env."): value for name, value in arguments.pairs(set).items()}
     env = jd.make(task, **values)
-    fields = fields_of(env)
-    full_names = (resolve(name, fields) for name in values)
-    given = {f"env.{full}": shown(*fields[full]) for full in full_names}
+    given = {f"env.{name}": value for name, value in labelled(env, values).items()}
+
+    def score(player: "jd.Policy") -> dict[str, float]:
+        for episode in range(min(transcripts, count)):
+            print(jd.transcript(env, player, seed, episode), end="\n\n")
+        return jd.evaluate(env, player, count, seed)
 
     built_in = {"rule": jd.rule_policy, "random": jd.random_policy}
     if policy in built_in:
-        policies = {policy: built_in[policy](env)}
+        scores: list[output.Row] = [score(built_in[policy](env))]
     elif Path(policy).expanduser().exists() or any(mark in policy for mark in "/\\:"):
-        runs = arguments.saved_runs(policy)
-        policies = {policy if len(runs) == 1 else f"{policy}:{r.index}": r.policy for r in runs}
+        runs = [run for run in arguments.saved_runs(policy) if run.spent]
+        if not runs:
+            raise UsageError(f"{policy} has not been trained yet")
+        summary = jd.Results([run.with_metrics(score(run.policy)) for run in runs]).summary()
+        summary = summary.rename(columns={name: f"trained.{name}" for name in runs[0].settings})
+        scores = summary.to_dict("records")
+        for note in _notes(runs, env, given):
+            print(f"jaxdial: note: {note}", file=sys.stderr)
     else:
         raise unknown("policy or run folder", policy, built_in)
-
-    rows = []
-    for name, player in policies.items():
-        metrics = jd.evaluate(env, player, episodes, seed)
-        rows.append({"task": task, "policy": name, **given, "episodes": episodes, **metrics})
-        for episode in range(min(transcripts, episodes)):
-            print(jd.transcript(env, player, seed, episode), end="\n\n")
+    rows = [{"task": task, "policy": policy, **given, "episodes": count, **row} for row in scores]
     (output.print_json if json else output.print_table)(rows)
+
+
+def _notes(runs: "list[jd.Run]", env: "jd.Env", given: output.Row) -> Iterator[str]:
+    """What the scores of these runs might be mistaken for."""
+    from jaxdial.run.description import describe
+
+    for run in runs:
+        if not run.metrics:
+            yield f"run {run.index} was stopped early, after {run.spent:,} {run.unit}"
+    for name, value in describe(env).items():
+        trained = {str(run.description.get(f"env.{name}", value)) for run in runs}
+        if trained != {str(value)} and f"env.{name}" not in given and "." not in name:
+            yield f"trained with {name}={' or '.join(sorted(trained))}, evaluated with {value}"

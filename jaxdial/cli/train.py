@@ -6,7 +6,7 @@ import tyro
 
 import jaxdial as jd
 from jaxdial.cli import arguments, output
-from jaxdial.errors import UsageError
+from jaxdial.errors import UsageError, whole_number
 
 _CURVE = ("success", "reward", "reward_per_turn", "turns")
 
@@ -18,13 +18,14 @@ def train(
     preset: str = "tuned",
     seeds: int = 1,
     seed: int = 0,
-    budget: int | None = None,
+    budget: arguments.Count | None = None,
     set: arguments.Pairs = (),
     grid: arguments.Pairs = (),
     start: str | None = None,
     out: str | None = None,
     eval_every: int | None = None,
     parallel: int | None = None,
+    workers: int | None = None,
     json: bool = False,
 ) -> None:
     """Train policies, then evaluate them on fresh dialogues.
@@ -42,40 +43,38 @@ def train(
         out: A folder to save to. The same command resumes it.
         eval_every: Dialogues between the points of the learning curve.
         parallel: Runs to vmap together.
+        workers: How many of those to advance at once on a CPU.
         json: Print only a JSON list, with one object per setting.
     """
     from jaxdial.api.tasks import find
-    from jaxdial.run.description import label
-    from jaxdial.settings import fields_of, override, resolve
+    from jaxdial.run.description import labelled
+    from jaxdial.settings import fields_of, override
 
     if not tasks:
         raise UsageError("name a task to train on; `jaxdial list` shows them")
     names = {task: learner or find(task).learners[0] for task in tasks}
     values, axes = arguments.pairs(set), arguments.grid(grid)
     learners = {task: jd.learner(name, task, preset, **values) for task, name in names.items()}
-    given = {}
-    for task, built in learners.items():
-        fields = fields_of(built)
-        given[task] = {full: fields[full][1] for full in (resolve(n, fields) for n in values)}
-        for name in given[task].keys() & (resolve(name, fields) for name in axes):
-            raise UsageError(f"setting {name!r} is in both --set and --grid")
+    given = {task: labelled(built, values) for task, built in learners.items()}
+    for name in given[tasks[0]].keys() & labelled(learners[tasks[0]], axes).keys():
+        raise UsageError(f"setting {name!r} is in both --set and --grid")
 
     results = jd.sweep(
         learners,
         axes,
         seeds=seeds,
         seed=seed,
-        budget=budget,
+        budget=None if budget is None else whole_number("budget", budget),
         out=out,
         start=None if start is None else arguments.saved_runs(start),
         eval_every=eval_every,
         parallel=parallel,
+        workers=workers,
     )
     rows = []
     for row in results.summary().to_dict("records"):
         task = row.pop("name")
-        shown = {name: label(value) for name, value in given[task].items()}
-        rows.append({"task": task, "learner": names[task], "preset": preset, **shown, **row})
+        rows.append({"task": task, "learner": names[task], "preset": preset, **given[task], **row})
     if json:
         return output.print_json(rows)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, TimeStep, hold_finished
+from jaxdial.core import Array, Key, TimeStep, hold_finished, require_actions
 from jaxdial.ops.choice import index_below
 from jaxdial.settings import Configurable, setting
 
@@ -155,7 +155,7 @@ class ZodiacRule(struct.PyTreeNode):
     """Quits when the user asks to leave, and otherwise takes the next step."""
 
     def init(self, timestep: TimeStep) -> None:
-        return None
+        require_actions(timestep, len(ACTIONS))
 
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         stage = timestep.obs[:CLOSE].sum().astype(jnp.int32)

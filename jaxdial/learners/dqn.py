@@ -10,7 +10,8 @@ from flax import struct
 
 from jaxdial.agents import dialogues, evaluation
 from jaxdial.agents.policies import Explorer, Greedy
-from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, Split
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, Split, require_env
+from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.nets.mlp import MLP
 from jaxdial.ops import choice, returns
@@ -73,7 +74,9 @@ class DQN(Configurable):
     dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
     capacity: int = setting(100_000, "transitions in the replay", low=1, high=2**24, static=True)
     batch_size: int = setting(64, "transitions per gradient step", low=1, static=True)
-    warm_up: int = setting(0, "transitions in the replay before the first gradient step", low=0)
+    warm_up: int = setting(
+        0, "transitions in the replay before the first gradient step", low=0, static=True
+    )
     gradient_steps: int = setting(60, "per update, at first", low=0)
     gradient_share: float = setting(0.16, "of those left from gradient_horizon on", low=0, high=1)
     gradient_horizon: int = setting(6_000, "dialogues over which gradient steps thin out", low=1)
@@ -105,7 +108,14 @@ class DQN(Configurable):
         return getattr(self.env, "default_budget", 4_000)
 
     def check(self) -> None:
-        optimizers.check(self.optimizer, self.learning_rate != DQN.learning_rate)
+        require_env(self.env)
+        if not isinstance(self.net, nn.Module):
+            raise UsageError(f"net must be a linen module such as MLP(), not {self.net!r:.60}")
+        changed = {
+            "learning_rate": self.learning_rate != DQN.learning_rate,
+            "weight_decay": self.weight_decay not in (0, DQN.weight_decay),
+        }
+        optimizers.check(self.optimizer, [name for name in changed if changed[name]])
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         _, timestep = self.env.reset(key)
@@ -230,7 +240,8 @@ class DQN(Configurable):
         steps = jnp.ceil(share * self.gradient_steps).astype(jnp.int32)
         if self.replay_passes:
             steps += self.replay_passes * state.replay.size // self.batch_size
-        steps *= state.replay.size >= jnp.minimum(self.warm_up, self.capacity)
+        if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.
+            steps *= state.replay.size >= jnp.minimum(self.warm_up, self.capacity)
         weights, optimizer_state, total = jax.lax.fori_loop(
             0, steps, descend, (state.weights, state.optimizer_state, jnp.float32(0))
         )

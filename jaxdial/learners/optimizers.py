@@ -1,6 +1,6 @@
 """A learner's `optimizer`: a name, a function of the learning rate, or a built optax optimizer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import jax
@@ -34,19 +34,21 @@ NAMED: dict[str, Factory] = {
 def build(
     optimizer: Optimizer, learning_rate: float, weight_decay: float
 ) -> optax.GradientTransformation:
-    """The optimizer, followed by weight decay that is decoupled from it, as in AdamW."""
-    if not isinstance(optimizer, optax.GradientTransformation):
-        optimizer = (NAMED[optimizer] if isinstance(optimizer, str) else optimizer)(learning_rate)
+    """A built optimizer as it is; any other with decoupled weight decay, as in AdamW."""
+    if isinstance(optimizer, optax.GradientTransformation):
+        return optimizer
+    factory = NAMED[optimizer] if isinstance(optimizer, str) else optimizer
     decay = optax.add_decayed_weights(-learning_rate * weight_decay, _matrices)
-    return optax.chain(optimizer, decay)
+    return optax.chain(factory(learning_rate), decay)
 
 
-def check(optimizer: Optimizer, sets_learning_rate: bool) -> None:
+def check(optimizer: Optimizer, changed: Sequence[str]) -> None:
+    """`changed` names the settings that the user has given and that a built optimizer ignores."""
     if not isinstance(optimizer, optax.GradientTransformation):
         if not isinstance(optimizer, str) and not callable(optimizer):
             raise UsageError(f"optimizer must be a name or come from optax, not {optimizer!r}")
-    elif sets_learning_rate:
+    elif changed:
         raise UsageError(
-            "learning_rate would have no effect on an optimizer that is already built; "
+            f"{changed[0]} would have no effect on an optimizer that is already built; "
             "pass a function of the rate, such as optimizer=optax.adam"
         )

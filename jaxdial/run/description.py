@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -32,12 +32,18 @@ def type_name(kind: Any) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def label(value: Any) -> Any:
-    """A setting's value as a cell of a results table."""
+def labelled(owner: Any, names: Iterable[str]) -> dict[str, Any]:
+    """These settings under their full names, as cells of a results table."""
+    fields = settings.fields_of(owner)
+    full_names = (settings.resolve(name, fields) for name in names)
+    return {full: _label(settings.shown(*fields[full])) for full in full_names}
+
+
+def _label(value: Any) -> Any:
     if isinstance(value, _PLAIN):
         return value
     if dataclasses.is_dataclass(value):
-        parts = (f"{name}={label(part)}" for name, (_, part) in settings.fields_of(value).items())
+        parts = (f"{name}={_label(part)}" for name, (_, part) in settings.fields_of(value).items())
         return f"{type(value).__name__}({', '.join(parts)})"
     plain = _plain(value)
     return (
@@ -73,6 +79,11 @@ def _pieces(value: Any, enclosing: frozenset[int]) -> Iterator[Any]:
         parts = (value.func, value.args, value.keywords)
     elif inspect.iscode(value):
         parts = (value.co_names, value.co_consts)
+        yield value.co_code
+    elif _is_library_function(value):  # Its code changes with the library's version.
+        yield value.__name__
+    elif hasattr(value, "__wrapped__"):
+        parts = (value.__wrapped__,)
     elif inspect.isfunction(value):
         yield type_name(value)
         captured = inspect.getclosurevars(value)
@@ -81,8 +92,13 @@ def _pieces(value: Any, enclosing: frozenset[int]) -> Iterator[Any]:
     elif isinstance(value, type):
         yield type_name(value)
     else:
-        yield type_name(type(value))
+        yield type_name(type(value)), getattr(value, "__name__", None)
         parts = [part for name, _, part in settings.walk(value) if "." not in name]
     if id(value) not in enclosing:
         for part in parts:
             yield from _pieces(part, enclosing | {id(value)})
+
+
+def _is_library_function(value: Any) -> bool:
+    library = str(getattr(value, "__module__", "")).partition(".")[0]
+    return library in ("jax", "flax", "optax") and "<" not in getattr(value, "__qualname__", "<")

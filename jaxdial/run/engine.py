@@ -7,6 +7,7 @@ import dataclasses
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import jax
@@ -20,6 +21,7 @@ from jaxdial.run.programs import Carry, Wave, program_of, swept_leaves
 from jaxdial.run.store import Folder, Progress
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
+STATE_BYTES = 10**9  # what the waves in progress may hold, unless `workers` is given
 CHECKPOINT_SECONDS = 30.0  # of training, between the saves of a wave
 
 
@@ -45,6 +47,7 @@ class Job:
 class Engine:
     sizes: dict[Split, int]  # examples per evaluation
     parallel: int | None
+    workers: int | None
     folder: Folder | None
     show_progress: bool
 
@@ -61,17 +64,17 @@ class Engine:
             mininterval=0.2 if sys.stderr.isatty() else 5,
             disable=not self.show_progress or all(job.finished for job in jobs),
         )
-        # XLA barely spreads one small program over cores, so each core takes waves of its own.
-        workers = joblib.cpu_count() if jax.default_backend() == "cpu" else 1
+        waves = list(self._waves(jobs))
+        workers = self.workers or _workers_for(waves)
         with self._bar, concurrent.futures.ThreadPoolExecutor(workers) as pool:
             try:
-                waves = [pool.submit(self._run_wave, *wave) for wave in self._waves(jobs)]
-                for wave in concurrent.futures.as_completed(waves):
-                    wave.result()
+                futures = [pool.submit(self._run_wave, *wave) for wave in waves]
+                for future in concurrent.futures.as_completed(futures):
+                    future.result()
             finally:
                 self._stopping.set()
 
-    def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], int, set[int]]]:
+    def _waves(self, jobs: Sequence[Job]) -> Iterator[tuple[Wave, Sequence[Job]]]:
         for group in _grouped(jobs, lambda job: program_of(job.learner)):
             # On a CPU, vmapping runs is slower than taking them in turn. Finished runs count
             # here, so that a resumed sweep uses the same program and rounds the same way.
@@ -81,12 +84,13 @@ class Engine:
             pending = [job for job in group if not job.finished]
             for abreast in _grouped(pending, lambda j: (j.progress.step, j.updates, j.evaluations)):
                 for first in range(0, len(abreast), width):
-                    yield abreast[first : first + width], width, swept
+                    own = abreast[first : first + width]
+                    learners, seeds = [job.learner for job in own], [job.seed for job in own]
+                    yield Wave.of(learners, seeds, width, swept), own
 
-    def _run_wave(self, jobs: Sequence[Job], width: int, swept: set[int]) -> None:
+    def _run_wave(self, wave: Wave, jobs: Sequence[Job]) -> None:
         if self._stopping.is_set():
             return
-        wave = Wave.of([job.learner for job in jobs], [job.seed for job in jobs], width, swept)
         carry = wave.start(wave.stack([job.weights for job in jobs]))
         lead, step = jobs[0], jobs[0].progress.step
         if self.folder and step > 0:
@@ -123,6 +127,11 @@ class Engine:
             progress = jobs[run].progress
             updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
             means = {f"train_{k}": float(v) / updates for k, v in wave.pick(totals, run).items()}
+            if _is_finite(progress.curve[-1] if progress.curve else {}) and not _is_finite(means):
+                which = f"run {jobs[run].index} (seed {jobs[run].seed})"
+                warnings.warn(
+                    f"{which} diverged: its training metrics are not finite", stacklevel=1
+                )
             progress.curve.append({"step": progress.step, **score, **means})
         return carry.replace(totals=jax.device_put(jax.tree.map(np.zeros_like, totals)))
 
@@ -139,6 +148,23 @@ class Engine:
             job.policy = job.learner.policy(own.state)
             if self.folder and job.progress.step > 0:
                 self.folder.save(job.index, job.progress, state=own, policy=job.policy)
+
+
+def _workers_for(waves: Sequence[tuple[Wave, Sequence[Job]]]) -> int:
+    """XLA barely spreads a small program over a CPU, so each core takes waves of its own."""
+    if jax.default_backend() != "cpu" or len(waves) < 2:
+        return 1
+    programs = {jax.tree.structure(wave): (wave, jobs) for wave, jobs in waves}
+    states = [
+        jax.eval_shape(Wave.start, wave, wave.stack([job.weights for job in jobs]))
+        for wave, jobs in programs.values()
+    ]
+    most = max(sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)) for state in states)
+    return min(joblib.cpu_count(), max(STATE_BYTES // max(most, 1), 2))
+
+
+def _is_finite(point: dict[str, float]) -> bool:
+    return all(np.isfinite(value) for name, value in point.items() if name.startswith("train_"))
 
 
 def _grouped(jobs: Sequence[Job], key: Callable[[Job], Hashable]) -> list[list[Job]]:

@@ -1,6 +1,7 @@
 """From the arguments of a sweep to its list of runs."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 from jaxdial import settings
 from jaxdial.core import Learner
 from jaxdial.errors import MAX_SEED, UsageError, whole_number
-from jaxdial.run.description import label
+from jaxdial.run.description import describe, labelled
 
 MAX_RUNS = 100_000
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]]
@@ -21,6 +22,10 @@ class Variant:
 
     labels: dict[str, Any]  # its name if it has one, and its value of each swept setting
     learner: Learner
+
+    @functools.cached_property
+    def description(self) -> dict[str, Any]:
+        return describe(self.learner)
 
 
 def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:
@@ -39,13 +44,10 @@ def variants(learners: Learner | Mapping[str, Learner], grid: Grid, seeds: int) 
     swept = dict.fromkeys(name for point in points for name in point)
     found: dict[str, Variant] = {}
     for (name, learner), point in itertools.product(named.items(), points):
-        if not hasattr(learner, "update"):
-            raise UsageError(f"expected a learner such as DQN(env), not {type(learner).__name__}")
+        if isinstance(learner, type) or not hasattr(learner, "update"):
+            raise UsageError(f"expected a learner such as DQN(env), not {learner!r:.60}")
         learner = settings.validated(settings.override(learner, point))
-        fields = settings.fields_of(learner)
-        labels = {} if name is None else {"name": str(name)}
-        for full in (settings.resolve(key, fields) for key in swept):
-            labels[full] = label(settings.shown(*fields[full]))
+        labels = ({} if name is None else {"name": str(name)}) | labelled(learner, swept)
         if repr(labels) in found:
             raise UsageError(f"the grid holds {labels} twice")
         found[repr(labels)] = Variant(labels, learner)

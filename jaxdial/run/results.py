@@ -23,6 +23,7 @@ class Run:
     index: int
     settings: dict[str, Any]  # the swept ones, and "name" for a named learner
     seed: int
+    description: dict[str, Any] = dataclasses.field(repr=False)  # of every setting, as plain data
     unit: str
     _units_per_update: int = dataclasses.field(repr=False)
     _progress: Progress = dataclasses.field(repr=False)
@@ -38,12 +39,22 @@ class Run:
         return dict(self._progress.final)
 
     @property
+    def spent(self) -> int:
+        """The units of budget that it has used."""
+        return self._progress.step * self._units_per_update
+
+    @property
     def table(self) -> pd.DataFrame:
         """The learning curve: a row per evaluation."""
         return Results([self]).table
 
     def plot(self, metric: str = "success", ax: "Axes | None" = None) -> "Axes":
         return Results([self]).plot(metric, ax=ax)
+
+    def with_metrics(self, metrics: dict[str, float]) -> "Run":
+        """This run with another evaluation in place of its final one."""
+        progress = dataclasses.replace(self._progress, final=metrics)
+        return dataclasses.replace(self, _progress=progress)
 
     def _row(self, step: int, **metrics: float) -> dict[str, Any]:
         spent = {self.unit: step * self._units_per_update}

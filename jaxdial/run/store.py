@@ -59,7 +59,7 @@ class Folder:
         except filelock.Timeout:
             raise UsageError(f"{self.path} is in use by another sweep") from None
         with lock:
-            if not (self.path / _MANIFEST).exists():
+            if not (self.path / "runs").exists():  # Nothing was saved, so nothing is lost.
                 _write(self.path / _MANIFEST, manifest)
             for name, old, new in _differences(self.manifest(), manifest):
                 raise UsageError(
@@ -104,6 +104,8 @@ class Folder:
         except Exception as error:  # orbax and tensorstore share no error type
             cause = str(error).partition("\n")[0][:200]
             raise UsageError(f"cannot read the checkpoint {path}: {cause}") from error
+        # By way of the host, so that they are not pinned to a device and need no other program.
+        leaves = jax.device_put(jax.device_get(leaves))
         return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in shapes])
 
     def _run(self, index: int) -> Path:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxdial.core import Learner, Policy, PyTree, Split
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.run.description import describe, digest
+from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine, Job
 from jaxdial.run.grid import Grid, Variant, seed_list, variants
 from jaxdial.run.results import Results, Run
@@ -25,6 +25,8 @@ _MARKS = [mark * 10**power for power in range(9) for mark in (10, 15, 20, 30, 40
 
 def train(learner: Learner, budget: int | None = None, seed: int = 0, **options: Any) -> Run:
     """One run. Takes the options of `sweep`."""
+    for name in options.keys() & {"seeds", "grid"}:
+        raise UsageError(f"train makes one run; for {name}, call sweep")
     return sweep(learner, budget=budget, seed=seed, seeds=1, **options)[0]
 
 
@@ -41,6 +43,7 @@ def sweep(
     eval_episodes: int = 1_000,
     test_episodes: int = 10_000,
     parallel: int | None = None,
+    workers: int | None = None,
     progress: bool = True,
 ) -> Results:
     """Trains every setting of a grid with every seed.
@@ -58,8 +61,9 @@ def sweep(
             each tenfold.
         eval_episodes: fresh dialogues for each of those points.
         test_episodes: fresh dialogues for the final evaluation.
-        parallel: how many runs to vmap together. By default, all on an accelerator, and on a
-            CPU one per core at a time.
+        parallel: how many runs to vmap together. By default, all; on a CPU, one.
+        workers: how many of those to advance at once on a CPU. By default one per core, as far
+            as their states fit in 1 GB.
         progress: whether to show a progress bar on standard error.
     """
     seeds = seed_list(seeds, first=seed)
@@ -69,6 +73,7 @@ def sweep(
         "test": whole_number("test_episodes", test_episodes, high=10**7),
     }
     parallel = None if parallel is None else whole_number("parallel", parallel)
+    workers = None if workers is None else whole_number("workers", workers)
     schedules = [_schedule(variant.learner, budget, eval_every) for variant in settings]
     weights = [_first_weights(start, seed) for seed in seeds]
     for variant in settings if start is not None else ():
@@ -83,7 +88,7 @@ def sweep(
     protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
     protocol["start"] = None if start is None else digest(weights)
     with folder.claim(_manifest(settings, protocol)) if folder else contextlib.nullcontext():
-        Engine(sizes, parallel, folder, progress).run(jobs)
+        Engine(sizes, parallel, workers, folder, progress).run(jobs)
 
     return Results(
         [
@@ -91,6 +96,7 @@ def sweep(
                 job.index,
                 settings[job.index // len(seeds)].labels,
                 job.seed,
+                settings[job.index // len(seeds)].description,
                 job.learner.unit,
                 job.learner.units_per_update,
                 job.progress,
@@ -137,6 +143,8 @@ def _first_weights(start: Results | Run | None, seed: int) -> PyTree:
     matches: list[Any] = runs if len(runs) == 1 else [run for run in runs if run.seed == seed]
     if len(matches) != 1:
         raise UsageError(f"start needs one run with seed {seed}, but has {len(matches)}")
+    if not matches[0].metrics:
+        raise UsageError(f"run {matches[0].index} of start is not finished; resume it first")
     return matches[0].policy.weights
 
 
@@ -155,7 +163,7 @@ def _manifest(settings: Sequence[Variant], protocol: dict[str, Any]) -> dict[str
                 "labels": variant.labels,
                 "unit": variant.learner.unit,
                 "units_per_update": variant.learner.units_per_update,
-                "settings": describe(variant.learner),
+                "settings": variant.description,
             }
             for variant in settings
         ],

@@ -6,6 +6,7 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from toys import Corridor
 
 import jaxdial as jd
 from jaxdial.run import engine
@@ -33,6 +34,16 @@ DQN = jd.DQN(ENV)
         (lambda: jd.train(jd.DQN(ENV, net=jd.MLP((0,)))), "net.hidden=0 is below .* value is 1"),
         (lambda: jd.train(DQN, budget=0), "budget=0 is below .* value is 1"),
         (lambda: jd.train(DQN, seed=-1), "seed=-1 is below .* value is 0"),
+        (lambda: jd.train(jd.DQN), "expected a learner such as DQN"),
+        (lambda: jd.train(jd.DQN("zodiac")), "expected an environment"),
+        (lambda: jd.train(jd.DQN(ENV, net=jd.MLP)), "net must be a linen module"),
+        (lambda: jd.train(DQN, seeds=3), "call sweep"),
+        (lambda: jd.DQN(ENV, dueling=True), "the nearest is 'net.dueling'"),
+        (lambda: jd.learner("dqn", "zodiac", gamma=0.9), "the nearest is 'discount'"),
+        (lambda: jd.learner("dqn", "zodiac", discount="yes"), "must be a finite number"),
+        (lambda: jd.evaluate(ENV, "rule"), "expected a policy"),
+        (lambda: jd.transcript(jd.rule_policy(ENV), ENV), "expected an environment"),
+        (lambda: jd.evaluate(Corridor(), jd.rule_policy(ENV)), "does not fit a task with 3"),
         (lambda: jd.train(ENV), "expected a learner such as DQN"),
         (lambda: jd.sweep(DQN, {"env.leave_rat": [0]}), "the nearest is 'env.leave_rate'"),
         (lambda: jd.sweep(DQN, {"leave_rate": [0, -1]}), "env.leave_rate=-1.0 is below"),

@@ -7,7 +7,7 @@ import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.run import bench
 
-SMALL = "--budget 40 --set hidden=16 capacity=500 --set gradient_steps=5 batch_size=16"
+SMALL = "--budget 4e1 --set hidden=16 capacity=500 --set gradient_steps=5 batch_size=16"
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def run(capsys):
     return run
 
 
-def test_train_equals_python_and_its_runs_can_be_evaluated(run, tmp_path):
+def test_train_equals_python_and_its_runs_can_be_evaluated(run, tmp_path, capsys):
     rows = run(f"train zodiac {SMALL} --seeds 2 --grid leave_rate=0,0.3 --out {tmp_path} --json")
     small = {"hidden": [16], "capacity": 500, "gradient_steps": 5, "batch_size": 16}
     learner = jd.learner("dqn", "zodiac", **small)
@@ -36,7 +36,10 @@ def test_train_equals_python_and_its_runs_can_be_evaluated(run, tmp_path):
     (row,) = run(f"eval zodiac --policy {tmp_path}:3 --seed 5 --set env.masks=on --json")
     score = jd.evaluate(jd.make("zodiac", masks=True), results[3].policy, seed=5)
     assert row.items() >= score.items()
-    assert len(run(f"eval zodiac --policy {tmp_path} --json")) == 4
+    pooled = run(f"eval zodiac --policy {tmp_path} --json")
+    assert [(row["trained.env.leave_rate"], row["seeds"]) for row in pooled] == [(0, 2), (0.3, 2)]
+    assert main(["eval", "zodiac", "--policy", f"{tmp_path}:3"]) == 0
+    assert "trained with leave_rate=0.3, evaluated with 0.02" in capsys.readouterr().err
     assert "nearest valid value is 3" in run(f"eval zodiac --policy {tmp_path}:4", status=2)
 
 
@@ -85,6 +88,7 @@ def test_bench_counts_real_turns(run, monkeypatch):
         ("train zodiac --set masks=1 --set masks=0", "given twice"),
         ("train zodiac --set masks=1 --grid env.masks=0,1", "in both --set and --grid"),
         ("train zodiac --grid hidden=[8,8],[0]", "net.hidden=0 is below"),
+        ("train zodiac --set preset=paper", "use --preset"),
         ("train zodiac --seeds 0", "seeds=0 is below"),
         ("eval zodiac --policy rules", "the nearest is 'rule'"),
         ("eval zodiac --policy no/such", "not a jaxdial run folder"),

@@ -45,6 +45,7 @@ def test_it_learns_the_exact_values_and_never_touches_a_masked_action(settings):
 def test_the_action_gap_doubles_regrets_and_keeps_the_best_values():
     values = learned_values(Corridor(prize=8.0), action_gap=0.5, n_step=3)
     assert values[:3, 0] == pytest.approx([2, 4, 8], abs=0.05)
+    assert values[:3, 1] == pytest.approx([0, -2, -6], abs=0.1)
 
 
 def test_a_truncated_dialogue_keeps_its_future():
@@ -92,6 +93,13 @@ def test_an_optimizer_may_be_a_name_a_function_or_built():
     chex.assert_trees_all_close(*same, atol=1e-7)
     with pytest.raises(AssertionError):
         chex.assert_trees_all_close(same[0], slower, atol=1e-4)
+
+
+def test_a_built_optimizer_is_used_as_it_is():
+    frozen = small_dqn(Corridor(), optimizer=optax.set_to_zero())
+    before = frozen.init(jax.random.key(0))
+    after, _ = jax.jit(jd.DQN.update)(frozen, jax.random.key(1), before, 0)
+    chex.assert_trees_all_equal(before.weights, after.weights)
 
 
 def test_tcbots_replay_is_flushed_at_a_new_best_and_sets_the_number_of_steps():

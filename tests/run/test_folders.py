@@ -1,4 +1,6 @@
 import shutil
+import signal
+import threading
 
 import chex
 import optax
@@ -9,6 +11,7 @@ from toys import QUICK, Corridor, small_dqn, weights_of
 
 import jaxdial as jd
 from jaxdial.run import engine, store
+from jaxdial.run.description import digest
 
 LEARNER = small_dqn(jd.make("zodiac", leave_rate=0.1))
 GRID = {"learning_rate": [3e-4, 1e-3]}
@@ -42,8 +45,36 @@ def test_a_moved_folder_loads_and_the_same_call_trains_nothing(saved, copy, monk
 
 def test_a_larger_budget_extends_to_the_same_bits(copy):
     longer = OPTIONS | {"budget": 100}
+    programs = engine.Wave.advance._cache_size()
     assert_same(jd.sweep(LEARNER, GRID, out=copy, **longer), jd.sweep(LEARNER, GRID, **longer))
+    assert engine.Wave.advance._cache_size() == programs
     assert sorted(entry.name for entry in (copy / "runs/0").iterdir()) == ["10", "progress.json"]
+
+
+def test_ctrl_c_keeps_the_work(saved, tmp_path, monkeypatch):
+    validate = engine.Engine._validate
+
+    def interrupt(self, *arguments):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        self._stopping.wait(60)
+        return validate(self, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(engine.Engine, "_validate", interrupt)
+        jd.sweep(LEARNER, GRID, out=tmp_path, workers=1, **OPTIONS)
+    assert [run.spent for run in jd.load(tmp_path)] == [20, 0]
+    with pytest.raises(jd.UsageError, match="not finished"):
+        jd.train(LEARNER, start=jd.load(tmp_path)[0])
+    assert_same(jd.sweep(LEARNER, GRID, out=tmp_path, **OPTIONS), saved[1])
+
+
+def test_functions_are_told_apart_and_an_equal_one_is_recognised():
+    def rates():
+        return lambda rate: optax.adam(rate * 10), lambda rate: optax.adam(rate / 10)
+
+    functions = [nn.tanh, nn.silu, nn.sigmoid, nn.relu, nn.relu6, optax.adam, optax.sgd, *rates()]
+    assert len(set(map(digest, functions))) == len(functions)
+    assert digest(rates()) == digest(rates())
 
 
 @pytest.mark.parametrize("parallel", [None, 2])
@@ -107,10 +138,11 @@ def test_damage_is_named(copy):
 def test_own_parts_load_with_like_and_a_changed_optimizer_is_noticed(tmp_path):
     class Wide(nn.Module):
         width: int = 4
+        squash: object = nn.tanh
 
         @nn.compact
         def __call__(self, obs):
-            return nn.Dense(3)(nn.Dense(self.width)(obs))
+            return nn.Dense(3)(self.squash(nn.Dense(self.width)(obs)))
 
     def learner(rate):
         optimizer = optax.chain(optax.clip(1.0), optax.adam(rate))
@@ -120,6 +152,8 @@ def test_own_parts_load_with_like_and_a_changed_optimizer_is_noticed(tmp_path):
     assert len(jd.load(tmp_path).table) == 3
     with pytest.raises(jd.UsageError, match="pass like="):
         weights_of(jd.load(tmp_path)[0])
+    with pytest.raises(jd.UsageError, match=r"another net\.squash"):
+        weights_of(jd.load(tmp_path, like=learner(1e-2).replace(net=Wide(squash=nn.relu)))[0])
     assert_same(jd.load(tmp_path, like=learner(1e-2)), results)
     assert_same(jd.sweep(learner(1e-2), {"width": [6]}, out=tmp_path, **OPTIONS), results)
     with pytest.raises(jd.UsageError, match="with optimizer="):

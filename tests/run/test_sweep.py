@@ -109,3 +109,20 @@ def test_start_hands_weights_over_seed_by_seed():
         jd.sweep(frozen, seeds=3, start=first)
     with pytest.raises(jd.UsageError, match="do not fit"):
         jd.train(small_dqn(Corridor()), start=first[0])
+
+
+def test_a_run_that_diverges_is_named():
+    with pytest.warns(UserWarning, match=r"run 1 \(seed 0\) diverged") as caught:
+        jd.sweep(LEARNER, {"learning_rate": [1e-3, 1e30]}, **OPTIONS)
+    assert len(caught) == 1
+
+
+def test_many_cores_are_used_only_as_far_as_the_states_fit(monkeypatch):
+    monkeypatch.setattr(engine.joblib, "cpu_count", lambda: 64)
+
+    def workers(capacity):
+        job = engine.Job(0, LEARNER.replace(capacity=capacity), 0, None, 1, [1])
+        return engine._workers_for([(Wave.of([job.learner], [0], 1, set()), [job])] * 100)
+
+    # A transition of zodiac takes 122 bytes.
+    assert (workers(500), workers(2_000_000)) == (64, 4)
