@@ -6,7 +6,7 @@ sizes and structure are static. Everything is written for one dialogue or one ru
 Axis letters: R runs, B batch, T time, A actions, S slots, V values, G goals.
 """
 
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ Array = jax.Array
 Key = jax.Array
 PyTree = Any
 Metrics = dict[str, Array]
-Split = Literal["validation", "test"]
 T = TypeVar("T")
 
 
@@ -87,8 +86,11 @@ class Learner(Protocol):
 
     def policy(self, state: PyTree) -> Policy: ...
 
-    def trial(self, key: Key, policy: Policy, split: Split, size: int) -> PyTree:
-        """The outcomes of `policy` on `size` fresh examples. Runs on the device."""
+    def trial(self, key: Key, policy: Policy, size: int) -> PyTree:
+        """The outcomes [size, ...] of `policy` on fresh examples. Runs on the device."""
+
+    def held_out(self) -> "Learner":
+        """The learner whose trials make the final evaluation. It may be this one."""
 
     def score(self, outcomes: PyTree) -> dict[str, float]:
         """The metrics of a trial. Runs on the host, so it may call any library."""

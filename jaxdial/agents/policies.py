@@ -52,11 +52,19 @@ class Greedy(struct.PyTreeNode):
         return None, choice.greedy(self.values_at(timestep), timestep.action_mask)
 
 
+class Exploring(struct.PyTreeNode):
+    """An explorer's carry."""
+
+    rule_carry: PyTree
+    rule_coin: Array  # tossed at the first turn; negative before
+    was_greedy: Array  # the last action
+
+
 class Explorer(struct.PyTreeNode):
     """At each turn: a random legal action, or else the rule policy's, or else the network's.
 
-    The network's is drawn from a softmax of its values; at zero temperature it is the greedy one.
-    The carry holds the rule policy's own, and whether the last action was greedy.
+    The rule policy takes whole dialogues, since one that it only partly leads rarely succeeds.
+    The network's action is drawn from a softmax of its values; at zero temperature it is greedy.
     """
 
     greedy: Greedy
@@ -65,21 +73,22 @@ class Explorer(struct.PyTreeNode):
     rule: Policy | None = None
     rule_probability: Array | float = 0.0
 
-    def init(self, timestep: TimeStep) -> tuple[PyTree, Array]:
-        return self.rule and self.rule.init(timestep), jnp.bool_(True)
+    def init(self, timestep: TimeStep) -> Exploring:
+        return Exploring(self.rule and self.rule.init(timestep), jnp.float32(-1), jnp.bool_(True))
 
-    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
-        rule_carry, mask = carry[0], timestep.action_mask
+    def act(self, key: Key, carry: Exploring, timestep: TimeStep) -> tuple[Exploring, Array]:
+        rule_carry, mask = carry.rule_carry, timestep.action_mask
         own_key, rule_key = jax.random.split(key)
         draws = jax.random.uniform(own_key, (2 + len(mask),), minval=1e-9)
-        explore_coin, rule_coin, gumbel = draws[0], draws[1], -jnp.log(-jnp.log(draws[2:]))
+        explore_coin, gumbel = draws[0], -jnp.log(-jnp.log(draws[2:]))
+        rule_coin = jnp.where(carry.rule_coin < 0, draws[1], carry.rule_coin)
         values = self.greedy.values_at(timestep)
         action = choice.greedy(values + self.temperature * gumbel, mask)
         if self.rule is not None:
             rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
             action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
         action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
-        return (rule_carry, action == choice.greedy(values, mask)), action
+        return Exploring(rule_carry, rule_coin, action == choice.greedy(values, mask)), action
 
 
 def random_policy(env: Env) -> Policy:

@@ -1,6 +1,6 @@
 """Double DQN (van Hasselt et al. 2016) for dialogue management."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax import struct
 
 from jaxdial.agents import dialogues, evaluation
 from jaxdial.agents.policies import Explorer, Greedy
-from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, Split, require_env
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_env
 from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.nets.mlp import MLP
@@ -67,7 +67,9 @@ class DQN(Configurable):
     epsilon_horizon: int = setting(2_000, "dialogues over which epsilon falls", low=1)
     epsilon_period: int = setting(0, "dialogues after which epsilon starts over; 0 never", low=0)
     temperature: float = setting(0.06, "of the softmax over values while training", low=0)
-    rule_probability: float = setting(1.0, "chance that the rule acts at first", low=0, high=1)
+    rule_probability: float = setting(
+        1.0, "chance at first that the rule leads a dialogue", low=0, high=1
+    )
     rule_horizon: int = setting(300, "dialogues over which that falls to zero", low=1)
 
     # Replay
@@ -166,9 +168,11 @@ class DQN(Configurable):
     def policy(self, state: State) -> Greedy:
         return self._greedy(state.average_weights)
 
-    def trial(self, key: Key, policy: Policy, split: Split, size: int) -> Metrics:
-        env = self.env.held_out() if split == "test" and hasattr(self.env, "held_out") else self.env
-        return dialogues.play(env, policy, key, size)
+    def trial(self, key: Key, policy: Policy, size: int) -> Metrics:
+        return dialogues.play(self.env, policy, key, size)
+
+    def held_out(self) -> Self:
+        return self.replace(env=self.env.held_out()) if hasattr(self.env, "held_out") else self
 
     def score(self, outcomes: Metrics) -> dict[str, float]:
         return evaluation.summarise(outcomes)
@@ -211,7 +215,7 @@ class DQN(Configurable):
         before = jax.tree.map(lambda x: x[:-1], history.timestep)
         after = jax.tree.map(lambda x: x[1:], history.timestep)
         # As in Watkins's Q(lambda), a return stops short of an action that was not greedy.
-        was_greedy = history.carry[1][1:]
+        was_greedy = history.carry.was_greedy[1:]
         reward, discount, last = returns.n_step(
             rewards=self.reward_scale * after.reward,
             discounts=jnp.where(after.terminated, 0, self.discount),

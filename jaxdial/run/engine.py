@@ -4,6 +4,7 @@ import bisect
 import collections
 import concurrent.futures
 import dataclasses
+import math
 import sys
 import threading
 import time
@@ -15,9 +16,9 @@ import joblib
 import numpy as np
 from tqdm import tqdm
 
-from jaxdial.core import Learner, Policy, PyTree, Split
+from jaxdial.core import Learner, Policy, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.run.programs import Carry, Wave, program_of, swept_leaves
+from jaxdial.run.programs import TEST, VALIDATION, Carry, Wave, program_of, swept_leaves
 from jaxdial.run.store import Folder, Progress
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
@@ -45,7 +46,8 @@ class Job:
 
 @dataclasses.dataclass
 class Engine:
-    sizes: dict[Split, int]  # examples per evaluation
+    eval_size: int  # examples for a point of the curve
+    test_size: int  # and for the final evaluation
     parallel: int | None
     workers: int | None
     folder: Folder | None
@@ -116,31 +118,36 @@ class Engine:
                 unsaved_seconds = 0.0
 
         if step == lead.updates:
-            for job, score in zip(jobs, self._scores(wave, jobs, carry, "test"), strict=True):
-                job.progress.final = score
+            self._test(wave, jobs, carry)
         self._keep(wave, jobs, carry)
 
     def _validate(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> Carry:
         """Adds a point to each run's curve, and starts its training totals again."""
-        totals = jax.device_get(carry.totals)
-        for run, score in enumerate(self._scores(wave, jobs, carry, "validation")):
-            progress = jobs[run].progress
+        outcomes = wave.trial(carry, VALIDATION, jobs[0].progress.step, self.eval_size)
+        outcomes, totals = jax.device_get((outcomes, carry.totals))
+        for run, job in enumerate(jobs):
+            progress, score = job.progress, job.learner.score(wave.pick(outcomes, run))
             updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
             means = {f"train_{k}": float(v) / updates for k, v in wave.pick(totals, run).items()}
             if _is_finite(progress.curve[-1] if progress.curve else {}) and not _is_finite(means):
-                which = f"run {jobs[run].index} (seed {jobs[run].seed})"
+                which = f"run {job.index} (seed {job.seed})"
                 warnings.warn(
                     f"{which} diverged: its training metrics are not finite", stacklevel=1
                 )
             progress.curve.append({"step": progress.step, **score, **means})
         return carry.replace(totals=jax.device_put(jax.tree.map(np.zeros_like, totals)))
 
-    def _scores(
-        self, wave: Wave, jobs: Sequence[Job], carry: Carry, split: Split
-    ) -> list[dict[str, float]]:
-        outcomes = wave.trial(carry, jobs[0].progress.step, split, self.sizes[split])
-        outcomes = jax.device_get(outcomes)
-        return [job.learner.score(wave.pick(outcomes, run)) for run, job in enumerate(jobs)]
+    def _test(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> None:
+        """The final evaluation, in trials of the curve's size so that it needs no new program."""
+        learners = [job.learner.held_out() for job in jobs]
+        swept = set(wave.swept) | swept_leaves(learners)
+        wave = Wave.of(learners, [job.seed for job in jobs], wave.width, swept)
+        numbers = range(math.ceil(self.test_size / self.eval_size))
+        trials = jax.device_get([wave.trial(carry, TEST, n, self.eval_size) for n in numbers])
+        for run, job in enumerate(jobs):
+            own = [wave.pick(trial, run) for trial in trials]
+            outcomes = jax.tree.map(lambda *parts: np.concatenate(parts)[: self.test_size], *own)
+            job.progress.final = learners[run].score(outcomes)
 
     def _keep(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> None:
         for run, job in enumerate(jobs):

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, Key, Learner, Metrics, PyTree, Split
+from jaxdial.core import Array, Key, Learner, Metrics, PyTree
 
-_PURPOSES = ("init", "update", "validation", "test")
+INIT, UPDATE, VALIDATION, TEST = range(4)  # the purposes of keys
 
 
-def _key(seed: Array, purpose: str, step: Array | int = 0) -> Key:
+def _key(seed: Array, purpose: int, step: Array | int = 0) -> Key:
     # The high bit keeps these apart from the dialogues of `evaluate` with the same seed.
-    key = jax.random.fold_in(jax.random.key(seed), 2**31 + _PURPOSES.index(purpose))
+    key = jax.random.fold_in(jax.random.key(seed), jnp.uint32(2**31) + jnp.uint32(purpose))
     return jax.random.fold_in(key, step)
 
 
@@ -80,7 +80,7 @@ class Wave(struct.PyTreeNode):
     @jax.jit
     def start(self, weights: PyTree) -> Carry:
         def start(learner: Learner, seed: Array, weights: PyTree) -> Carry:
-            state = learner.init(_key(seed, "init"), weights)
+            state = learner.init(_key(seed, INIT), weights)
             _, metrics = jax.eval_shape(_update, learner, seed, state, jnp.int32(0))
             return Carry(state, {name: jnp.float32(0) for name in metrics})
 
@@ -99,17 +99,17 @@ class Wave(struct.PyTreeNode):
 
         return self._map(advance, carry)
 
-    @functools.partial(jax.jit, static_argnames=("split", "size"))
-    def trial(self, carry: Carry, step: int, split: Split, size: int) -> PyTree:
+    @functools.partial(jax.jit, static_argnames="size")
+    def trial(self, carry: Carry, purpose: int, number: int, size: int) -> PyTree:
         def trial(learner: Learner, seed: Array, state: PyTree) -> PyTree:
-            return learner.trial(_key(seed, split, step), learner.policy(state), split, size)
+            return learner.trial(_key(seed, purpose, number), learner.policy(state), size)
 
         return self._map(trial, carry.state)
 
 
 @jax.jit  # so that `start` and `advance` share one trace
 def _update(learner: Learner, seed: Array, state: PyTree, step: Array) -> tuple[PyTree, Metrics]:
-    return learner.update(_key(seed, "update", step), state, step)
+    return learner.update(_key(seed, UPDATE, step), state, step)
 
 
 def _strong(leaf: Any) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdial.core import Learner, Policy, PyTree, Split
+from jaxdial.core import Learner, Policy, PyTree
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine, Job
@@ -68,10 +68,8 @@ def sweep(
     """
     seeds = seed_list(seeds, first=seed)
     settings = variants(learner, grid, len(seeds))
-    sizes: dict[Split, int] = {
-        "validation": whole_number("eval_episodes", eval_episodes, high=10**7),
-        "test": whole_number("test_episodes", test_episodes, high=10**7),
-    }
+    eval_episodes = whole_number("eval_episodes", eval_episodes, high=10**7)
+    test_episodes = whole_number("test_episodes", test_episodes, high=10**7)
     parallel = None if parallel is None else whole_number("parallel", parallel)
     workers = None if workers is None else whole_number("workers", workers)
     schedules = [_schedule(variant.learner, budget, eval_every) for variant in settings]
@@ -88,7 +86,7 @@ def sweep(
     protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
     protocol["start"] = None if start is None else digest(weights)
     with folder.claim(_manifest(settings, protocol)) if folder else contextlib.nullcontext():
-        Engine(sizes, parallel, workers, folder, progress).run(jobs)
+        Engine(eval_episodes, test_episodes, parallel, workers, folder, progress).run(jobs)
 
     return Results(
         [

@@ -126,3 +126,19 @@ def test_many_cores_are_used_only_as_far_as_the_states_fit(monkeypatch):
 
     # A transition of zodiac takes 122 bytes.
     assert (workers(500), workers(2_000_000)) == (64, 4)
+
+
+def test_the_final_evaluation_is_held_out_and_of_the_size_asked():
+    class Split(Corridor):
+        def held_out(self):
+            return self.replace(prize=self.prize + 100)
+
+    class Counting(jd.DQN):
+        def score(self, outcomes):
+            return {**super().score(outcomes), "size": len(outcomes["reward"])}
+
+    learner = Counting(Split(), net=jd.MLP((16,)), capacity=500, epsilon_start=0.5)
+    options = {**OPTIONS, "budget": 300, "test_episodes": 120, "parallel": 2}
+    results = jd.sweep(learner, {"prize": [40, 60]}, **options)
+    assert results.table.groupby("run").reward.last().tolist() == [40, 60]
+    assert results.final[["reward", "size"]].to_numpy().tolist() == [[140, 120], [160, 120]]
