@@ -10,6 +10,7 @@ import copy
 import json
 import logging
 import os
+import pprint
 import shutil
 import sys
 import tempfile
@@ -23,15 +24,19 @@ import pydial_probes
 CHECKOUT, DOMAIN, ENVIRONMENT, POLICY = sys.argv[1:5]
 DIALOGUES, SEED = map(int, sys.argv[5:])
 os.chdir(CHECKOUT)
-sys.path[0] = "."
+sys.path[0] = os.getcwd()
 OUT, sys.stdout = sys.stdout, sys.stderr
 
 from ontology import DataBaseSQLite, FlatOntologyManager, Ontology
-from utils import Settings, dact
+from utils import ContextLogger, Settings, dact
 
 CONFIG = "config/pydial_benchmarks/env%s-hdc-%s.cfg" % (ENVIRONMENT, DOMAIN)
 Settings.init(config_file=CONFIG, seed=SEED)
 logging.disable(logging.CRITICAL)
+# Even then it walks the stack and formats beliefs for each message, which is most of its time.
+for level in ("debug", "info", "dial", "results", "warning"):
+    setattr(ContextLogger.ContextLogger, level, lambda *arguments, **keywords: None)
+pprint.pformat = lambda *arguments, **keywords: ""
 Ontology.init_global_ontology()
 NAME = Settings.config.get("GENERAL", "domains")
 SPECIAL = ["**NONE**", "dontcare"]
