@@ -2,7 +2,7 @@
 
     python2 pydial.py CHECKOUT DOMAIN ENVIRONMENT POLICY DIALOGUES SEED
 
-POLICY is `time-rule` or `time-dqn`, which print the speed of the unchanged program as JSON; or
+POLICY is `time-rule` or `time-dqn`, which print its speed as JSON; or
 `rule` or a name from `pydial_probes`, which print a line of JSON for each dialogue.
 """
 

@@ -131,6 +131,17 @@ def test_the_split_shares_no_goal(movie, goals):
     assert movie.held_out().split == "all"
 
 
+def test_the_ceilings_that_the_manual_gives(movie, showings, goals):
+    def fits(row, goal):
+        wished = {s: text.lower() for s, text in goal["inform_slots"].items() if s in COLUMNS}
+        held = {slot: text.lower() for slot, text in row.items()}
+        return wished.items() <= held.items() and goal["request_slots"].keys() <= held.keys()
+
+    possible = np.array([any(fits(row, goal) for row in showings) for goal in goals])
+    assert possible.sum() == 118
+    assert sorted(possible[np.asarray(movie.data.test_goals)]) == [False] * 4 + [True] * 21
+
+
 def test_a_transcript_shows_noise_and_why_it_failed(movie):
     text = jd.transcript(movie.replace(slot_error=1.0), jd.rule_policy(movie))
     assert text.startswith("goal: ")
