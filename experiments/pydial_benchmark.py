@@ -1,6 +1,6 @@
-"""The PyDial benchmark table with its learning curves, its headroom, and transfer to LAP.
+"""The PyDial benchmark with its learning curves, further policies, headroom and transfer to LAP.
 
-    python experiments/pydial_benchmark.py [--full] [TABLE ...] [--policies POLICY ...]
+    python experiments/pydial_benchmark.py [--full] [TABLE ...]
 
 The runs are kept under runs/, so the same command resumes. `--full` is for an accelerator: it runs
 ten seeds of every policy on every task.
@@ -31,8 +31,9 @@ POLICIES = {
     "A2C": ("a2c", "paper", {}),
     "PPO, with rule": ("ppo", "tuned", {}),
 }
-ON_EVERY_TASK = ("rule", "DQN", "GNN-M", "tuned GNN")
-GROUPS = {"all 18": r".", "SFR and LAP": "SFR|LAP", "environment 3": "/3"}
+ON_EVERY_TASK = ("DQN", "GNN-M", "tuned GNN")
+VARIANTS = ("GNN-A", "GNN-M-C", "GNN-A-C", "A2C", "PPO, with rule")
+GROUPS = {"all 18": (r".", 18), "SFR and LAP": ("SFR|LAP", 12), "environment 3": ("/3", 3)}
 
 
 def sweep(folder, learners, budget=4_000, **options):
@@ -82,18 +83,20 @@ def over_seeds(rows):
 def with_means(rows):
     """Adds each seed's mean over a group of tasks, for the policies that ran on all of them."""
     parts = [rows]
-    for name, pattern in GROUPS.items():
+    for name, (pattern, size) in GROUPS.items():
         own = rows[rows.task.str.contains(pattern)]
         groups = own.groupby(["policy", "seed", "dialogues"], sort=False)[SCORES]
-        means = groups.mean()[groups.size() == own.task.nunique()]
+        means = groups.mean()[groups.size() == size]
         parts.append(means.reset_index().assign(task=name))
     return pd.concat(parts)
 
 
 def draw(table, file):
-    _, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
+    groups = [group for group in ("all 18", "environment 3") if (table.task == group).any()]
+    size = 2 + 4 * len(groups), 4
+    _, [axes] = plt.subplots(1, len(groups), figsize=size, layout="constrained", squeeze=False)
     colours = {policy: f"C{number}" for number, policy in enumerate(POLICIES)}
-    for ax, group in zip(axes, ["all 18", "environment 3"], strict=True):
+    for ax, group in zip(axes, groups, strict=True):
         for policy, curve in table[table.task == group].groupby("policy", sort=False):
             if policy == "rule":
                 ax.axhline(curve.reward.item(), color="black", ls="--", label=policy)
@@ -105,20 +108,26 @@ def draw(table, file):
         ax.set(title=f"Mean over {group}", xlabel="training dialogues", ylabel="reward")
         ax.set_ylim(-2, 13)
         ax.grid(alpha=0.3)
-    axes[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
     plt.savefig(file, dpi=100)
 
 
-def benchmark():
-    rows = [
-        played(task, [jd.rule_policy(jd.make(task))] * SEEDS, policy="rule")
-        for domain in DOMAINS
-        for task in tasks("rule", domain)
-    ]
-    rows += [points(trained(name, domain), policy=name) for name in CHOSEN for domain in DOMAINS]
+def compare(name, policies):
+    """The table of `policies` beside the rule policy, on all of their tasks."""
+    names = {task: None for p in policies for domain in DOMAINS for task in tasks(p, domain)}
+    rows = [played(task, [jd.rule_policy(jd.make(task))] * SEEDS, policy="rule") for task in names]
+    rows += [points(trained(p, domain), policy=p) for p in policies for domain in DOMAINS]
     table = over_seeds(with_means(pd.concat(rows)))
-    draw(table, RESULTS / "pydial_benchmark.png")
+    draw(table, RESULTS / f"pydial_{name}.png")
     return table[table.dialogues.isin([0, 1_000, 4_000])]
+
+
+def benchmark():
+    return compare("benchmark", [policy for policy in POLICIES if policy not in VARIANTS])
+
+
+def variants():
+    return compare("variants", VARIANTS)
 
 
 def transfer():
@@ -146,14 +155,12 @@ def headroom():
 
 
 if __name__ == "__main__":
-    tables = {make.__name__: make for make in (benchmark, transfer, headroom)}
+    tables = {make.__name__: make for make in (benchmark, variants, transfer, headroom)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
-    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=list(POLICIES))
     parser.add_argument("--full", action="store_true")
     arguments = parser.parse_args()
     FULL, SEEDS = arguments.full, 10 if arguments.full else 5
-    CHOSEN = arguments.policies
     for name in arguments.tables or tables:
         table = tables[name]().round(4)
         table.to_csv(RESULTS / f"pydial_{name}.csv", index=False)
