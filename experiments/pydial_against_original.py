@@ -26,8 +26,8 @@ from jaxdial.data.confusions import USER_ACTS
 from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN, VALUE_BITS
 from jaxdial.envs.slot_filling import actions, acts, tracker
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.ops import bitset
+from jaxdial.ops.dice import Dice
 
 HERE = Path(__file__).parent
 DOMAINS, DIALOGUES, SEED = ("CR", "SFR", "LAP"), 500, 2

@@ -5,11 +5,11 @@ from typing import ClassVar
 import jax
 
 from jaxdial.core import Array
+from jaxdial.learners.descent import Weights
 from jaxdial.learners.fine_tuning import Episodes, FineTuner
-from jaxdial.learners.reinforce import policy_gradient_loss
-from jaxdial.learners.sequence import Weights
 from jaxdial.nets.rnn import Trace
 from jaxdial.ops import tokens
+from jaxdial.ops.losses import policy_gradient_loss
 from jaxdial.settings import setting
 
 

@@ -13,11 +13,13 @@ from jaxdial.core import Array, Key, Metrics, PyTree, Stage
 from jaxdial.envs.sequences.corpus import SLACK, Pairs
 from jaxdial.learners import optimizers
 from jaxdial.learners.critic import Critic
-from jaxdial.learners.likelihood import Likelihood, cross_entropy
-from jaxdial.learners.sequence import SequenceLearner, Weights
+from jaxdial.learners.descent import Weights
+from jaxdial.learners.likelihood import Likelihood
+from jaxdial.learners.sequence import SequenceLearner
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import Carry, Memory, Trace
 from jaxdial.ops import decoding, tokens
+from jaxdial.ops.losses import cross_entropy
 from jaxdial.settings import setting
 
 

@@ -7,23 +7,13 @@ import jax.numpy as jnp
 
 from jaxdial.core import Array, Key, Metrics
 from jaxdial.envs.sequences.corpus import Pairs
-from jaxdial.learners.sequence import SequenceLearner, Weights
+from jaxdial.learners.descent import Weights
+from jaxdial.learners.sequence import SequenceLearner
 from jaxdial.ops import tokens
+from jaxdial.ops.losses import cross_entropy
 from jaxdial.settings import setting
 
 _CHUNK = 64  # validation pairs at a time, since their logits are large
-
-
-def cross_entropy(logits: Array, target: Array, live: Array, smoothing: float = 0.0) -> Array:
-    """-sum_t log p(target_t) over the `live` steps [B, T], as a mean over the batch.
-
-    `smoothing` moves that share of each label evenly onto the whole vocabulary.
-    """
-    labels = (1 - smoothing) * jax.nn.one_hot(target, logits.shape[-1]) + smoothing / logits.shape[
-        -1
-    ]
-    surprise = jax.nn.logsumexp(logits, -1) - (labels * logits).sum(-1)
-    return (surprise * live).sum() / len(target)
 
 
 class Likelihood(SequenceLearner):

@@ -5,17 +5,12 @@ from typing import ClassVar
 import jax
 
 from jaxdial.core import Array
+from jaxdial.learners.descent import Weights
 from jaxdial.learners.fine_tuning import Episodes, FineTuner
-from jaxdial.learners.likelihood import cross_entropy
-from jaxdial.learners.sequence import Weights
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import Trace
+from jaxdial.ops.losses import policy_gradient_loss
 from jaxdial.settings import setting
-
-
-def policy_gradient_loss(logits: Array, output: Array, live: Array, advantages: Array) -> Array:
-    """-sum_t advantage_t log p(output_t) over the `live` steps [B, T], as a mean over the batch."""
-    return cross_entropy(logits, output, live * jax.lax.stop_gradient(advantages))
 
 
 class Reinforce(FineTuner):

@@ -1,97 +1,36 @@
-"""What the learners of sequence tasks share: batches, steps, validation and evaluation.
+"""What the learners of sequence tasks share: their actor, validation and evaluation."""
 
-A subclass gives its loss, and the parts of the weights that it trains.
-"""
-
-import dataclasses
-import functools
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 
 from jaxdial.agents.writer import Writer
-from jaxdial.core import Array, Key, Metrics, PyTree
+from jaxdial.core import Array, Key
 from jaxdial.envs.sequences.buckets import Bucket
 from jaxdial.envs.sequences.corpus import Corpus, Pairs
 from jaxdial.errors import UsageError
-from jaxdial.learners import optimizers, sequence_defaults
+from jaxdial.learners import sequence_defaults
+from jaxdial.learners.descent import CorpusLearner, State, Weights
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import AttentionRNN
-from jaxdial.settings import Configurable, fixed, setting
-
-Weights = dict[str, PyTree]  # by part: "actor", "critic", "baseline"
-_GOLDEN = np.uint32(2654435769)  # Its multiples modulo 2**32 spread as evenly as any can.
+from jaxdial.settings import fixed, setting
 
 
-class State(struct.PyTreeNode):
-    weights: Weights
-    slow_weights: Weights  # copies that trail some of the parts
-    average_actor: PyTree
-    optimizer_states: dict[str, optax.OptState]
-    best_weights: Weights
-    best_merit: Array
-    order: Array  # [N], the training rows, shuffled within each bucket
-    cursors: Array  # [buckets], how far each has been read
-
-
-class SequenceLearner(Configurable):
-    """A setting left at None takes its `tuned` value for the corpus."""
-
+class SequenceLearner(CorpusLearner):
     env: Corpus
     net: AttentionRNN = struct.field(pytree_node=False, default=None)
 
-    # Optimisation
-    batch_size: int = setting(None, "pairs per update", low=1, high=2**16, static=True)
-    optimizer: optimizers.Optimizer = setting(
-        None, "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
-    )
-    learning_rate: float = setting(None, "the actor's step size at its peak", low=0)
-    warm_up: int = setting(50, "updates over which step sizes rise from zero", low=0)
-    decay_start: int = setting(0, "update from which they fall", low=0)
-    decay_horizon: int = setting(None, "updates over which they fall", low=1)
-    decay_share: float = setting(0.1, "of the step sizes that is left after that", low=0, high=1)
-    clip_norm: float = setting(None, "longest gradient of each network; 0 for any", low=0)
-    weight_decay: float = setting(None, "of the actor's matrices, decoupled as in AdamW", low=0)
-    smoothing: float = setting(None, "of the labels in the likelihood loss", low=0, high=1)
-    average_rate: float = setting(
-        0.005, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
-    )
-
     # Validation and decoding
-    validate_every: int = setting(None, "updates between tries for the best weights", low=1)
     validation_size: int = setting(2_000, "most pairs in such a try", low=1, static=True)
     beam: int = setting(None, "hypotheses in the final evaluation", low=1, high=1024, static=True)
     bonus: float = setting(None, "added to a hypothesis's log-probability for each token")
 
     is_final: bool = fixed(default=False, static=True)  # whether trials are the final evaluation
 
-    unit: ClassVar[str] = "updates"
-    units_per_update: ClassVar[int] = 1
     method: ClassVar[str]  # its entry in `sequence_defaults`
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if field.default is None and getattr(self, field.name) is None:
-                object.__setattr__(self, field.name, self._tuned(field.name))
-
-    def loss(
-        self, weights: Weights, slow: Weights, key: Key, batch: Pairs
-    ) -> tuple[Array, Metrics]:
-        raise NotImplementedError
-
-    @property
-    def learning_rates(self) -> dict[str, float]:
-        """By part. A part without one is not trained."""
-        return {"actor": self.learning_rate}
-
-    @property
-    def slow_rates(self) -> dict[str, float]:
-        """By part, the step of its slow copy after each update."""
-        return {}
 
     @property
     def critic_net(self) -> TokenValues | None:
@@ -114,72 +53,14 @@ class SequenceLearner(Configurable):
         codec = self.env.codec
         return self.net.clone(source_size=len(codec.source), target_size=len(codec.target))
 
-    @property
-    def default_budget(self) -> int:
-        return self._tuned("budget")
-
     def check(self) -> None:
         if not isinstance(self.net, AttentionRNN):
             raise UsageError(f"net must be an AttentionRNN, not {self.net!r:.60}")
-        self.env.check()
-        ignored = ("learning_rate", "weight_decay", "decay_horizon")
-        optimizers.check(self.optimizer, [n for n in ignored if getattr(self, n) != self._tuned(n)])
-
-    def accepts(self, weights: PyTree) -> bool:
-        """Whether `init` can start from these: an actor, and any other parts in our shapes."""
-        own = jax.eval_shape(self.first_weights, jax.random.key(0))
-        if not isinstance(weights, dict) or "actor" not in weights:
-            return False
-        shapes = functools.partial(jax.tree.map, np.shape)
-        return all(shapes(own[part]) == shapes(weights[part]) for part in own if part in weights)
-
-    def init(self, key: Key, weights: Weights | None = None) -> State:
-        weights_key, order_key = jax.random.split(key)
-        weights = {
-            part: (weights or {}).get(part, fresh)
-            for part, fresh in self.first_weights(weights_key).items()
-        }
-        rows = [b.first + jax.random.permutation(order_key, b.size) for b in self.env.buckets]
-        return State(
-            weights=weights,
-            slow_weights={part: weights[part] for part in self.slow_rates},
-            average_actor=weights["actor"],
-            optimizer_states={
-                part: self._optimizer(part, 1.0).init(weights[part]) for part in self.learning_rates
-            },
-            best_weights=weights,
-            best_merit=jnp.float32(-jnp.inf),
-            order=jnp.concatenate(rows),
-            cursors=jnp.zeros(len(rows), jnp.int32),
-        )
-
-    def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        # The bucket follows from `step` alone, so the switch stays a real branch under vmap.
-        buckets = self.env.buckets
-        firsts, sizes = np.array([(bucket.first, bucket.size) for bucket in buckets]).T
-        place = jnp.uint32(step) * _GOLDEN / 2.0**32 * sizes.sum()
-        number = (place >= firsts[1:]).sum()
-        first, size = jnp.asarray(firsts)[number], jnp.asarray(sizes)[number]
-        cursor = state.cursors[number]
-        rows = state.order[first + (cursor + jnp.arange(self.batch_size)) % size]
-        branches = [functools.partial(self._gradient, bucket) for bucket in buckets]
-        gradient, metrics = jax.lax.switch(number, branches, key, state, rows)
-
-        state = self._descend(state, gradient, step)
-        state = state.replace(
-            cursors=state.cursors.at[number].set((cursor + self.batch_size) % size)
-        )
-        if "actor" in self.learning_rates:
-            is_due = (step + 1) % self.validate_every == 0
-            best = jax.lax.cond(is_due, self._best, lambda s: (s.best_weights, s.best_merit), state)
-            state = state.replace(best_weights=best[0], best_merit=best[1])
-        return state, metrics
+        super().check()
 
     def policy(self, state: State) -> Any:
         """A `Writer` with the best weights so far; before any validation, the latest."""
-        latest = state.weights | {"actor": state.average_actor}
-        choose = functools.partial(jnp.where, jnp.isfinite(state.best_merit))
-        return self._writer(jax.tree.map(choose, state.best_weights, latest))
+        return self._writer(self._kept(state))
 
     def trial(self, key: Key, policy: Any, size: int) -> dict[str, Array]:
         """Greedy outputs for `size` validation inputs; finally, the beam's for a whole split."""
@@ -216,52 +97,10 @@ class SequenceLearner(Configurable):
         bonus: Any = jnp.float32(self.bonus)  # an array, as a checkpoint needs
         return Writer(weights, *nets, self.env.codec, *limits, self.beam, bonus)
 
-    def _optimizer(self, part: str, share: Any) -> optax.GradientTransformation:
-        decay = self.weight_decay if part == "actor" else 0.0
-        clip = optax.clip_by_global_norm(jnp.where(self.clip_norm > 0, self.clip_norm, jnp.inf))
-        rate = share * self.learning_rates[part]
-        return optax.chain(clip, optimizers.build(self.optimizer, rate, decay))
+    def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Pairs:
+        batch = self.env.batch(key, "train", rows)
+        return Pairs(batch.source[:, : bucket.source_width], batch.target[:, : bucket.target_width])
 
-    def _gradient(self, bucket: Bucket, key: Key, state: State, rows: Array) -> PyTree:
-        noise_key, loss_key = jax.random.split(key)
-        batch = self.env.batch(noise_key, "train", rows)
-        batch = Pairs(
-            batch.source[:, : bucket.source_width], batch.target[:, : bucket.target_width]
-        )
-
-        def loss(trained: Weights) -> tuple[Array, Metrics]:
-            return self.loss(state.weights | trained, state.slow_weights, loss_key, batch)
-
-        return jax.grad(loss, has_aux=True)({p: state.weights[p] for p in self.learning_rates})
-
-    def _descend(self, state: State, gradient: Weights, step: Array) -> State:
-        decayed = jnp.clip((step + 1 - self.decay_start) / self.decay_horizon, 0, 1)
-        share = jnp.minimum((step + 1) / (self.warm_up + 1), 1 - decayed * (1 - self.decay_share))
-        weights, optimizer_states = dict(state.weights), {}
-        for part in gradient:
-            change, optimizer_states[part] = self._optimizer(part, share).update(
-                gradient[part], state.optimizer_states[part], weights[part]
-            )
-            weights[part] = optax.apply_updates(weights[part], change)
-        slow_weights = {
-            part: optax.incremental_update(weights[part], state.slow_weights[part], rate)
-            for part, rate in self.slow_rates.items()
-        }
-        state = state.replace(
-            weights=weights, slow_weights=slow_weights, optimizer_states=optimizer_states
-        )
-        if "actor" not in gradient:
-            return state
-        # A young run averages over about its last tenth, so that its start fades.
-        rate = jnp.maximum(self.average_rate, 10 / (step + 10))
-        return state.replace(
-            average_actor=optax.incremental_update(weights["actor"], state.average_actor, rate)
-        )
-
-    def _best(self, state: State) -> tuple[Weights, Array]:
-        """The better of the best weights and the present ones."""
-        weights = state.weights | {"actor": state.average_actor}
+    def _validate(self, weights: Weights) -> Array:
         pairs = self.env.batch(jax.random.key(0), "validation", slice(self.validation_size))
-        merit = self.merit(weights, pairs)
-        choose = functools.partial(jnp.where, merit >= state.best_merit)
-        return jax.tree.map(choose, (weights, merit), (state.best_weights, state.best_merit))
+        return self.merit(weights, pairs)

@@ -9,8 +9,8 @@ from flax import linen as nn
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
+from jaxdial.nets import cells
 from jaxdial.ops import recurrence, tokens
-from jaxdial.ops.fusion import computed_once
 from jaxdial.ops.recurrence import Product
 from jaxdial.settings import fixed, setting
 
@@ -174,13 +174,7 @@ class AttentionRNN(nn.Module):
         return recurrence.dense(x, self.weights[name])
 
     def _dropped(self, x: Array, key: Key | None) -> Array:
-        if key is None or not self.dropout:
-            return x
-        # Random bits are dear on a CPU, so each word of them serves four units.
-        words = computed_once(jax.random.bits(key, (-(-x.size // 4),)))
-        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
-        threshold = round(256 * self.dropout)
-        return jnp.where(draws >= threshold, x * (256 / (256 - threshold)), 0)
+        return cells.dropped(x, self.dropout, key)
 
     def _initializer(self, name: str) -> Any:
         if self.init_range:
@@ -190,23 +184,15 @@ class AttentionRNN(nn.Module):
         return nn.initializers.variance_scaling(1, fan, "uniform")
 
 
-def _gru(state: Array, from_input: Array, from_state: Array) -> Array:
-    (reset, keep, new), (reset_by_state, keep_by_state, new_by_state) = (
-        jnp.split(gates, 3, -1) for gates in (from_input, from_state)
-    )
-    new = jnp.tanh(new + nn.sigmoid(reset + reset_by_state) * new_by_state)
-    return new + nn.sigmoid(keep + keep_by_state) * (state - new)
-
-
 def _read(times: Product, _: PyTree, state: Array, step: PyTree) -> tuple[Array, Array]:
     gates, live = step
-    state = jnp.where(live, _gru(state, gates, times("state", state)), state)
+    state = jnp.where(live, cells.gru(state, gates, times("state", state)), state)
     return state, state
 
 
 def _write(times: Product, constants: PyTree, carry: Carry, gates: Array) -> tuple[Carry, PyTree]:
     gates += times("decoder_context", carry.context)
-    state = _gru(carry.state, gates, times("decoder_state", carry.state))
+    state = cells.gru(carry.state, gates, times("decoder_state", carry.state))
     query, (live, additive) = times("query", state), constants
     if additive:
         scores = _additive(query, *additive)

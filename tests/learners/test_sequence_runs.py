@@ -14,7 +14,7 @@ import pytest
 import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.learners import optimizers
-from jaxdial.learners.likelihood import cross_entropy
+from jaxdial.ops.losses import cross_entropy
 
 SMALL = {"net.embedding": 16, "net.encoder": 16, "net.hidden": 32, "batch_size": 32}
 SMALL |= {"optimizer": "adam"}

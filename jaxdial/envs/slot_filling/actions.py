@@ -9,9 +9,9 @@ from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN, Ontology
 from jaxdial.envs.slot_filling import database, tracker
 from jaxdial.envs.slot_filling.acts import System, SystemAct, among
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.tracker import Summary
 from jaxdial.ops import bitset
+from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
 
 SLOT_VERBS = ("request", "confirm", "select")

@@ -14,10 +14,10 @@ from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, UserAct, among, item, slot_of, value_of
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.goal import Goal
 from jaxdial.envs.slot_filling.habits import Drawn
 from jaxdial.ops import bitset
+from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
 
 NEXT = -1  # The kind of a reply that leaves it to the agenda.

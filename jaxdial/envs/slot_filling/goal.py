@@ -12,9 +12,9 @@ from jaxdial.data.goals import Goals
 from jaxdial.data.ontology import ABSENT, DONT_CARE
 from jaxdial.envs.slot_filling import database
 from jaxdial.envs.slot_filling.acts import NO_SLOT, item, slot_of, value_of
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.ops import bitset
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
 
 EXCLUSION = NO_SLOT  # stands for `name!=...` in a set of constraints

@@ -4,7 +4,7 @@ import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
-from jaxdial.envs.slot_filling.dice import Dice
+from jaxdial.ops.dice import Dice
 from jaxdial.settings import Configurable, setting
 
 Range = tuple[float, ...]

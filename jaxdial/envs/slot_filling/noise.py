@@ -11,10 +11,10 @@ from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN, VALUE_BITS
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import NO_ITEM, UserAct, item, slot_of, value_of
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.errors import UsageError
 from jaxdial.ops import bitset
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
 from jaxdial.settings import Configurable, setting
 

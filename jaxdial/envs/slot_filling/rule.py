@@ -9,9 +9,9 @@ from jaxdial.data.ontology import ABSENT, DONT_CARE
 from jaxdial.envs.slot_filling import actions, database, tracker
 from jaxdial.envs.slot_filling.actions import Move
 from jaxdial.envs.slot_filling.acts import SystemAct, among
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.tracker import Summary
 from jaxdial.ops import bitset, choice
+from jaxdial.ops.dice import Dice
 
 _SURE, _LIKELY, _POSSIBLE, _CLOSE = 0.8, 0.6, 0.3, 0.2
 

@@ -16,10 +16,10 @@ from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling import goal as goals
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, SystemAct, UserAct, among, item
 from jaxdial.envs.slot_filling.agenda import NEXT, Agenda, Reply, reply, speak
-from jaxdial.envs.slot_filling.dice import Dice
 from jaxdial.envs.slot_filling.goal import EXCLUSION, Goal
 from jaxdial.envs.slot_filling.habits import Drawn
 from jaxdial.ops import bitset
+from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
 
 

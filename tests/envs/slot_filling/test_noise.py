@@ -14,7 +14,7 @@ from experiments.pydial_against_original import hypotheses, parse
 from jaxdial.data.confusions import USER_ACTS
 from jaxdial.envs.slot_filling import noise, text
 from jaxdial.envs.slot_filling.acts import UserAct
-from jaxdial.envs.slot_filling.dice import Dice
+from jaxdial.ops.dice import Dice
 
 ENV = jd.make("restaurant", **{"error_model.right_lengths": (0, 0, 0, 0, 1)})
 ONTOLOGY, LISTS = ENV.domain.ontology, 3_000
