@@ -123,6 +123,13 @@ def validated(owner: T) -> T:
     return owner
 
 
+def require_as_read(reading: Any, read_with: Any) -> None:
+    """Refuses a change to a setting that acted when a task's files were read."""
+    for name, value in dataclasses.asdict(reading).items():
+        if value != getattr(read_with, name):
+            raise UsageError(f"{name} acts as the files are read; give it to make or --set")
+
+
 def _replace(owner: Any, name: str, value: Any) -> Any:
     head, _, rest = name.partition(".")
     if rest:

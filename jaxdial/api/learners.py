@@ -33,16 +33,16 @@ _PAPER = {**papers.PAPER}
 
 def learner(name: str, task: str, preset: str = "tuned", **settings: Any) -> Learner:
     """What the command line builds. `settings` are the learner's, its network's or the task's."""
-    suited = tasks.find(task).learners
+    suited = tasks.find(task, settings, name).learners
     if name not in suited:
         raise unknown("learner", name, suited)
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    env = tasks.build(task, settings)
+    env = tasks.build(task, settings, name)
     built = LEARNERS[name](env)
     if preset == "paper" and isinstance(env, Corpus):
         built = override(built, sequence_presets.paper(name, env))
     elif preset == "paper":
-        family = task.partition("/")[0]
+        family = task.partition("/")[0] if task in tasks.TASKS else None
         built = override(built, _PAPER[name, family if (name, family) in _PAPER else None])
     return validated(override(built, settings))

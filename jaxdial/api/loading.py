@@ -1,22 +1,26 @@
 """Opening run folders. Nothing in one is run as code: its names are looked up in our tables."""
 
+import dataclasses
 import functools
 import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from flax import linen
 
 import jaxdial
 from jaxdial.api import tasks
+from jaxdial.api.own_files import reading_settings
 from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError
 from jaxdial.run.description import describe, type_name
 from jaxdial.run.manifest import results_of
 from jaxdial.run.programs import policy_shapes
-from jaxdial.run.results import Results
+from jaxdial.run.results import Results, Run
 from jaxdial.run.stages import stages_of
 from jaxdial.run.store import Folder
-from jaxdial.settings import fields_of, override
+from jaxdial.settings import fields_of, override, validated
 
 
 def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
@@ -31,10 +35,18 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
     variants, protocol = manifest["variants"], manifest["protocol"]
 
     @functools.cache
+    def task(number: int) -> Any:
+        name, saved = variants[number]["settings"]["env.task"], variants[number]["saved_task"]
+        if isinstance(saved, int):
+            return task(saved)
+        return tasks.make(name) if saved is None else tasks.restore(name, saved)
+
+    @functools.cache
     def rebuilt(number: int) -> Learner:
         variant = variants[number]
         if variant["stage"] is None:
-            return _configured(_builtin(variant) if like is None else like, variant["settings"])
+            plain = _builtin(variant, lambda: task(number)) if like is None else like
+            return _configured(plain, variant["settings"])
         owner = next(n for n, other in enumerate(variants) if number in other["before"])
         stages = stages_of(rebuilt(owner), started=protocol["start"] is not None)
         for stage in stages:
@@ -51,13 +63,28 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
     return results_of(manifest, folder.progress, learner, policy)
 
 
+def task_for(task: str, run: Run, settings: Mapping[str, Any]) -> Any:
+    """`make`, but the domain that a run was trained on is read as it was then.
+
+    If its files are gone, the run's own copy stands in for them.
+    """
+    if run.description.get("env.task") != task or "env.reading.constraints" not in run.description:
+        return tasks.make(task, **settings)
+    trained: Any = fields_of(run.learner)["env"][1]
+    if not Path(task).expanduser().exists():
+        return validated(override(tasks.restore(task, trained.saved()), settings))
+    given = reading_settings(trained.reading, settings)
+    as_then = {n: v for n, v in dataclasses.asdict(trained.reading).items() if n not in given}
+    return tasks.make(task, **as_then, **settings)
+
+
 def _exported() -> dict[str, type]:
     """The classes that `jaxdial` exports, by the names that a folder gives them."""
     members = (getattr(jaxdial, name) for name in jaxdial.__all__)
     return {type_name(member): member for member in members if isinstance(member, type)}
 
 
-def _builtin(variant: dict[str, Any]) -> Learner:
+def _builtin(variant: dict[str, Any], rebuild_task: Callable[[], Any]) -> Learner:
     kind, task = (
         _exported().get(variant["settings"]["learner"]),
         variant["settings"].get("env.task"),
@@ -65,9 +92,7 @@ def _builtin(variant: dict[str, Any]) -> Learner:
     if kind is None or not hasattr(kind, "update") or not isinstance(task, str):
         raise UsageError("this run has a learner or environment of its own; pass like=learner")
     try:
-        if variant["saved_task"] is None:
-            return kind(tasks.make(task))
-        return kind(tasks.restore(task, variant["saved_task"]))
+        return kind(rebuild_task())
     except UsageError as error:
         raise UsageError(f"{error}. If this run's task is your own, pass like=learner") from error
 

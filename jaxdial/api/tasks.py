@@ -4,18 +4,21 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-from jaxdial.data import movie, pairs, pydial, restaurant
+from jaxdial.api import own_files
+from jaxdial.data import entities, movie, pairs, pydial, restaurant
 from jaxdial.data.ontology import Ontology
 from jaxdial.envs.mixture import Mixture
 from jaxdial.envs.movie.env import Movie
 from jaxdial.envs.sequences import tasks as sequences
 from jaxdial.envs.sequences.own import OwnPairs
 from jaxdial.envs.slot_filling.env import SlotFilling
+from jaxdial.envs.slot_filling.own import OwnDomain
 from jaxdial.envs.zodiac import Zodiac
 from jaxdial.errors import UsageError, unknown
-from jaxdial.settings import fields_of, override, validated
+from jaxdial.settings import override, validated
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,29 +91,43 @@ def _mixture(task: str) -> Mixture:
     return Mixture(slot_filling, task)
 
 
-def find(task: str | os.PathLike[str]) -> Task:
-    """A task by its name, or one's own by the path to its files."""
+def find(
+    task: str | os.PathLike[str],
+    settings: Mapping[str, Any] | None = None,
+    learner: str | None = None,
+) -> Task:
+    """A task by its name, or one's own by the path to its files.
+
+    The `learner` or the `settings` can say whether those hold a domain or pairs of texts.
+    """
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
     if not isinstance(task, str):
         raise UsageError(f"a task is a name or a path, not {task!r:.40}")
     if task in TASKS:
         return TASKS[task]
-    if not any(path.suffix or path.is_file() for path in pairs.files(task)):
-        if "+" in task:
-            return Task("several domains at once", lambda: _mixture(task), learners=_SLOT_LEARNERS)
+    files, first_part = pairs.files(task), task.partition("+")[0]
+    is_path = any(path.suffix or path.is_file() for path in files)
+    is_joined = first_part in TASKS or Path(first_part).expanduser().is_file() or not is_path
+    if "+" in task and is_joined and not files[0].is_file():
+        return Task("several domains at once", lambda: _mixture(task), learners=_SLOT_LEARNERS)
+    if not is_path:
         raise unknown("task", task, TASKS)
-    build = functools.partial(OwnPairs.read, task)
-    return _sequence_task("one's own pairs", build, reading=pairs.Reading())
+    read_domain, read_pairs = (functools.partial(own.read, task) for own in (OwnDomain, OwnPairs))
+    domain = Task("one's own domain", read_domain, None, _SLOT_LEARNERS, entities.Reading())
+    texts = _sequence_task("one's own pairs", read_pairs, reading=pairs.Reading())
+    if len(files) == 1 and learner in domain.learners + texts.learners:
+        return domain if learner in domain.learners else texts
+    return domain if own_files.is_domain(task, settings or {}) else texts
 
 
-def build(task: str | os.PathLike[str], settings: Mapping[str, Any]) -> Any:
+def build(
+    task: str | os.PathLike[str], settings: Mapping[str, Any], learner: str | None = None
+) -> Any:
     """A task with only those of the `settings` that act as its files are read."""
-    entry = find(task)
+    entry = find(task, settings, learner)
     if entry.reading is None:
         return entry.build()
-    own = {name.removeprefix("env.").removeprefix("reading."): v for name, v in settings.items()}
-    own = {name: value for name, value in own.items() if name in fields_of(entry.reading)}
-    return entry.build(override(entry.reading, own))
+    return entry.build(override(entry.reading, own_files.reading_settings(entry.reading, settings)))
 
 
 def make(task: str | os.PathLike[str], **settings: Any) -> Any:
@@ -120,4 +137,7 @@ def make(task: str | os.PathLike[str], **settings: Any) -> Any:
 
 def restore(task: str, saved: dict[str, Any]) -> Any:
     """One's own task from what its `saved()` left in a run folder, without its files."""
-    return OwnPairs.restore(task, saved)
+    if "parts" in saved:
+        parts = zip(task.split("+"), saved["parts"], strict=True)
+        return Mixture(tuple(restore(n, own) if own else make(n) for n, own in parts), task)
+    return (OwnDomain if "domain" in saved else OwnPairs).restore(task, saved)

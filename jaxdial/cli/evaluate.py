@@ -30,6 +30,7 @@ def evaluate(
         transcripts: Also print this many of the dialogues.
         json: Print only a JSON list, with one object per setting.
     """
+    from jaxdial.api.loading import task_for
     from jaxdial.envs.sequences.corpus import Corpus
     from jaxdial.run.description import labelled
 
@@ -37,7 +38,10 @@ def evaluate(
         raise UsageError("--json prints nothing else; leave out --transcripts")
     count = whole_number("episodes", episodes)
     values = {name.removeprefix("env."): value for name, value in arguments.pairs(set).items()}
-    env = jd.make(task, **values)
+    built_in = {"rule": jd.rule_policy, "random": jd.random_policy}
+    is_folder = Path(policy).expanduser().exists() or any(mark in policy for mark in "/\\:")
+    saved = arguments.saved_runs(policy) if is_folder and policy not in built_in else None
+    env = jd.make(task, **values) if saved is None else task_for(task, saved[0], values)
     if isinstance(env, Corpus):
         count = min(count, env.size(env.split))
     given = {f"env.{name}": value for name, value in labelled(env, values).items()}
@@ -47,13 +51,12 @@ def evaluate(
             print(jd.transcript(env, player, seed, episode), end="\n\n")
         return jd.evaluate(env, player, count, seed)
 
-    built_in = {"rule": jd.rule_policy, "random": jd.random_policy}
     if policy in built_in and isinstance(env, Corpus):
         raise UsageError(f"a sequence task has no {policy} policy; give a run folder")
     if policy in built_in:
         scores: list[output.Row] = [score(built_in[policy](env))]
-    elif Path(policy).expanduser().exists() or any(mark in policy for mark in "/\\:"):
-        runs = [run for run in arguments.saved_runs(policy) if run.spent]
+    elif saved is not None:
+        runs = [run for run in saved if run.spent]
         if not runs:
             raise UsageError(f"{policy} has not been trained yet")
         summary = jd.Results([run.with_metrics(score(run.policy)) for run in runs]).summary()

@@ -1,5 +1,6 @@
 """`jaxdial train`."""
 
+import sys
 from typing import Annotated
 
 import tyro
@@ -33,7 +34,7 @@ def train(
     """Train policies, then evaluate them on fresh dialogues or the test split.
 
     Args:
-        tasks: Names from `jaxdial list`.
+        tasks: Names from `jaxdial list`, or paths to your own table or pairs.
         learner: By default, the task's first.
         preset: `tuned`, or `paper` for the published method and settings.
         seeds: Runs per setting.
@@ -53,6 +54,7 @@ def train(
         json: Print only a JSON list, with one object per setting.
     """
     from jaxdial.api.tasks import find
+    from jaxdial.envs.slot_filling.own import OwnDomain
     from jaxdial.run import cluster
     from jaxdial.run.description import labelled
     from jaxdial.settings import fields_of
@@ -63,12 +65,16 @@ def train(
         cluster.connect(coordinator, processes, process)
     elif (processes, process) != (1, 0):
         raise UsageError("--processes and --process need --coordinator HOST:PORT")
-    names = {task: learner or find(task).learners[0] for task in tasks}
     values, axes = arguments.pairs(set), arguments.grid(grid)
+    names = {task: learner or find(task, values).learners[0] for task in tasks}
     learners = {task: jd.learner(name, task, preset, **values) for task, name in names.items()}
     given = {task: labelled(built, values) for task, built in learners.items()}
     for name in given[tasks[0]].keys() & labelled(learners[tasks[0]], axes).keys():
         raise UsageError(f"setting {name!r} is in both --set and --grid")
+    for _, task_env in (fields_of(built)["env"] for built in learners.values()):
+        for own in getattr(task_env, "parts", [task_env]):
+            if isinstance(own, OwnDomain) and cluster.is_leader():
+                print(own.summary(), end="\n\n", file=sys.stderr if json else None, flush=True)
 
     results = jd.sweep(
         learners,

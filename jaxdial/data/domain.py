@@ -11,7 +11,8 @@ from jaxdial.data import confusions
 from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
 from jaxdial.ops import bitset
 
-_NO_AND_YES = (("0", "1"), ("no", "yes"))
+_NO_AND_YES = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"))
+_MOST_ROW_SETS = 256  # of one slot; a set for each value could grow as the square of the rows
 
 
 class Domain(struct.PyTreeNode):
@@ -19,8 +20,11 @@ class Domain(struct.PyTreeNode):
 
     ontology: Ontology = struct.field(pytree_node=False)
     cells: Array  # [N, S + 1], the last column being the name
-    rows_with: Array  # [codes of all constraint slots, W]; every row for ABSENT and DONT_CARE
-    name_bits: Array  # [bits, W], the rows in whose name's code each bit is set
+    # By constraint slot, [codes, W]: the rows that have each code, or all for ABSENT and DONT_CARE.
+    rows_with: dict[int, Array]
+    # For the name and slots of many values instead, [bits, W]: the rows whose code has each bit.
+    code_bits: dict[int, Array]
+    every_row: Array  # [W]
     first_of_name: Array  # [W], the rows that are the first to bear their name
     listed_codes: Array  # [S, words], each slot's listed values as a set of all slots' codes
     no_and_yes: Array  # [S, 2], what a bare no or yes to a request means, or ABSENT
@@ -33,17 +37,21 @@ class Domain(struct.PyTreeNode):
         names, rows = cells[:, count], np.arange(len(cells))
         starts, total = ontology.starts[: count + 1], ontology.starts[count]
 
-        rows_with = np.zeros((total, -(-len(rows) // bitset.WORD)), np.uint32)
-        word, bit = np.divmod(rows[:, None].astype(np.uint32), bitset.WORD)
-        np.bitwise_or.at(rows_with, (starts[:-1] + cells[:, :count], word), np.uint32(1) << bit)
-        for code in (ABSENT, DONT_CARE):
-            rows_with[starts[:-1] + code] = bitset.pack(rows >= 0)
-        bits = np.arange(len(ontology.values[count]).bit_length())[:, None]
+        rows_with, code_bits = {}, {}
+        for slot, column in enumerate(np.ascontiguousarray(cells.T)):
+            size = len(ontology.values[slot])
+            if slot < count and size <= _MOST_ROW_SETS:
+                own = np.arange(size)[:, None]
+                rows_with[slot] = bitset.pack((column == own) | np.isin(own, (ABSENT, DONT_CARE)))
+            else:
+                bits = np.arange(size.bit_length())[:, None]
+                code_bits[slot] = bitset.pack(column >> bits & 1 == 1)
         codes = np.arange(total)[:, None]
         arrays = {
             "cells": cells,
             "rows_with": rows_with,
-            "name_bits": bitset.pack(names >> bits & 1 == 1),
+            "code_bits": code_bits,
+            "every_row": bitset.pack(rows >= 0),
             "first_of_name": bitset.pack(np.isin(rows, np.unique(names, return_index=True)[1])),
             "listed_codes": bitset.pack(
                 ((starts[:-1] + FIRST_VALUE <= codes) & (codes < starts[1:])).T

@@ -12,6 +12,7 @@ from jaxdial.data.ontology import DONT_CARE, UNKNOWN, Ontology
 from jaxdial.errors import UsageError
 
 CONSTRAINTS = 3
+_LEAST_DRAWN = 2**14
 
 
 class Goals(struct.PyTreeNode):
@@ -20,6 +21,27 @@ class Goals(struct.PyTreeNode):
     slots: Array  # [G, C]
     values: Array  # [G, C]
     cumulative: Array  # [G], the chance of this goal or an earlier one
+
+
+def from_rows(ontology: Ontology) -> Goals:
+    """Goals that each describe a row, so that any table has some. All rows are sought alike.
+
+    A goal takes a row's values in slots drawn from those that the row fills. As in PyDial, a user
+    is as likely not to care as to want any one value, but here always cares about the first slot.
+    """
+    dice = np.random.RandomState(0)  # NumPy promises that this generator never changes.
+    cells = ontology.cells()[:, :-1]
+    cells = cells[(cells != UNKNOWN).any(1)]
+    if not len(cells):
+        raise UsageError("no row has a value for any constraint")
+    cells = np.tile(cells, (-(-_LEAST_DRAWN // len(cells)), 1))
+    slots = (dice.random_sample(cells.shape) + (cells == UNKNOWN)).argsort(1)[:, :CONSTRAINTS]
+    values = np.take_along_axis(cells, slots, 1)
+    is_indifferent = dice.random_sample(slots.shape) < 1 / (ontology.sizes[slots] + 1)
+    is_indifferent[:, 0] = False
+    values[is_indifferent | (values == UNKNOWN)] = DONT_CARE
+    reached = np.arange(1, len(slots) + 1) / len(slots)
+    return Goals(*jax.device_put((slots.astype(np.int32), values, reached.astype(np.float32))))
 
 
 def tabulate(ontology: Ontology, fewest_rows: int = 2, most_rows: int = 3) -> Goals:

@@ -17,16 +17,20 @@ SPECIAL_VALUES = ("(none)", "not available", "dontcare")
 # A set of slots is 32 bits, of which the simulator keeps two. A value shares 25 with its slot.
 MAX_SLOTS, VALUE_BITS = 30, 20
 MAX_VALUES = 2**VALUE_BITS - FIRST_VALUE
+# In a domain of more values than this, a belief keeps only a slot's likeliest few.
+MOST_BELIEFS, SEATS = 1_000, 32
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Ontology:
     entity: str  # what a row is, such as "restaurant"
     columns: tuple[str, ...]  # all that a user may ask for
-    rows: tuple[tuple[str, ...], ...]  # the system offers the first that matches
+    # The system offers the first that matches. Every compiled call hashes the ontology, so the
+    # two large fields stay out of the hash.
+    rows: tuple[tuple[str, ...], ...] = dataclasses.field(hash=False)
     # Each column that the system tracks, with its values: the name and the constraints at least.
     # A cell that is not listed matches no request.
-    listed: tuple[tuple[str, tuple[str, ...]], ...]
+    listed: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(hash=False)
     constraints: tuple[str, ...]  # what a user may search by, in the order of the actions
     name: str = "name"  # the column that names a row
     # What to confirm about a constraint before hearing anything; by default its first value.
@@ -69,6 +73,16 @@ class Ontology:
         """How many values each slot lists, [32]."""
         sizes = [len(values) - FIRST_VALUE for values in self.values]
         return np.pad(np.array(sizes, np.int32), (0, 32 - len(sizes)))
+
+    @functools.cached_property
+    def seats(self) -> np.ndarray:
+        """How many values each slot's belief holds, [32]."""
+        return self.sizes if self.sizes.sum() <= MOST_BELIEFS else np.minimum(self.sizes, SEATS)
+
+    @functools.cached_property
+    def crowded(self) -> np.ndarray:
+        """The slots that have more values than seats."""
+        return np.flatnonzero(self.sizes > self.seats)
 
     @functools.cached_property
     def starts(self) -> np.ndarray:

@@ -6,11 +6,10 @@ Whatever is left out or assumed is told in a warning.
 import dataclasses
 import hashlib
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
-from jaxdial.data import table, vocabulary
-from jaxdial.data.table import Row
+from jaxdial.data import formats, table, vocabulary
+from jaxdial.data.table import Row, Table, left_out
 from jaxdial.data.vocabulary import Pair
 from jaxdial.errors import UsageError, unknown
 from jaxdial.settings import setting
@@ -49,7 +48,8 @@ class Reading:
         "auto", "whether a table starts with names", choices=("auto", "true", "false"), static=True
     )
     columns: str = setting("", "the two to use, by name, such as mr,ref", static=True)
-    delimiter: str = setting("auto", "of a table", choices=("auto", *table.DELIMITERS), static=True)
+    delimiter: str = formats.delimiter_setting()
+    sheet: str = formats.sheet_setting()
     validation: str = setting("", "a path to validation pairs, else drawn from these", static=True)
     test: str = setting("", "the same for test pairs", static=True)
 
@@ -75,11 +75,17 @@ def read(address: str, reading: Reading) -> tuple[dict[str, list[Pair]], Pair]:
     return _held_out(address, splits), units
 
 
+def is_headed_as_pairs(found: Table) -> bool:
+    """Whether a row at the top has usual names for both sides."""
+    tops = ({cell.lower() for cell in row.cells} for row in found.rows[:_TITLE_ROWS])
+    return any(names & _SOURCE_NAMES and names & _TARGET_NAMES for names in tops)
+
+
 def _rows(address: str, reading: Reading) -> list[Row]:
     paths = files(address)
     rows = _from_table(paths[0], reading) if len(paths) == 1 else _from_parallel(*paths)
     rows = [Row(row.line, tuple(" ".join(cell.split()) for cell in row.cells)) for row in rows]
-    _left_out(address, [row for row in rows if row.filled == 1], "with one side empty")
+    left_out(address, [row for row in rows if row.filled == 1], "with one side empty")
     if not (rows := [row for row in rows if row.filled == 2]):
         raise UsageError(f"{address} holds no pairs")
     return rows
@@ -98,8 +104,8 @@ def _from_parallel(source: Path, target: Path) -> list[Row]:
 
 
 def _from_table(path: Path, reading: Reading) -> list[Row]:
-    found = table.read_table(path, reading.delimiter)
-    rows, header = found.rows, str(reading.header).lower()
+    found = formats.read(path, reading.delimiter, reading.sheet)
+    rows, header = found.rows, "true" if found.has_header else str(reading.header).lower()
     wanted = [name.strip().lower() for name in reading.columns.split(",") if name.strip()]
     if len(wanted) not in (0, 2) or (wanted and header == "false"):
         raise UsageError("columns takes two names from the table's header, such as columns=mr,ref")
@@ -115,14 +121,14 @@ def _from_table(path: Path, reading: Reading) -> list[Row]:
             [n for n, name in enumerate(names) if name in side] for side in (sources, targets)
         ]
         if all(len(columns) == 1 for columns in chosen):
-            _left_out(path, [*found.titles, *rows[:place]], "above the header")
+            left_out(path, [*found.titles, *rows[:place]], "above the header")
             body = [other for other in rows[place + 1 :] if other.cells != row.cells]
             return [Row(r.line, tuple(r.cells[column] for (column,) in chosen)) for r in body]
     for name in wanted:
         if (count := [cell.lower() for cell in rows[0].cells].count(name)) != 1:
             twice = UsageError(f"{path} has {count} columns named {name!r}")
             raise twice if count else unknown("column", name, rows[0].cells)
-    _left_out(path, found.titles, "above the table")
+    left_out(path, found.titles, "above the table")
     if header == "auto":
         warnings.warn(
             f"{path}: line {rows[0].line} ({' -> '.join(rows[0].cells):.60}) is read as a pair; "
@@ -137,7 +143,7 @@ def _short_enough(address: str, rows: list[Row], units: Pair, limit: int) -> lis
     why = f"longer than max_length={limit} {units[0]}"
     if not any(fits):
         raise UsageError(f"every pair of {address} is {why}")
-    _left_out(address, [row for row, fit in zip(rows, fits, strict=True) if not fit], why)
+    left_out(address, [row for row, fit in zip(rows, fits, strict=True) if not fit], why)
     return [(row.cells[0], row.cells[1]) for row, fit in zip(rows, fits, strict=True) if fit]
 
 
@@ -154,10 +160,3 @@ def _held_out(address: str, splits: dict[str, list[Pair]]) -> dict[str, list[Pai
     homes = {source: missing[n // count] for n, source in enumerate(inputs[: count * len(missing)])}
     drawn = {s: [p for p in pairs if homes.get(p[0], "train") == s] for s in ("train", *missing)}
     return splits | drawn
-
-
-def _left_out(address: object, rows: Sequence[Row], why: str) -> None:
-    if rows:
-        count = f"{len(rows):,} row{'s' * (len(rows) > 1)}"
-        lines = ", ".join(str(row.line) for row in rows[:5]) + ", ..." * (len(rows) > 5)
-        warnings.warn(f"{address}: left out {count} {why} (line {lines})", stacklevel=1)

@@ -1,10 +1,8 @@
 """The three domains of the PyDial benchmark, from their rules files and databases."""
 
-import contextlib
 import json
-import sqlite3
 
-from jaxdial.data import sources
+from jaxdial.data import rules_file, sources
 from jaxdial.data.ontology import Ontology
 
 FILES = {"CR": "CamRestaurants", "SFR": "SFRestaurants", "LAP": "Laptops11"}
@@ -38,10 +36,7 @@ def load(domain: str) -> Ontology:
     """The ontology of "CR", "SFR" or "LAP"."""
     stem, guesses = FILES[domain], _SLOTS_AND_GUESSES[domain]
     rules = json.loads(sources.read("pydial", f"{stem}-rules.json"))
-    with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        database.deserialize(sources.read("pydial", f"{stem}-dbase.db"))
-        database.row_factory = sqlite3.Row
-        rows = database.execute(f"SELECT * FROM {stem}").fetchall()
+    rows = rules_file.records_of(sources.read("pydial", f"{stem}-dbase.db"), stem)
     return Ontology(
         entity=rules["type"],
         columns=tuple(rules["requestable"]),

@@ -5,37 +5,73 @@ import contextlib
 import csv
 import dataclasses
 import io
+import re
 import unicodedata
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from jaxdial.errors import UsageError
 
 MAX_BYTES = 256 * 2**20
+TOP_ROWS = 20  # in which titles and a header may lie
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Row:
-    line: int  # of the file, from 1
+    line: int  # of the file or sheet, or the number of a record; from 1
     cells: tuple[str, ...]
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    titles: list[Row]  # lone cells above the table
+    titles: list[Row]  # narrower rows above the table
     rows: list[Row]  # of equal width; the first is the header, if there is one
+    has_header: bool = False  # for certain, as the format has names of its own
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file, with or without a byte-order mark, with composed accents and Unix line ends."""
+@dataclasses.dataclass(frozen=True)
+class Extent:
+    """How much of a table to read."""
+
+    head: int | None = None  # rows after which to stop
+    most: int | None = None  # rows past which to refuse
+
+    def check(self, path: Path, rows: int) -> None:
+        if self.most is not None and rows > self.most + TOP_ROWS:
+            raise too_long(path, self.most)
+
+
+WHOLE = Extent()
+
+
+def too_long(path: Path, most: int) -> UsageError:
+    return UsageError(f"{path} has more than the limit of {most:,} rows")
+
+
+def check_file(path: Path) -> None:
     if not path.is_file():
         raise UsageError(f"{path} is not a file")
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
+
+
+def left_out(address: object, rows: Sequence[Row], why: str) -> None:
+    """Tells the user of rows that are not used."""
+    if rows:
+        count = f"{len(rows):,} row{'s' * (len(rows) > 1)}"
+        lines = ", ".join(str(row.line) for row in rows[:5]) + ", ..." * (len(rows) > 5)
+        warnings.warn(f"{address}: left out {count} {why} (line {lines})", stacklevel=1)
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file, with or without a byte-order mark, with composed accents and Unix line ends."""
+    check_file(path)
     with contextlib.suppress(UnicodeDecodeError):
         text = path.read_text("utf-8-sig")
         if "\0" not in text:
@@ -43,7 +79,7 @@ def read_text(path: Path) -> str:
     raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')")
 
 
-def read_table(path: Path, delimiter: str = "auto") -> Table:
+def read_table(path: Path, delimiter: str = "auto", extent: Extent = WHOLE) -> Table:
     """The rows of a table, less blank rows, empty columns and spaces around cells.
 
     `delimiter` is a name in `DELIMITERS`. With "auto" it is the one that gives rows of one width.
@@ -51,8 +87,10 @@ def read_table(path: Path, delimiter: str = "auto") -> Table:
     text = read_text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty")
+    if extent.most is not None and text.count("\n") > extent.most:  # Parsing takes far longer.
+        extent.check(path, len(re.findall(r"(?m)^[^\w\n]*\w", text)))
     names = list(DELIMITERS) if delimiter == "auto" else [delimiter]
-    readings = {name: _parse(text, DELIMITERS[name]) for name in names}
+    readings = {name: _parse(text, DELIMITERS[name], extent.head) for name in names}
     fits = {name: _fit(rows) for name, (rows, _) in readings.items()}
     best = [name for name in names if fits[name] == max(fits.values())]
     rows, fault = readings[best[0]]
@@ -67,22 +105,29 @@ def read_table(path: Path, delimiter: str = "auto") -> Table:
     return _rectangular(path, rows, best[0])
 
 
-def _parse(text: str, delimiter: str) -> tuple[list[Row], str | None]:
+def _parse(text: str, delimiter: str, head: int | None) -> tuple[list[Row], str | None]:
     """The rows up to any broken quotation, and what is wrong with that."""
-    rows, fault = _rows(text, delimiter=delimiter, skipinitialspace=True)
+    if delimiter not in text:
+        return [], None
+    rows, fault = _rows(text, head, delimiter=delimiter, skipinitialspace=True)
+    if fault:  # The csv module allows stray spaces before a quoted cell, but not after one.
+        tidy = re.sub(rf'(?m)" +(?={re.escape(delimiter)}|$)', '"', text)
+        rows, fault = _rows(tidy, head, delimiter=delimiter, skipinitialspace=True)
     # Many programs write tab-separated text without quoting, so that a quote is a plain character.
     if delimiter == "\t" and (fault or any("\t" in cell for row in rows for cell in row.cells)):
-        return _rows(text, delimiter=delimiter, quoting=csv.QUOTE_NONE)
+        return _rows(text, head, delimiter=delimiter, quoting=csv.QUOTE_NONE)
     return rows, fault
 
 
-def _rows(text: str, **dialect: object) -> tuple[list[Row], str | None]:
+def _rows(text: str, head: int | None, **dialect: object) -> tuple[list[Row], str | None]:
     reader = csv.reader(io.StringIO(text), strict=True, **dialect)  # type: ignore[arg-type]
     rows, line = [], 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append(Row(line, tuple(cell.strip() for cell in cells)))
+            if any(stripped := tuple(map(str.strip, cells))):
+                rows.append(Row(line, stripped))
+            if len(rows) == head:
+                break
             line = reader.line_num + 1
     except csv.Error as error:
         return rows, f"line {line} has a broken quotation or too long a cell ({error})"
@@ -101,17 +146,23 @@ def _fit(rows: list[Row]) -> int:
 
 def _rectangular(path: Path, rows: list[Row], delimiter: str) -> Table:
     width = _widths(rows).most_common(1)[0][0]
-    first = next((number for number, row in enumerate(rows) if row.filled > 1), 0)
-    body = rows[first:]
-    for row in body:
+    # Notes on an export may be in several cells, but fewer than the table has.
+    wide = (n for n, row in enumerate(rows) if row.filled > 1 and len(row.cells) >= width)
+    first = next(wide, 0)
+    for row in rows[first:]:
         if any(row.cells[width:]) or (len(row.cells) < width and row.filled > 1):
             raise UsageError(
                 f"{path}: line {row.line} has {len(row.cells)} cells where most have {width}; "
                 f"a cell that holds a {delimiter} needs double quotes around it"
             )
-    padded = [(*row.cells, *[""] * width)[:width] for row in body]
+    return Table(rows[:first], aligned(rows[first:]))
+
+
+def aligned(rows: list[Row]) -> list[Row]:
+    """The rows at one width, without the columns that are empty."""
+    width = max(len(row.cells) for row in rows)
+    padded = [row.cells + ("",) * (width - len(row.cells)) for row in rows]
     used = [column for column in range(width) if any(cells[column] for cells in padded)]
-    kept = (tuple(cells[column] for column in used) for cells in padded)
-    return Table(
-        rows[:first], [Row(row.line, cells) for row, cells in zip(body, kept, strict=True)]
-    )
+    if len(used) < width:
+        padded = [tuple(cells[column] for column in used) for cells in padded]
+    return [Row(row.line, cells) for row, cells in zip(rows, padded, strict=True)]

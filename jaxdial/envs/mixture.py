@@ -58,6 +58,10 @@ class Mixture(Configurable):
             stepped.append(part.step(key, own, jnp.where(matches.any(), matches.argmax(), -1)))
         return self._join(state.which, stepped)
 
+    def saved(self) -> dict[str, Any]:
+        """For a run folder: what each part that is one's own needs to be rebuilt."""
+        return {"parts": [part.saved() if hasattr(part, "saved") else None for part in self.parts]}
+
     def places(self, part: SlotFilling) -> Array:
         """Where each action of one task lies among the mixture's."""
         lacking = len(self.action_slots) - len(part.action_slots)

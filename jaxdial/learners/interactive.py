@@ -48,6 +48,8 @@ class Interactive(Configurable):
 
     def check(self) -> None:
         require_env(self.env)
+        if hasattr(self.env, "check"):
+            self.env.check()
         self._greedy(None)  # A network refuses a task that it does not suit.
         changed = {
             "learning_rate": self.learning_rate != type(self).learning_rate,

@@ -76,6 +76,8 @@ def _pieces(value: Any, enclosing: frozenset[int]) -> Iterator[Any]:
         yield from (value.shape, str(value.dtype), np.asarray(value).tobytes())
     elif isinstance(value, Mapping):
         parts = sorted(value.items(), key=lambda item: str(item[0]))
+    elif isinstance(value, tuple) and {*map(type, value)} == {str}:  # A table has millions.
+        yield "".join(map(repr, value)).encode()
     elif isinstance(value, tuple | list):
         parts = value
     elif isinstance(value, functools.partial):

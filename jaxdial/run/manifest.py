@@ -21,11 +21,20 @@ _LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 def manifest_of(
     variants: Sequence[Variant], protocol: dict[str, Any], updates: list[int]
 ) -> Manifest:
+    entries = [_entry(variant) for variant in variants]
+    # A saved task may be a large table, so a repeat is only the number of the first to have it.
+    firsts: dict[tuple[str, str], int] = {}
+    for number, entry in enumerate(entries):
+        if entry["saved_task"] is not None:
+            first = firsts.setdefault(
+                (entry["settings"].get("env.task"), entry["saved_task"]), number
+            )
+            entry["saved_task"] = json.loads(entry["saved_task"]) if first == number else first
     return {
         "history": [_platform()],  # A resume on another platform adds its own.
         "protocol": protocol,
         "updates": updates,  # for each variant to reach; a larger budget raises them
-        "variants": [_entry(variant) for variant in variants],
+        "variants": entries,
     }
 
 
@@ -50,7 +59,7 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "unit": variant.learner.unit,
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
-        "saved_task": json.loads(json.dumps(task.saved())) if hasattr(task, "saved") else None,
+        "saved_task": json.dumps(task.saved()) if hasattr(task, "saved") else None,
     }
 
 

@@ -12,7 +12,7 @@ from jaxdial.envs.sequences.buckets import Bucket
 from jaxdial.envs.sequences.corpus import Corpus, Pairs, Texts
 from jaxdial.envs.sequences.metrics import Bleu, ErrorRate
 from jaxdial.errors import UsageError
-from jaxdial.settings import fixed
+from jaxdial.settings import fixed, require_as_read
 
 FEW_PAIRS = 10_000  # below which the default network is small
 
@@ -58,9 +58,7 @@ class OwnPairs(Corpus):
 
     def check(self) -> None:
         super().check()
-        for name, value in dataclasses.asdict(self.reading).items():
-            if value != getattr(self.read_with, name):
-                raise UsageError(f"{name} acts as the files are read; give it to make or --set")
+        require_as_read(self.reading, self.read_with)
 
     def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
         self._require_pairs()

@@ -105,7 +105,7 @@ def _inform(domain: Domain, dice: Dice, summary: Summary, move: Move) -> SystemA
     named, matches = computed_once(database.named(domain, move.name)), summary.matches
     rows = jnp.where((matches & named).any(), matches & named, matches)
     rows = jnp.where(move.verb == ALTERNATIVES, matches & ~summary.offered, rows)
-    anyone = jnp.where(move.name == DONT_CARE, database.every_row(domain), domain.first_of_name)
+    anyone = jnp.where(move.name == DONT_CARE, domain.every_row, domain.first_of_name)
     rows = jnp.where(by_name, jnp.where(move.name > DONT_CARE, named, anyone), rows)
     rows = computed_once(rows)
     # The first row, unless nothing narrows the search; then any.

@@ -12,24 +12,30 @@ from jaxdial.ops import bitset
 
 def matching(domain: Domain, values: Array) -> Array:
     """The rows that have these values [S] of the constraint slots."""
-    starts = domain.ontology.starts[: domain.name_slot]
-    rows = (domain.rows_with[start + values[slot]] for slot, start in enumerate(starts))
+    rows = (_allowed(domain, slot, values[slot]) for slot in range(domain.name_slot))
     return functools.reduce(jnp.bitwise_and, rows)
 
 
-def every_row(domain: Domain) -> Array:
-    return domain.rows_with[ABSENT]
-
-
 def named(domain: Domain, name: Array) -> Array:
-    """The rows that bear a name. A table of them would grow as the square of the rows."""
-    rows = every_row(domain)
-    for bit, rows_with_bit in enumerate(domain.name_bits):
-        rows &= jnp.where(name >> bit & 1, rows_with_bit, ~rows_with_bit)
-    return rows
+    """The rows that bear a name."""
+    return _with_code(domain, domain.name_slot, name)
 
 
 def can_be_narrowed(domain: Domain, values: Array, rows: Array) -> Array:
     """Whether the `rows` that match `values` differ in a slot that the user may care about."""
     example = domain.cells[bitset.large_first(rows), :-1]
     return (rows & ~matching(domain, jnp.where(values == DONT_CARE, ABSENT, example))).any()
+
+
+def _allowed(domain: Domain, slot: int, value: Array) -> Array:
+    if slot in domain.rows_with:
+        return domain.rows_with[slot][value]
+    is_open = (value == ABSENT) | (value == DONT_CARE)
+    return jnp.where(is_open, domain.every_row, _with_code(domain, slot, value))
+
+
+def _with_code(domain: Domain, slot: int, code: Array) -> Array:
+    rows = domain.every_row
+    for bit, rows_with_bit in enumerate(domain.code_bits[slot]):
+        rows &= jnp.where(code >> bit & 1, rows_with_bit, ~rows_with_bit)
+    return rows

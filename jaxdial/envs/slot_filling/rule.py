@@ -17,15 +17,20 @@ _SURE, _LIKELY, _POSSIBLE, _CLOSE = 0.8, 0.6, 0.3, 0.2
 
 
 class Rule(struct.PyTreeNode):
-    """Speaks full acts, and ignores the mask."""
+    """Speaks full acts, and ignores the mask.
+
+    PyDial's answers thanks for an alternative with yet another. That ends well only if few rows
+    match, so with `stays_with_offer` it says more about the one that it was thanked for.
+    """
 
     domain: Domain = struct.field(repr=False)
+    stays_with_offer: bool = struct.field(pytree_node=False, default=False)
 
     def init(self, timestep: TimeStep) -> None:
         return None
 
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, SystemAct]:
-        dice, move = Dice.of(key), decide(self.domain, timestep.info)
+        dice, move = Dice.of(key), decide(self.domain, timestep.info, self.stays_with_offer)
         return None, actions.compose(self.domain, dice, timestep.info, move)
 
 
@@ -52,7 +57,7 @@ class Teacher(struct.PyTreeNode):
         return None, choice.greedy(nearness, timestep.action_mask)
 
 
-def decide(domain: Domain, summary: Summary) -> Move:
+def decide(domain: Domain, summary: Summary, stays_with_offer: bool = False) -> Move:
     """The first of four rules that gives an act: react, confirm, offer, or ask."""
     top, second = summary.top.beliefs, summary.second.beliefs
     mode, count = summary.mode, summary.accepted_count
@@ -68,8 +73,11 @@ def decide(domain: Domain, summary: Summary) -> Move:
     is_settled = ~summary.can_be_narrowed | (count >= domain.name_slot)
     has_question = (summary.requested != 0) & summary.just_offered
     has_gap, unsure = _first(domain, top < _SURE)
+    is_thanked = summary.is_content & summary.just_offered
+    stays = stays_with_offer & is_thanked & (has_enough | (mode == tracker.BY_ALTERNATIVES))
 
     rules = (
+        (stays, actions.BY_NAME),
         (has_enough, actions.INFORM),
         (mode == tracker.BY_ALTERNATIVES, actions.ALTERNATIVES),
         ((mode == tracker.BY_NAME) & can_describe, actions.BY_NAME),

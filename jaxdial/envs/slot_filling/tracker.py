@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, select
+from jaxdial.core import Array
 from jaxdial.data.domain import Domain
-from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
-from jaxdial.envs.slot_filling import acts, database
+from jaxdial.data.ontology import ABSENT, DONT_CARE
+from jaxdial.envs.slot_filling import acts, beliefs, database
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct, among, slot_of, value_of
+from jaxdial.envs.slot_filling.beliefs import Guess
 from jaxdial.ops import bitset
 from jaxdial.ops.fusion import computed_once
 
@@ -23,11 +24,6 @@ NO_METHOD, BY_CONSTRAINTS, BY_NAME, FINISHED, BY_ALTERNATIVES = range(5)
 _DISCOURSE = (acts.ACK, acts.HELLO, acts.NULL, acts.REPEAT, -1, acts.THANKYOU)
 _SUMMARY_SLOTS = 5
 _REQUESTS = slice(METHODS + len(_DISCOURSE), -2 - 5 * _SUMMARY_SLOTS)  # within the context
-
-
-class Guess(struct.PyTreeNode):
-    values: Array  # [L]
-    beliefs: Array  # [L]
 
 
 class Summary(struct.PyTreeNode):
@@ -53,7 +49,7 @@ class Summary(struct.PyTreeNode):
 
 
 class Tracker(struct.PyTreeNode):
-    beliefs: Array  # one slot after another, as in the observation
+    beliefs: beliefs.Beliefs
     method: Array  # [6]
     requested: Array  # [slots]
     context: Array  # as in the observation
@@ -64,6 +60,7 @@ class Observation(struct.PyTreeNode):
     """Its leaves, end to end, are PyDial's belief vector."""
 
     # For each slot with listed values: those values, then "nothing yet", then "don't care".
+    # A crowded slot of a large domain gives only its largest chances, in falling order.
     beliefs: tuple[Array, ...]
     # Method [6], discourse act [6], requested slots, two flags and the database summary [25].
     context: Array
@@ -100,7 +97,7 @@ class Observation(struct.PyTreeNode):
 def observe(domain: Domain, tracker: Tracker) -> Observation:
     listed = [slot for slot, _ in domain.ontology.listed]
     return Observation(
-        beliefs=tuple(jnp.split(tracker.beliefs, np.sort(_layout(domain.ontology)[0])[1:])),
+        beliefs=beliefs.by_slot(domain.ontology, tracker.beliefs),
         context=tracker.context,
         constraint_places=tuple(map(listed.index, domain.ontology.constraints)),
         name_place=listed.index(domain.ontology.name),
@@ -109,12 +106,12 @@ def observe(domain: Domain, tracker: Tracker) -> Observation:
 
 def begin(domain: Domain) -> Tracker:
     """Before the user's first act."""
-    nothing_yet, no = _layout(domain.ontology)[1], jnp.bool_(False)
+    zeros, no = jnp.zeros(len(domain.guesses)), jnp.bool_(False)
     summary = Summary(
-        top=Guess(domain.guesses[:, 0], jnp.zeros(len(nothing_yet))),
-        second=Guess(domain.guesses[:, 1], jnp.zeros(len(nothing_yet))),
+        top=Guess(domain.guesses[:, 0], zeros),
+        second=Guess(domain.guesses[:, 1], zeros),
         accepted=jnp.full(domain.name_slot + 1, ABSENT, jnp.int32),
-        matches=database.every_row(domain),
+        matches=domain.every_row,
         can_be_narrowed=no,
         mode=jnp.int32(BY_CONSTRAINTS),
         requested=jnp.uint32(0),
@@ -125,9 +122,8 @@ def begin(domain: Domain) -> Tracker:
         last_offered=jnp.int32(ABSENT),
         offered=jnp.zeros_like(domain.first_of_name),
     )
-    beliefs = jnp.asarray(np.isin(np.arange(nothing_yet.max() + 2), nothing_yet), jnp.float32)
-    requested = jnp.zeros(len(domain.ontology.slots))
-    return Tracker(beliefs, jnp.eye(METHODS)[NO_METHOD], requested, jnp.zeros(0), summary)
+    method, requested = jnp.eye(METHODS)[NO_METHOD], jnp.zeros(len(domain.ontology.slots))
+    return Tracker(beliefs.empty(domain), method, requested, jnp.zeros(0), summary)
 
 
 def update(
@@ -138,7 +134,8 @@ def update(
     informed, asked, methods = computed_once(
         jax.vmap(lambda act: _read(domain, system, act))(hypotheses)
     )
-    beliefs, top, second = _focus(ontology, tracker, informed, confidences)
+    leaders = jnp.stack([before.top.values, before.second.values])
+    belief, top, second = beliefs.focus(ontology, tracker.beliefs, leaders, informed, confidences)
 
     method = _tally(methods, confidences, np.arange(METHODS), NO_METHOD)
     # As in PyDial, the entry for no method does not decay; it only shrinks on normalising.
@@ -161,7 +158,7 @@ def update(
 
     count = domain.name_slot
     threshold = np.append(1 / (np.maximum(ontology.sizes[:count], 2) - 0.1), 0)
-    bar = jnp.maximum(beliefs[_layout(ontology)[1][: count + 1]], threshold)
+    bar = jnp.maximum(beliefs.of_nothing(ontology, belief)[: count + 1], threshold)
     accepted = jnp.where(top.beliefs[: count + 1] > bar, top.values[: count + 1], ABSENT)
     accepted = computed_once(accepted)
     matches, narrows, overview = _search(domain, accepted[:count], top.beliefs[:count])
@@ -184,15 +181,7 @@ def update(
     )
     in_column_order = requested[ontology.numbers(ontology.columns)]
     context = [method, discourse, in_column_order, found_none[None], is_offer[None], overview]
-    return Tracker(beliefs, method, requested, jnp.concatenate(context, dtype=jnp.float32), summary)
-
-
-def _layout(ontology: Ontology) -> tuple[np.ndarray, np.ndarray]:
-    """Where each slot's first value, and its "nothing yet", lie among the beliefs. Both [L]."""
-    order = ontology.numbers(tuple(slot for slot, _ in ontology.listed))
-    widths = ontology.sizes[order] + 2
-    firsts = (np.cumsum(widths, dtype=np.int32) - widths)[np.argsort(order)]
-    return firsts, firsts + ontology.sizes[: len(order)]
+    return Tracker(belief, method, requested, jnp.concatenate(context, dtype=jnp.float32), summary)
 
 
 def _read(domain: Domain, system: SystemAct, act: UserAct) -> tuple[Array, Array, Array]:
@@ -241,50 +230,16 @@ def _tally(labels: Array, confidences: Array, options: np.ndarray, default: int)
     return computed_once(totals + (options == default) * jnp.maximum(1 - sum(confidences), 0))
 
 
-def _focus(
-    ontology: Ontology, tracker: Tracker, informed: Array, confidences: Array
-) -> tuple[Array, Guess, Guess]:
-    """The beliefs after b(v) <- (1 - sum of u) b(v) + u(v), and each slot's top two values."""
-    firsts, nothing_yet = _layout(ontology)
-    evidence = jnp.where(informed != ABSENT, confidences[:, None], 0)  # [H, L]
-    kept = computed_once(jnp.maximum(1 - sum(evidence), 0))
-
-    def place(values: Array) -> Array:
-        return jnp.where(values <= DONT_CARE, nothing_yet + 1, firsts + values - FIRST_VALUE)
-
-    order = np.argsort(firsts)
-    kept = jnp.concatenate([jnp.full(ontology.sizes[slot] + 2, kept[slot]) for slot in order])
-    beliefs = tracker.beliefs * kept
-    beliefs = beliefs.at[place(informed)].add(evidence)
-
-    # Values without evidence keep their order, so only the old top two and the others compete.
-    leaders = jnp.stack([tracker.summary.top.values, tracker.summary.second.values])
-    rivals = jnp.concatenate([leaders, informed])  # [2 + H, L]
-    rivals, chances = computed_once(
-        (rivals, jnp.where(rivals != ABSENT, beliefs[place(rivals)], -1))
-    )
-    top = _likeliest(rivals, chances)
-    return beliefs, top, _likeliest(rivals, jnp.where(rivals != top.values, chances, -1))
-
-
-def _likeliest(values: Array, beliefs: Array) -> Guess:
-    """The best along the first axis; of equals, the first."""
-    best = Guess(values[0], beliefs[0])
-    for rival in map(Guess, values[1:], beliefs[1:]):
-        best = select(rival.beliefs > best.beliefs, rival, best)
-    return computed_once(best)
-
-
-def _search(domain: Domain, accepted: Array, beliefs: Array) -> tuple[Array, Array, Array]:
+def _search(domain: Domain, accepted: Array, chances: Array) -> tuple[Array, Array, Array]:
     """The matches of the accepted values [S], whether those can be narrowed, and the overview.
 
     The overview [25] says the same, coarsely, for the 1 to 5 likeliest accepted values.
     """
     count = domain.name_slot
-    beliefs = computed_once(jnp.where(accepted != ABSENT, beliefs, 0))
+    chances = computed_once(jnp.where(accepted != ABSENT, chances, 0))
     ranks = jnp.zeros(count, jnp.int32)
-    for slot, belief in enumerate(beliefs):
-        ranks += jnp.where(slot < np.arange(count), belief >= beliefs, belief > beliefs)
+    for slot, chance in enumerate(chances):
+        ranks += jnp.where(slot < np.arange(count), chance >= chances, chance > chances)
     ranks = computed_once(ranks)
     wanted = np.minimum(np.arange(1, _SUMMARY_SLOTS + 1), count)
     sizes = jnp.asarray(np.union1d(wanted, count))
