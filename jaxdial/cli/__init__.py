@@ -1,5 +1,6 @@
 """The command line. Each verb imports JAX only once its arguments are parsed."""
 
+import os
 import signal
 import sys
 import warnings
@@ -7,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import tyro
 
-from jaxdial.cli import bench, chat, download, evaluate, listing, report, train
+from jaxdial.cli import bench, cache, chat, download, evaluate, listing, report, train
 from jaxdial.errors import UsageError
 
 _VERBS: dict[str, Callable[..., None]] = {
@@ -19,12 +20,16 @@ _VERBS: dict[str, Callable[..., None]] = {
     "list": listing.listing,
     "download": download.download,
 }
+_CACHED = {"train", "eval", "report", "chat"}  # not `bench`, which times the compiler too
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     # A scheduler warns with SIGTERM before it kills, so that saves the work as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"jaxdial: warning: {message}\n"
+    # Only as a process of our own: a program that calls `main` keeps its JAX settings.
+    if arguments is None and _CACHED.intersection(sys.argv[1:2]):
+        os.environ.update(cache.variables(os.environ))
     try:
         tyro.extras.subcommand_cli_from_dict(
             _VERBS,
