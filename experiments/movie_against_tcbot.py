@@ -19,7 +19,7 @@ from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.data.movie import ACTS, SLOTS
 from jaxdial.envs.movie import user
-from jaxdial.run import bench
+from jaxdial.run import bench, workloads
 
 HERE = Path(__file__).parent
 STATISTICS = HERE.parent / "tests/envs/movie/tcbot_statistics.csv"
@@ -112,7 +112,7 @@ def speed():
         ("rule, slot_error=0.1", noisy, jd.rule_policy(noisy)),
         ("random", clean, jd.random_policy(clean)),
     ]:
-        row = bench.measure(bench.simulation(env, policy))
+        row = bench.measure(workloads.simulation(env, policy))
         yield {"benchmark": name, **row, "times_tcbot_best": row["per_second"] / rates.max()}
 
 

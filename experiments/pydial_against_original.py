@@ -221,11 +221,11 @@ def teacher():
 
 def speed():
     works = [(domain, "rule", "turns", 100, 3) for domain in DOMAINS]
-    for domain, work, unit, dialogues, repeats in [*works, ("CR", "paper", "dialogues", 1_000, 1)]:
+    for domain, work, unit, dialogues, repeats in [*works, ("CR", "dqn", "dialogues", 1_000, 1)]:
         command = "time-rule" if work == "rule" else "time-dqn"
         runs = [original(domain, 3, command, dialogues, seed) for seed in range(repeats)]
         best = max(json.loads(run)[unit] for run in runs)
-        (row,) = benchmarks.run([f"pydial/{domain}/3:{work}"])
+        (row,) = benchmarks.run(benchmarks.choose([f"pydial/{domain}/3:{work}"], preset="paper"))
         yield {**row, "pydial_best": best, "times_pydial": row["per_second"] / best}
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.run import bench
+from jaxdial.run import bench, workloads
 
 HERE = Path(__file__).parent
 BATCH = 32
@@ -59,7 +59,7 @@ def rows():
         net = jd.AttentionRNN(size, size, size, tied=tied)
         learner = jd.Likelihood(corpus, net, BATCH, optimizer="adam", validate_every=10**9)
         weights = jax.tree.leaves(jax.eval_shape(learner.first_weights, jax.random.key(0)))
-        ours = bench.measure(bench.reading(learner))
+        ours = bench.measure(workloads.reading(learner))
         yield {"work": work, "program": "jaxdial", "weights": sum(x.size for x in weights), **ours}
         # As it comes, its batches are random. Helped, each holds pairs of one length.
         fast_kernels = {"LD_PRELOAD": sys.argv[2]} if sys.argv[2:] else {}

@@ -1,51 +1,111 @@
-"""Benchmarks by name: `TASK:WORK`, or a task for all of its kinds of work."""
+"""Benchmarks by name: `TASK:WORK`, a task for all of its kinds of work, or `matmul`."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import jax
 from tqdm import tqdm
 
-from jaxdial.agents.policies import random_policy, rule_policy
-from jaxdial.api import learners, tasks
-from jaxdial.errors import unknown
-from jaxdial.run import bench
+from jaxdial.api.benchmark_kinds import Case, Kind, kinds_of
+from jaxdial.errors import UsageError, unknown, whole_number
+from jaxdial.run import bench, workloads
 
-
-def _simulate(task: str, policy: Callable[..., Any]) -> bench.Work:
-    env = tasks.make(task)
-    return bench.simulation(env, policy(env))
-
-
-def _train(task: str, preset: str) -> bench.Work:
-    return bench.training(learners.learner(tasks.find(task).learners[0], task, preset))
-
-
-WORK: dict[str, Callable[[str], bench.Work]] = {
-    "rule": lambda task: _simulate(task, rule_policy),
-    "random": lambda task: _simulate(task, random_policy),
-    "tuned": lambda task: _train(task, "tuned"),
-    "paper": lambda task: _train(task, "paper"),
+PEAK = "matmul"
+# The default selection, and the sizes that each is also tried at. Each size compiles anew.
+DEFAULT: dict[str, tuple[str, ...]] = {
+    "zodiac:rule": ("batch",),
+    "zodiac:dqn": (),
+    "zodiac:ppo": (),
+    "zodiac:dqn-run": ("width",),
+    "restaurant:rule": (),
+    "restaurant:dqn-step": (),
+    "restaurant:gnn-step": (),
+    "spelling:likelihood": (),
+    "spelling:actor-critic": (),
+    "spelling:beam": (),
 }
+_CPU_SIZES = {"batch": (16, 128, 1_024), "width": (1, 3)}
+_ACCELERATOR_SIZES = {"batch": (1_024, 16_384, 131_072), "width": (1, 16, 256)}
 
 
-def _read(task: str, name: str, preset: str) -> bench.Work:
-    return bench.reading(learners.learner(name, task, preset, validate_every=2**31 - 1))
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    name: str
+    kind: Kind
+    case: Case
 
 
-SEQUENCE_WORK: dict[str, Callable[[str], bench.Work]] = {
-    "tuned": lambda task: _read(task, "likelihood", "tuned"),
-    "paper": lambda task: _read(task, "likelihood", "paper"),
-    "actor-critic": lambda task: _read(task, "actor-critic", "tuned"),
-}
+def choose(
+    names: Sequence[str] = (),
+    batches: Sequence[int] = (),
+    widths: Sequence[int] = (),
+    preset: str = "tuned",
+    settings: Mapping[str, Any] | None = None,
+    budget: float | None = None,
+) -> list[Benchmark]:
+    """Each named benchmark at each of the sizes that apply to it, checked before any is timed."""
+    sizes = {"batch": batches, "width": widths}
+    sizes = {a: sorted({whole_number(a, n, high=2**20) for n in own}) for a, own in sizes.items()}
+    units = None if budget is None else whole_number("budget", budget)
+    usual = _CPU_SIZES if jax.default_backend() == "cpu" else _ACCELERATOR_SIZES
+    found = {name: rest for given in names or DEFAULT for name, *rest in _named(given)}
+    chosen = []
+    for name, (task, kind) in found.items():
+        case = Case(task, preset, settings or {}, units)
+        if name != PEAK:
+            case.learner(kind.learner)
+        shown = () if names else DEFAULT[name]
+        axes = {axis: sizes[axis] or usual[axis] * (axis in shown) for axis in kind.axes}
+        points = itertools.product(*([(a, n) for n in own] for a, own in axes.items() if own))
+        chosen += [Benchmark(name, kind, dataclasses.replace(case, **dict(p))) for p in points]
+    for axis, option in (("batch", "--batches"), ("width", "--widths")):
+        if sizes[axis] and not any(axis in each.kind.axes for each in chosen):
+            raise UsageError(f"{option} does not apply to {', '.join(found)}")
+    return chosen
 
 
-def run(names: Sequence[str]) -> list[dict[str, Any]]:
-    chosen: dict[str, bench.Work] = {}
-    for name in names or [name for name, task in tasks.TASKS.items() if task.data is None]:
-        task, _, kind = name.partition(":")
-        works = SEQUENCE_WORK if "actor-critic" in tasks.find(task).learners else WORK
-        if kind and kind not in works:
-            raise unknown("benchmark", name, [f"{task}:{kind}" for kind in works])
-        chosen |= {f"{task}:{each}": works[each](task) for each in ([kind] if kind else works)}
-    timed = tqdm(chosen.items(), unit=" benchmarks", disable=None, leave=False)
-    return [{"benchmark": name, **bench.measure(work)} for name, work in timed]
+def run(
+    chosen: Sequence[Benchmark], cpu_time: bool = False, trace: Path | None = None
+) -> list[dict[str, Any]]:
+    """A row for each. `cpu_time` counts the process's CPU seconds in place of the wall clock's."""
+    if cpu_time and jax.default_backend() != "cpu":
+        raise UsageError("--cpu-time would leave out the accelerator's time")
+    clock, rows = time.process_time if cpu_time else time.perf_counter, []
+    for number, each in enumerate(bar := tqdm(chosen, disable=None, leave=False)):
+        bar.set_description(each.name)
+        jax.clear_caches()  # or else a benchmark would inherit programs from those before it
+        work = each.kind.work(each.case)
+        row = {
+            "benchmark": each.name,
+            "preset": each.case.preset,
+            **{f"set.{name}": value for name, value in each.case.settings.items()},
+            "budget": each.case.budget,
+            "batch": work.batch,
+            "width": each.case.width if "width" in each.kind.axes else None,
+            **bench.measure(work, clock, trace and trace / str(number)),
+            "clock": "cpu" if cpu_time else "wall",
+        }
+        if work.flops:  # The peak is taken now, under the same load on the machine.
+            peak = bench.measure(workloads.products(), clock)["fastest"]
+            flops = work.flops * row["per_second"]
+            row |= {"gflops": flops / 1e9, "peak_gflops": peak / 1e9, "share_of_peak": flops / peak}
+        rows.append(row)
+    return rows
+
+
+def _named(name: str) -> Iterator[tuple[str, str, Kind]]:
+    """The full name, task and kind of each benchmark that `name` stands for."""
+    if name == PEAK:
+        yield name, "", Kind(lambda case: workloads.products(case.batch))
+        return
+    task, colon, work = name.rpartition(":")
+    if not colon or Path(name).exists():  # A path to one's own files may hold a colon.
+        task, work = name, ""
+    kinds = kinds_of(task)
+    if work and work not in kinds:
+        raise unknown("benchmark", name, [f"{task}:{each}" for each in kinds])
+    yield from ((f"{task}:{each}", task, kinds[each]) for each in ([work] if work else kinds))

@@ -1,15 +1,94 @@
 """`jaxdial bench`."""
 
-from jaxdial.cli import output
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from jaxdial.cli import arguments, output
+from jaxdial.errors import UsageError, unknown
+
+Sizes = Annotated[tuple[int, ...], tyro.conf.arg(metavar="N ...", help_behavior_hint="")]
+_PICTURES = (".png", ".pdf", ".svg")
+_FOOTER = """
+Medians and ranges of the repeats, by the {clock} clock, with JAX {jax}
+Devices: {devices} ({device}). Cores: {cores} of {processor}"""
 
 
-def bench(names: tuple[str, ...] = (), /, json: bool = False) -> None:
+def bench(
+    names: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME...", help_behavior_hint="")] = (),
+    /,
+    batches: Sizes = (),
+    widths: Sizes = (),
+    preset: str = "tuned",
+    set: arguments.Pairs = (),
+    budget: arguments.Count | None = None,
+    cpu_time: bool = False,
+    plot: str | None = None,
+    trace: str | None = None,
+    json: bool = False,
+) -> None:
     """Measure speed. Pin the command to one core (taskset -c 0) for figures per core.
 
     Args:
-        names: Tasks, or single benchmarks such as movie:rule. By default, the built-in tasks.
-        json: Print only a JSON list, with one object per benchmark.
+        names: TASK:WORK, a task for all of its work, or matmul. WORK is rule or random; a learner
+            such as dqn for its updates, dqn-step for its gradient steps, or dqn-run for whole
+            runs; or greedy or beam. By default, a selection on the built-in tasks.
+        batches: Sizes to try: dialogues or examples side by side.
+        widths: Numbers of runs to try together.
+        preset: `tuned`, or `paper` for the published method and settings.
+        set: Settings of the learners or tasks, such as slot_error=0.2.
+        budget: Dialogues or updates in each timed run.
+        cpu_time: Count CPU seconds, for a machine that is busy with other work.
+        plot: A .png, .pdf or .svg file for speed against batch size and width.
+        trace: A folder for a profile of each row, to open with Perfetto or XProf.
+        json: Print only a JSON list, with one object per row.
     """
     from jaxdial.api import benchmarks
 
-    (output.print_json if json else output.print_table)(benchmarks.run(names))
+    chosen = benchmarks.choose(names, batches, widths, preset, arguments.pairs(set), budget)
+    picture, folder = (None if path is None else Path(path).expanduser() for path in (plot, trace))
+    if picture:
+        _check_picture(picture, [each.name for each in chosen])
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+
+    rows = benchmarks.run(chosen, cpu_time, folder)
+    if json:
+        output.print_json(rows)
+    else:
+        output.print_table([_line(row) for row in rows])
+        print(_FOOTER.format(**rows[0]))
+    if picture:
+        import pandas as pd
+
+        from jaxdial.run import plots
+
+        plots.scaling(pd.DataFrame(rows)).savefig(picture)
+
+
+def _check_picture(file: Path, names: list[str]) -> None:
+    if file.suffix.lower() not in _PICTURES:
+        raise unknown("kind of picture", file.suffix, _PICTURES)
+    if not file.parent.is_dir():
+        raise UsageError(f"there is no folder {file.parent} for the plot")
+    if len({*names}) == len(names):
+        raise UsageError("--plot needs several --batches or --widths")
+
+
+def _line(row: output.Row) -> output.Row:
+    share = row.get("share_of_peak")
+    return {
+        **{name: row[name] for name in ("benchmark", "batch", "width")},
+        "per second": f"{_rounded(row['per_second'])} {row['unit']}",
+        "range": f"{_rounded(row['slowest'])} to {_rounded(row['fastest'])}",
+        "compile s": row["compile_seconds"],
+        "peak MB": row["peak_mb"] and _rounded(row["peak_mb"]),
+        **(
+            {"of matrix peak": f"{share:.0%} of {row['peak_gflops']:,.0f} GFLOP/s"} if share else {}
+        ),
+    }
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"

@@ -108,10 +108,35 @@ class DQN(Interactive):
         explorer = self._explorer(state.weights, played)
         history, actions, outcome = self._play(play_key, explorer)
         state = self._remember(state, history, actions, outcome["success"])
-        state, loss = self._learn(learn_key, state, played)
+        state, loss = self.learn(learn_key, state, played)
         average = averaged(state.weights, state.average_weights, self.average_rate, step)
         metrics = {**outcome, "loss": loss, "epsilon": jnp.asarray(explorer.epsilon)}
         return state.replace(average_weights=average), metrics
+
+    def learn(self, key: Key, state: State, played: Array) -> tuple[State, Array]:
+        """An update's gradient steps on the replay after `played` dialogues, and their loss."""
+        target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
+
+        def mean_loss(weights: PyTree, number: Array) -> Array:
+            own_key = jax.random.fold_in(key, number)
+            batch = state.replay.sample(own_key, self.batch_size)
+            keys = jax.random.split(jax.random.fold_in(own_key, 2**31 - 1), self.batch_size)
+            losses = jax.vmap(self.loss, (None, None, 0, 0))(weights, target, batch, keys)
+            return losses.mean() + self._penalty(weights)
+
+        share = linear(1, self.gradient_share, played / self.gradient_horizon)
+        steps = jnp.ceil(share * self.gradient_steps).astype(jnp.int32)
+        if self.replay_passes:
+            steps += self.replay_passes * state.replay.size // self.batch_size
+        if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.
+            steps *= state.replay.size >= jnp.minimum(self.warm_up, self.capacity)
+        weights, optimizer_state, loss = self._descend(
+            mean_loss, steps, state.weights, state.optimizer_state
+        )
+        state = state.replace(
+            weights=weights, target_weights=target, optimizer_state=optimizer_state
+        )
+        return state, loss
 
     def loss(
         self,
@@ -176,30 +201,6 @@ class DQN(Interactive):
         return Transition(
             before.obs, before.action_mask, actions, reward, discount, end.obs, end.action_mask
         )
-
-    def _learn(self, key: Key, state: State, played: Array) -> tuple[State, Array]:
-        target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
-
-        def mean_loss(weights: PyTree, number: Array) -> Array:
-            own_key = jax.random.fold_in(key, number)
-            batch = state.replay.sample(own_key, self.batch_size)
-            keys = jax.random.split(jax.random.fold_in(own_key, 2**31 - 1), self.batch_size)
-            losses = jax.vmap(self.loss, (None, None, 0, 0))(weights, target, batch, keys)
-            return losses.mean() + self._penalty(weights)
-
-        share = linear(1, self.gradient_share, played / self.gradient_horizon)
-        steps = jnp.ceil(share * self.gradient_steps).astype(jnp.int32)
-        if self.replay_passes:
-            steps += self.replay_passes * state.replay.size // self.batch_size
-        if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.
-            steps *= state.replay.size >= jnp.minimum(self.warm_up, self.capacity)
-        weights, optimizer_state, loss = self._descend(
-            mean_loss, steps, state.weights, state.optimizer_state
-        )
-        state = state.replace(
-            weights=weights, target_weights=target, optimizer_state=optimizer_state
-        )
-        return state, loss
 
 
 def _cut_short(timestep: TimeStep) -> TimeStep:

@@ -1,97 +1,88 @@
-"""Timing the programs that users run."""
+"""Timing a piece of work: its compiling, its steady speed and its memory."""
 
 import dataclasses
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import jax.extend
 import joblib
-import numpy as np
-from flax import struct
 
-from jaxdial.agents.evaluation import evaluate
-from jaxdial.core import Env, Key, Learner, Policy, PyTree, TimeStep
-from jaxdial.run.programs import Wave
+from jaxdial.run import processor
+from jaxdial.run.placement import scratch_bytes
 
 REPEATS = 5
-EPISODES = 50_000
-TRAINING_UNITS = 1_000
-TOKENS, CHUNK = 20_000, 25  # the least that a repeat reads, and the updates between counts
+FEWEST_REPEATS, PATIENCE_SECONDS = 3, 5.0  # Slow work stops at the first once past the second.
+REPEAT_SECONDS = 0.2  # A repeat calls the work until this has passed.
+
+Clock = Callable[[], float]
 
 
 @dataclasses.dataclass(frozen=True)
 class Work:
     unit: str
     run: Callable[[int], float]  # from a seed to the units done, once the device has finished
+    batch: int | None = None
+    flops: float | None = None  # in the matrix products of a unit, if those should bound it
 
 
-class _Attentive(struct.PyTreeNode):
-    """Makes a policy depend on the whole observation, so that the compiler cannot drop any."""
+def measure(
+    work: Work, clock: Clock = time.perf_counter, trace: Path | None = None
+) -> dict[str, Any]:
+    """The median rate of several repeats, after a first call that compiles.
 
-    policy: Policy
+    Memory is that of the largest program that this compiled, with its arguments and results.
+    With `trace`, one further call is recorded there by JAX's profiler.
+    """
+    earlier, seeds = _programs(), itertools.count()
+    first_units, first_seconds = _repeat(work, seeds, clock, least=0)
+    rates: list[float] = []
+    deadline = clock() + PATIENCE_SECONDS
+    while len(rates) < FEWEST_REPEATS or (len(rates) < REPEATS and clock() < deadline):
+        units, seconds = _repeat(work, seeds, clock, REPEAT_SECONDS)
+        rates.append(units / seconds)
+    if trace is not None:
+        with jax.profiler.trace(trace, create_perfetto_trace=True):
+            work.run(next(seeds))
 
-    def init(self, timestep: TimeStep) -> PyTree:
-        return self.policy.init(timestep)
-
-    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, PyTree]:
-        total = sum(part.sum() for part in jax.tree.leaves((timestep.obs, timestep.action_mask)))
-        carry, action = self.policy.act(key, carry, timestep)
-        return carry, jax.tree.map(lambda x: jnp.where(total < -1e30, jnp.zeros_like(x), x), action)
-
-
-def simulation(env: Env, policy: Policy) -> Work:
-    """`evaluate`, counting real turns only."""
-
-    def run(seed: int) -> float:
-        return EPISODES * evaluate(env, _Attentive(policy), EPISODES, seed)["turns"]
-
-    return Work("turns", run)
-
-
-def training(learner: Learner) -> Work:
-    """The start of a run, without its evaluations."""
-    updates = -(-TRAINING_UNITS // learner.units_per_update)
-
-    def run(seed: int) -> float:
-        wave = Wave.of([learner], [seed], width=1, swept=set())
-        jax.block_until_ready(wave.advance(wave.start(None), 0, updates))
-        return updates * learner.units_per_update
-
-    return Work(learner.unit, run)
-
-
-def reading(learner: Learner) -> Work:
-    """The updates of a learner that reports its `tokens`. Each call goes on from the last."""
-    wave = Wave.of([learner], [0], width=1, swept=set())
-    carry, step = wave.start(None), 0
-
-    def run(seed: int) -> float:
-        nonlocal carry, step
-        before = float(carry.totals["tokens"])
-        while (tokens := float(carry.totals["tokens"]) - before) < TOKENS:
-            carry, step = wave.advance(carry, step, step + CHUNK), step + CHUNK
-        return tokens
-
-    return Work("tokens", run)
-
-
-def measure(work: Work) -> dict[str, Any]:
-    """The mean rate of several repeats, after a first call that compiles."""
-    units, seconds = np.transpose([_timed(work, seed) for seed in range(1 + REPEATS)])
-    rates = units[1:] / seconds[1:]
+    median = statistics.median(rates)
+    sizes = [p.get_compiled_memory_stats() for p in _programs() if p not in earlier]
+    peak = max((size.argument_size_in_bytes + scratch_bytes(size) for size in sizes), default=None)
     return {
         "unit": work.unit,
-        "per_second": float(rates.mean()),
-        "per_second_se": statistics.stdev(rates) / REPEATS**0.5,
-        "compile_seconds": round(max(float(seconds[0] - np.median(seconds[1:])), 0), 1),
-        "device": jax.devices()[0].device_kind,
-        "cores": joblib.cpu_count(),
+        "per_second": median,
+        "per_second_se": statistics.stdev(rates) * math.sqrt(math.pi / 2 / len(rates)),
+        "slowest": min(rates),
+        "fastest": max(rates),
+        "repeats": len(rates),
+        "compile_seconds": round(max(first_seconds - first_units / median, 0), 1),
+        "peak_mb": peak and peak / 1e6,
+        **hardware(),
     }
 
 
-def _timed(work: Work, seed: int) -> tuple[float, float]:
-    began = time.perf_counter()
-    return work.run(seed), time.perf_counter() - began
+def hardware() -> dict[str, Any]:
+    return {
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.local_device_count(),
+        "processor": processor.name(),
+        "cores": joblib.cpu_count(),
+        "jax": jax.__version__,
+    }
+
+
+def _repeat(work: Work, seeds: Iterator[int], clock: Clock, least: float) -> tuple[float, float]:
+    began = clock()
+    units = work.run(next(seeds))
+    while (seconds := clock() - began) < least:
+        units += work.run(next(seeds))
+    return units, seconds
+
+
+def _programs() -> list[Any]:
+    return jax.extend.backend.get_backend().live_executables()

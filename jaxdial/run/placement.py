@@ -86,7 +86,7 @@ class Group:
         held = (nbytes(self.carry) + nbytes(wave.swept)) // self.devices + nbytes(wave.shared)
         analyses: list[Any] = [program.result().memory_analysis() for program in programs]
         advance, trial, start, *others = analyses
-        extras = [_scratch(each) for each in (advance, trial, *others)]
+        extras = [scratch_bytes(each) for each in (advance, trial, *others)]
         return held + max(*extras, start.temp_size_in_bytes)
 
     @functools.cached_property
@@ -174,7 +174,8 @@ class Placer:
         return _on_cpu() * compiled + self.saves * nbytes(group.carry)
 
 
-def _scratch(stats: Any) -> int:
+def scratch_bytes(stats: Any) -> int:
+    """What a compiled program needs beyond its arguments."""
     return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
 
 

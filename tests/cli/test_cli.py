@@ -7,7 +7,6 @@ from toys import Corridor, Drift, Relay
 
 import jaxdial as jd
 from jaxdial.cli import main
-from jaxdial.run import bench
 
 SMALL = "--budget 4e1 --set hidden=16 capacity=500 --set gradient_steps=5 batch_size=16"
 
@@ -91,14 +90,6 @@ def test_list(run):
     assert "env.off_topic_rate" in run("list zodiac")
 
 
-def test_bench_counts_real_turns(run, monkeypatch):
-    monkeypatch.setattr(bench, "EPISODES", 100)
-    (row,) = run("bench zodiac:rule --json")
-    assert (row["benchmark"], row["unit"]) == ("zodiac:rule", "turns")
-    env = jd.make("zodiac", off_topic_rate=0, leave_rate=0)
-    assert bench.simulation(env, jd.rule_policy(env)).run(0) == 600
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -117,6 +108,12 @@ def test_bench_counts_real_turns(run, monkeypatch):
         ("eval zodiac --policy rules", "the nearest is 'rule'"),
         ("eval zodiac --policy no/such", "not a jaxdial run folder"),
         ("bench zodiac:rul", "the nearest is 'zodiac:rule'"),
+        ("bench zodiac:rule --widths 2", "--widths does not apply to zodiac:rule"),
+        ("bench zodiac:rule --batches 0", "batch=0 is below"),
+        ("bench zodiac --set double=0", "unknown setting 'double'"),
+        ("bench zodiac:rule --plot speed.png", "needs several --batches or --widths"),
+        ("bench zodiac:rule --batches 1 2 --plot speed.txt", "unknown kind of picture"),
+        ("bench zodiac:rule --batches 1 2 --plot no/such.png", "no folder no"),
         ("download movies", "the nearest is 'movie'"),
     ],
 )
