@@ -1,0 +1,126 @@
+"""What can be known of accelerators without one, from programs that are lowered and never run."""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxdial as jd
+from jaxdial.agents import dialogues
+from jaxdial.api import tasks
+from jaxdial.run.programs import Wave
+from jaxdial.run.stages import stages_of
+from jaxdial.run.workloads import equations
+
+# Where a product may round as an accelerator does by default: in networks and their optimizers.
+MAY_ROUND = re.compile(r"/optax/|/jaxdial/(nets/|ops/recurrence|learners/reinforce)")
+
+
+def learning(task, name, preset="tuned"):
+    """Starting, updating and testing two vmapped runs, which is all that a sweep compiles."""
+
+    def run(wave, tested):
+        carry = wave.advance(wave.start(None), 0, 1)
+        return wave.policies(carry), tested.trial(carry, 0, 0, size=4)
+
+    learner = jd.learner(name, task, preset)
+    return run, *(Wave.of([own], [0, 1], 2, set()) for own in (learner, learner.held_out()))
+
+
+def stages(task, name):
+    def run(waves):
+        return [wave.advance(wave.start(None), 0, 1) for wave in waves]
+
+    earlier = stages_of(jd.learner(name, task), started=False)
+    return run, [Wave.of([stage.learner], [0, 1], 2, set()) for stage in earlier]
+
+
+def replaying(task, name):
+    def run(learner, key):
+        return learner.learn(key, learner.init(key), 0)
+
+    return run, jd.learner(name, task), jax.random.key(0)
+
+
+def playing(task):
+    env = jd.make(task)
+    play = functools.partial(dialogues.play, count=2)
+    return play, env, jd.rule_policy(env), jax.random.key(0)
+
+
+def case(build, task, *arguments, slow=False):
+    """`build(task, *arguments)` gives a function, and then the arguments to trace it with."""
+    name = "-".join([build.__name__, task, *arguments])
+    return pytest.param(build, task, arguments, id=name, marks=[pytest.mark.slow] * slow)
+
+
+# Each simulator and network once. The slow cases pair every task with each of its learners.
+QUICK = [
+    case(learning, "zodiac", "ppo"),
+    case(learning, "zodiac", "dqn"),
+    case(playing, "restaurant"),
+    case(replaying, "restaurant", "gnn"),
+    case(playing, "movie"),
+    case(learning, "spelling", "actor-critic"),
+]
+FAMILIES = {task.data or name: name for name, task in tasks.TASKS.items()}.values()
+SLOW = [
+    case(playing, "pydial/LAP/3", slow=True),
+    case(stages, "spelling", "actor-critic", slow=True),
+    case(stages, "spelling", "reinforce", slow=True),
+    *(
+        case(learning, task, name, preset, slow=True)
+        for task in FAMILIES
+        for name in tasks.TASKS[task].learners
+        for preset in ("tuned", "paper")
+    ),
+]
+
+
+def traced(function, *arguments):
+    return equations(jax.jit(function).trace(*arguments).jaxpr)
+
+
+def host_calls(function, *arguments):
+    names = {equation.primitive.name for equation in traced(function, *arguments)}
+    if found := [name for name in names if re.search("callback|debug", name)]:
+        return found
+    # A callback may also come in with a platform's own lowering.
+    exported = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
+    return re.findall(r"@\w*callback|hlo\.(?:send|recv|infeed|outfeed)", exported.mlir_module())
+
+
+def rounding_products(function, *arguments):
+    """Where a float product runs at the default precision, other than in `MAY_ROUND`."""
+    places = set()
+    for equation in traced(function, *arguments):
+        is_product = equation.primitive.name in ("dot_general", "conv_general_dilated")
+        if not is_product or not jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.floating):
+            continue
+        if equation.params["precision"] != (jax.lax.Precision.HIGHEST,) * 2:
+            frames = equation.source_info.traceback.frames
+            frame = next(f for f in frames if not re.search("/(jax|flax)/", f.file_name))
+            places.add(f"{frame.file_name}:{frame.line_num}")
+    return {place for place in places if not MAY_ROUND.search(place)}
+
+
+@pytest.mark.parametrize(("build", "task", "arguments"), QUICK + SLOW)
+def test_it_stays_on_the_device_and_only_networks_round(build, task, arguments, needs_data):
+    if data := tasks.TASKS[task].data:
+        needs_data(data)
+    program = build(task, *arguments)
+    assert not rounding_products(*program)
+    assert not host_calls(*program)
+
+
+def test_both_checks_see_inside_loops():
+    def looped(body):
+        return lambda x: jax.lax.fori_loop(0, 2, lambda _, x: body(x), x), jnp.eye(2)
+
+    assert host_calls(*looped(lambda x: jax.pure_callback(abs, x, x)))
+    assert host_calls(*looped(lambda x: jax.debug.print("{}", x) or x))
+    assert rounding_products(*looped(lambda x: jnp.einsum("ij,jk", x, x)))
+    exact = looped(lambda x: jnp.matmul(x, x, precision="highest"))
+    assert not host_calls(*exact) and not rounding_products(*exact)
