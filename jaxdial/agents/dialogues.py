@@ -26,7 +26,8 @@ class Dialogue(struct.PyTreeNode):
 
     def advance(self, env: Env, policy: Policy) -> tuple[Self, PyTree]:
         """The dialogue after one more action, and that action."""
-        policy_key, env_key = (jax.random.fold_in(self.key, 2 * self.turns + i) for i in (1, 2))
+        numbers = 2 * self.turns + jnp.array([1, 2])
+        policy_key, env_key = jax.vmap(jax.random.fold_in, (None, 0))(self.key, numbers)
         carry, action = policy.act(policy_key, self.carry, self.timestep)
         state, timestep = env.step(env_key, self.state, action)
         return self.replace(

@@ -52,7 +52,7 @@ def choose(
     sizes = {a: sorted({whole_number(a, n, high=2**20) for n in own}) for a, own in sizes.items()}
     units = None if budget is None else whole_number("budget", budget)
     usual = _CPU_SIZES if jax.default_backend() == "cpu" else _ACCELERATOR_SIZES
-    found = {name: rest for given in names or DEFAULT for name, *rest in _named(given)}
+    found = {name: (task, kind) for given in names or DEFAULT for name, task, kind in _named(given)}
     chosen = []
     for name, (task, kind) in found.items():
         case = Case(task, preset, settings or {}, units)
@@ -60,8 +60,11 @@ def choose(
             case.learner(kind.learner)
         shown = () if names else DEFAULT[name]
         axes = {axis: sizes[axis] or usual[axis] * (axis in shown) for axis in kind.axes}
-        points = itertools.product(*([(a, n) for n in own] for a, own in axes.items() if own))
-        chosen += [Benchmark(name, kind, dataclasses.replace(case, **dict(p))) for p in points]
+        for batch, width in itertools.product(
+            axes.get("batch") or [None], axes.get("width") or [1]
+        ):
+            sized = dataclasses.replace(case, batch=batch, width=width)
+            chosen.append(Benchmark(name, kind, sized))
     for axis, option in (("batch", "--batches"), ("width", "--widths")):
         if sizes[axis] and not any(axis in each.kind.axes for each in chosen):
             raise UsageError(f"{option} does not apply to {', '.join(found)}")

@@ -80,20 +80,26 @@ class PPO(Interactive):
         size, count = self.batch_size or len(is_real), is_real.sum()
         batches = -(-count // size)
 
-        def mean_loss(weights: Networks, number: Array) -> Array:
-            epoch, batch = jnp.divmod(number, batches)
-            draws = jax.random.uniform(jax.random.fold_in(order_key, epoch), is_real.shape)
-            places = batch * size + jnp.arange(size)
-            picked = jnp.argsort(jnp.where(is_real, draws, 2))[places % count]
-            keys = jax.random.split(jax.random.fold_in(noise_key, number), size)
-            chosen = jax.tree.map(lambda x: x[picked], played)
-            losses = jax.vmap(self.loss, (None, 0, 0))(weights, chosen, keys)
-            penalty = self._penalty(weights.actor) + self._penalty(weights.critic)
-            return losses.sum(where=places < count) / jnp.minimum(size, count) + penalty
+        def epoch(number: Array, carry: PyTree) -> PyTree:
+            *before, total = carry
+            draws = jax.random.uniform(jax.random.fold_in(order_key, number), is_real.shape)
+            # The order of `argsort`, which is several times slower on a CPU.
+            _, order = jax.lax.top_k(-jnp.where(is_real, draws, 2), len(draws))
 
-        weights, optimizer_state, loss = self._descend(
-            mean_loss, self.epochs * batches, state.weights, state.optimizer_state
-        )
+            def mean_loss(weights: Networks, batch: Array) -> Array:
+                places = batch * size + jnp.arange(size)
+                own_key = jax.random.fold_in(noise_key, number * batches + batch)
+                keys = jax.random.split(own_key, size)
+                chosen = jax.tree.map(lambda x: x[order[places % count]], played)
+                losses = jax.vmap(self.loss, (None, 0, 0))(weights, chosen, keys)
+                penalty = self._penalty(weights.actor) + self._penalty(weights.critic)
+                return losses.sum(where=places < count) / jnp.minimum(size, count) + penalty
+
+            *after, loss = self._descend(mean_loss, batches, *before)
+            return *after, total + loss / self.epochs
+
+        carry = state.weights, state.optimizer_state, jnp.float32(0)
+        weights, optimizer_state, loss = jax.lax.fori_loop(0, self.epochs, epoch, carry)
         average = averaged(weights.actor, state.average_actor, self.average_rate, step)
         return State(weights, average, optimizer_state), {**outcome, "loss": loss}
 

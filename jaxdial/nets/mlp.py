@@ -28,9 +28,15 @@ class MLP(nn.Module):
     def for_env(self, env: Env) -> Self:
         return self.clone(outputs=len(env.action_names))
 
+    @nn.nowrap
+    def encode(self, obs: PyTree) -> Array:
+        """One row, which a replay gathers faster than it does many short parts."""
+        parts = [jnp.ravel(part) for part in jax.tree.leaves(obs)]
+        return jnp.concatenate(parts, dtype=jnp.float32) if len(parts) > 1 else parts[0]
+
     @nn.compact
     def __call__(self, obs: PyTree) -> Array:
-        x = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
+        x = self.encode(obs).astype(jnp.float32)
         inner, last = layers.HIDDEN_INIT, layers.OUTPUT_INIT
         if self.init_deviation:
             inner = last = nn.initializers.truncated_normal(self.init_deviation)

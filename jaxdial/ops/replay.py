@@ -12,6 +12,7 @@ from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.fusion import computed_once
 
 
 class Replay(struct.PyTreeNode):
@@ -43,5 +44,5 @@ class Replay(struct.PyTreeNode):
 
     def sample(self, key: Key, count: int) -> PyTree:
         """`count` items, drawn with replacement."""
-        places = index_below(jax.random.uniform(key, (count,)), self.size)
+        places = computed_once(index_below(jax.random.uniform(key, (count,)), self.size))
         return jax.tree.map(lambda x: x[places], self.items)
