@@ -59,10 +59,9 @@ def choose(
         if name != PEAK:
             case.learner(kind.learner)
         shown = () if names else DEFAULT[name]
-        axes = {axis: sizes[axis] or usual[axis] * (axis in shown) for axis in kind.axes}
-        for batch, width in itertools.product(
-            axes.get("batch") or [None], axes.get("width") or [1]
-        ):
+        axes: dict[str, Any] = {a: sizes[a] or usual[a] * (a in shown) for a in kind.axes}
+        points = itertools.product(axes.get("batch") or [None], axes.get("width") or [1])
+        for batch, width in points:
             sized = dataclasses.replace(case, batch=batch, width=width)
             chosen.append(Benchmark(name, kind, sized))
     for axis, option in (("batch", "--batches"), ("width", "--widths")):
