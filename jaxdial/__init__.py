@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxdial import testing as testing
+    from jaxdial.agents.agent import Agent as Agent
     from jaxdial.agents.evaluation import evaluate as evaluate
     from jaxdial.agents.graph_plots import plot_attention as plot_attention
     from jaxdial.agents.graph_plots import plot_graph as plot_graph
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from jaxdial.core import Stage as Stage
     from jaxdial.core import TimeStep as TimeStep
     from jaxdial.core import hold_finished as hold_finished
+    from jaxdial.envs.speech import Act as Act
     from jaxdial.errors import UsageError as UsageError
     from jaxdial.learners.actor_critic import ActorCritic as ActorCritic
     from jaxdial.learners.critic import Critic as Critic
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from jaxdial.learners.likelihood import Likelihood as Likelihood
     from jaxdial.learners.ppo import A2C as A2C
     from jaxdial.learners.ppo import PPO as PPO
+    from jaxdial.learners.rated import Rated as Rated
     from jaxdial.learners.reinforce import Reinforce as Reinforce
     from jaxdial.nets.graph import GNN as GNN
     from jaxdial.nets.mlp import MLP as MLP
@@ -41,7 +44,9 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `jaxdial --help` does not wait for JAX.
 _HOMES = {
     "A2C": "learners.ppo",
+    "Act": "envs.speech",
     "ActorCritic": "learners.actor_critic",
+    "Agent": "agents.agent",
     "AttentionRNN": "nets.rnn",
     "Critic": "learners.critic",
     "Likelihood": "learners.likelihood",
@@ -54,6 +59,7 @@ _HOMES = {
     "MLP": "nets.mlp",
     "PPO": "learners.ppo",
     "Policy": "core",
+    "Rated": "learners.rated",
     "Results": "run.results",
     "Run": "run.results",
     "Stage": "core",

@@ -43,7 +43,8 @@ class Env(Protocol):
     """A dialogue task. It never resets itself: a finished dialogue stays put with zero reward.
 
     Optional members: `rule_policy()`, `teacher()` if that policy's actions are not numbers,
-    `narrate(states, actions)` for transcripts, `held_out()` for the environment of the final
+    `narrate(states, actions)` for transcripts, `live()` for talking to a person (see
+    `envs.speech.Live`), `held_out()` for the environment of the final
     evaluation, `default_budget`, `saved()` for the plain JSON data that a run folder needs to
     rebuild the task, and `version` (1 if absent), which goes up when its rules change.
     """

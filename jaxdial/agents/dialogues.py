@@ -26,8 +26,7 @@ class Dialogue(struct.PyTreeNode):
 
     def advance(self, env: Env, policy: Policy) -> tuple[Self, PyTree]:
         """The dialogue after one more action, and that action."""
-        numbers = 2 * self.turns + jnp.array([1, 2])
-        policy_key, env_key = jax.vmap(jax.random.fold_in, (None, 0))(self.key, numbers)
+        policy_key, env_key = turn_keys(self.key, self.turns)
         carry, action = policy.act(policy_key, self.carry, self.timestep)
         state, timestep = env.step(env_key, self.state, action)
         return self.replace(
@@ -40,6 +39,12 @@ class Dialogue(struct.PyTreeNode):
 
     def outcome(self) -> Metrics:
         return {**self.timestep.metrics, "reward": self.reward, "turns": self.turns}
+
+
+def turn_keys(key: Key, turn: Array | int) -> tuple[Key, Key]:
+    """The policy's key and the environment's, for one turn of the dialogue with this key."""
+    policy_key, env_key = jax.vmap(jax.random.fold_in, (None, 0))(key, 2 * turn + jnp.array([1, 2]))
+    return policy_key, env_key
 
 
 def record(env: Env, policy: Policy, keys: Key) -> tuple[Dialogue, PyTree]:

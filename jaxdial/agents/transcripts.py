@@ -26,7 +26,7 @@ def transcript(env: Any, policy: Any, seed: int = 0, episode: int = 0) -> str:
 
     states = [at(turn, history.state) for turn in range(turns + 1)]
     taken = [at(turn, actions) for turn in range(turns)]
-    lines = env.narrate(states, taken) if hasattr(env, "narrate") else _action_names(env, taken)
+    lines = narration(env, states, taken)
     outcome = at(turns, history.outcome())
     verdict = "success" if outcome["success"] else "failure"
     return "\n".join([*lines, f"result: {verdict}, reward {outcome['reward']:g}, {turns} turns"])
@@ -45,5 +45,7 @@ def _key_and_episode(seed: int, episode: int) -> tuple[Array, int]:
     return key, whole_number("episode", episode, low=0)
 
 
-def _action_names(env: Env, actions: Sequence[Array]) -> Iterator[str]:
+def narration(env: Env, states: Sequence[PyTree], actions: Sequence[Array]) -> Iterator[str]:
+    if hasattr(env, "narrate"):
+        return env.narrate(states, actions)
     return (f"system: {env.action_names[action]}" for action in actions)

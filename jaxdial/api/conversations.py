@@ -4,11 +4,17 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from jaxdial.agents.agent import Agent
+from jaxdial.agents.policies import rule_policy
 from jaxdial.agents.writer import Writer
 from jaxdial.api import tasks
+from jaxdial.envs.sequences.corpus import Corpus
+from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.errors import UsageError
+from jaxdial.learners.interactive import Interactive
+from jaxdial.learners.rated import Rated
 from jaxdial.run.results import Run
-from jaxdial.settings import override
+from jaxdial.settings import override, validated
 
 
 class Conversation(Protocol):
@@ -29,7 +35,40 @@ def start(task: str, run: Run | None, settings: Mapping[str, Any], seed: int = 0
     if run and isinstance(policy, Writer):
         _require_trained_on(task, run)
         return _Writing(override(policy, settings))
-    raise UsageError(f"{task} has no chat")
+    if run:
+        return Agent(env_for(task, run, settings), policy, seed)
+    env = tasks.make(task, **settings)
+    if isinstance(env, Corpus):
+        raise UsageError("a sequence task has no rule policy; give a run folder")
+    return Agent(env, rule_policy(env), seed)
+
+
+def rated_learner(task: str, run: Run, file: str, settings: Mapping[str, Any]) -> Rated:
+    """What trains a run's policy further on the dialogues that were rated in its chats."""
+    learner: Any = run.learner
+    if not isinstance(learner, Interactive):
+        raise UsageError(f"ratings cannot train the policy of a {type(learner).__name__}")
+    return Rated.of(learner.replace(env=env_for(task, run, {})), file, **settings)
+
+
+def env_for(task: str, run: Run, settings: Mapping[str, Any]) -> Any:
+    """The task as the run was trained on it, or another if its network suits any domain."""
+    learner: Any = run.learner
+    trained = learner.env
+    own = {name.removeprefix("env."): value for name, value in settings.items()}
+    if task == run.description.get("env.task"):
+        return validated(override(trained, own))
+    env = tasks.make(task, **own)
+    # A network of the right size would run on another table, and mistake its values.
+    if not getattr(learner.net, "portable", False) and _layout(env) != _layout(trained):
+        raise UsageError(f"this policy was trained on {trained.task}, not {task}")
+    return env
+
+
+def _layout(env: Any) -> Any:
+    if not isinstance(env, SlotFilling):
+        return type(env)
+    return env.domain.ontology.columns, env.domain.ontology.listed, env.action_names
 
 
 def _require_trained_on(task: str, run: Run) -> None:

@@ -2,30 +2,82 @@
 
 import contextlib
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxdial.cli import arguments
-from jaxdial.errors import UsageError
+from jaxdial.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from jaxdial.api.conversations import Conversation
 
 
-def chat(task: str, /, policy: str, set: arguments.Pairs = (), seed: int = 0) -> None:
+def chat(
+    task: str,
+    /,
+    policy: str,
+    set: arguments.Pairs = (),
+    seed: int = 0,
+    save: str | None = None,
+) -> None:
     """Type lines to a policy and read its replies. End with Ctrl-D.
 
     Args:
-        task: The task that it was trained on.
+        task: A name from `jaxdial list`, or a path to your own files.
         policy: `rule`, a run folder, or DIR:7 for one of its runs. By default, the first.
         set: Settings of the task, or of a sequence policy, such as beam=1.
         seed: Of the system's random choices.
+        save: A file to add each dialogue to, with your rating, for `jaxdial train --rated`.
     """
     from jaxdial.api import conversations
 
+    if policy != "rule" and policy.isalpha() and not Path(policy).exists():
+        raise unknown("policy or run folder", policy, ["rule"])
     run = None if policy == "rule" else arguments.saved_runs(policy)[0]
-    refused = _converse(conversations.start(task, run, arguments.pairs(set), seed))
+    conversation = conversations.start(task, run, arguments.pairs(set), seed)
+    try:
+        refused = _converse(conversation) if save is None else _collect(conversation, save)
+    except KeyboardInterrupt:
+        return print()
     if refused and not sys.stdin.isatty():
         raise UsageError(f"{refused} of the lines got no reply")
+
+
+def _collect(agent: "Conversation", file: str) -> int:
+    """One rated dialogue after another, until the input ends."""
+    from jaxdial.agents import ratings
+    from jaxdial.agents.agent import Agent
+
+    if not isinstance(agent, Agent):
+        raise UsageError("--save is for zodiac and slot-filling tasks")
+    ratings.require_appendable(file)
+    refused = 0
+    while True:
+        success = None
+        try:
+            refused += _converse(agent)
+            success = _rating() if len(agent.turns) > 1 else None
+        finally:  # A dialogue that is broken off is kept, unrated.
+            if len(agent.turns) > 1:
+                agent.rate(file, success)
+        if not agent.is_over or len(agent.turns) == 1:
+            return refused
+        print()
+        agent.reset()
+
+
+def _rating() -> bool | None:
+    answers = {"y": True, "yes": True, "n": False, "no": False, "": None}
+    with contextlib.suppress(EOFError):
+        while True:
+            print("Did you get what you wanted? (y, n, or Enter to leave it unrated)", flush=True)
+            if (answer := _read().strip(" .!\r").lower()) in answers:
+                return answers[answer]
+    return None
+
+
+def _read() -> str:
+    return input("> " if sys.stdin.isatty() else "")
 
 
 def _converse(conversation: "Conversation") -> int:
@@ -35,7 +87,7 @@ def _converse(conversation: "Conversation") -> int:
         print(conversation.opening, flush=True)
     with contextlib.suppress(EOFError):
         while not conversation.is_over:
-            line = input("> " if sys.stdin.isatty() else "")
+            line = _read()
             try:
                 print(conversation.reply(line), flush=True)
             except UsageError as error:

@@ -21,6 +21,7 @@ def train(
     set: arguments.Pairs = (),
     grid: arguments.Pairs = (),
     start: str | None = None,
+    rated: str | None = None,
     out: str | None = None,
     eval_every: int | None = None,
     parallel: int | None = None,
@@ -43,6 +44,7 @@ def train(
         set: Settings, such as slot_error=0.2. `jaxdial list TASK` shows them.
         grid: Settings to sweep, such as learning_rate=3e-4,1e-3.
         start: A run folder to take the first weights from. DIR:7 picks one run.
+        rated: A file from `jaxdial chat --save`, to train the policy of --start further on.
         out: A folder to save to. The same command resumes it.
         eval_every: Dialogues or updates between the points of the learning curve.
         parallel: Runs to vmap together on each device.
@@ -66,8 +68,16 @@ def train(
     elif (processes, process) != (1, 0):
         raise UsageError("--processes and --process need --coordinator HOST:PORT")
     values, axes = arguments.pairs(set), arguments.grid(grid)
-    names = {task: learner or find(task, values).learners[0] for task in tasks}
-    learners = {task: jd.learner(name, task, preset, **values) for task, name in names.items()}
+    earlier = None if start is None else arguments.saved_runs(start)
+    learners: dict[str, jd.Learner]
+    if rated is None:
+        names = {task: learner or find(task, values).learners[0] for task in tasks}
+        learners = {task: jd.learner(name, task, preset, **values) for task, name in names.items()}
+    elif earlier is None or learner or preset != "tuned":
+        raise UsageError("--rated needs --start, whose network it keeps; no --learner or --preset")
+    else:
+        names = dict.fromkeys(tasks, "rated")
+        learners = {task: _rated(task, earlier[0], rated, values) for task in tasks}
     given = {task: labelled(built, values) for task, built in learners.items()}
     for name in given[tasks[0]].keys() & labelled(learners[tasks[0]], axes).keys():
         raise UsageError(f"setting {name!r} is in both --set and --grid")
@@ -83,7 +93,7 @@ def train(
         seed=seed,
         budget=None if budget is None else whole_number("budget", budget),
         out=out,
-        start=None if start is None else arguments.saved_runs(start),
+        start=earlier,
         eval_every=eval_every,
         parallel=parallel,
         workers=workers,
@@ -113,3 +123,11 @@ def train(
             print(jd.transcript(env, run.policy, episode=episode), end="\n\n")
     print(f"Final evaluation, +- one standard error over {'seeds' if seeds > 1 else examples}")
     output.print_table(rows)
+
+
+def _rated(task: str, run: "jd.Run", file: str, settings: dict[str, str]) -> "jd.Learner":
+    from jaxdial.api.conversations import rated_learner
+
+    learner = rated_learner(task, run, file, settings)
+    print(f"{file}: {learner.summary()}", file=sys.stderr)
+    return learner

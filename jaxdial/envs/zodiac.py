@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, Key, TimeStep, hold_finished, require_actions
+from jaxdial.envs import zodiac_words
+from jaxdial.envs.speech import Live
+from jaxdial.envs.zodiac_words import SIGNS
 from jaxdial.ops.choice import index_below
 from jaxdial.settings import Configurable, setting
 
@@ -18,10 +21,6 @@ ACTIONS = (
     "quit",
 )  # fmt: skip
 SILENT, ACKNOWLEDGE, ANSWER, OFF_TOPIC, CONFUSED, LEAVE = range(6)
-SIGNS = (
-    "rat", "ox", "tiger", "rabbit", "dragon", "snake", "horse", "goat", "monkey", "rooster",
-    "dog", "pig",
-)  # fmt: skip
 
 
 class State(struct.PyTreeNode):
@@ -31,6 +30,13 @@ class State(struct.PyTreeNode):
     turn: Array
     mistakes: Array
     done: Array
+
+
+def known_signs(state: State) -> dict[str, str]:
+    """Those that the system has been told."""
+    steps = {"sign": REQUEST_SIGN, "partner_sign": REQUEST_PARTNER}
+    told = zip(steps.items(), state.signs.tolist(), strict=True)
+    return {slot: SIGNS[sign] for (slot, step), sign in told if state.stage > step}
 
 
 class Zodiac(Configurable):
@@ -65,6 +71,14 @@ class Zodiac(Configurable):
     @jax.jit
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
         off_topic_draw, leave_draw = jax.random.uniform(key, (2,))
+        is_off_topic, leaves = off_topic_draw < self.off_topic_rate, leave_draw < self.leave_rate
+        return self.advance(state, action, is_off_topic, leaves)
+
+    @jax.jit
+    def advance(
+        self, state: State, action: Array, is_off_topic: Array, leaves: Array
+    ) -> tuple[State, TimeStep]:
+        """A step, given whether the user's reply lacks a sign and whether it asks to leave."""
         leaving = state.reply == LEAVE
         right = action == jnp.where(leaving, QUIT, state.stage)
         asks = (action == REQUEST_SIGN) | (action == REQUEST_PARTNER)
@@ -73,9 +87,9 @@ class Zodiac(Configurable):
             [
                 leaving,
                 ends,
-                leave_draw < self.leave_rate,
+                leaves,
                 ~right,
-                asks & (off_topic_draw < self.off_topic_rate),
+                asks & is_off_topic,
                 asks,
             ],
             [LEAVE, SILENT, LEAVE, CONFUSED, OFF_TOPIC, ANSWER],
@@ -121,21 +135,16 @@ class Zodiac(Configurable):
     def rule_policy(self) -> "ZodiacRule":
         return ZodiacRule()
 
+    def live(self) -> Live:
+        from jaxdial.envs.zodiac_live import LiveZodiac  # which builds on this module
+
+        return LiveZodiac(self)
+
     def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
         own, partner = (SIGNS[sign] for sign in states[0].signs)
         yield f"goal:   a reading for the {own} and the {partner}"
         for before, action, after in zip(states, actions, states[1:], strict=False):
-            one = own if before.stage > REQUEST_SIGN else "(unknown)"
-            other = partner if before.stage > REQUEST_PARTNER else "(unknown)"
-            sentence = (
-                "Hello! I give zodiac readings for couples.",
-                "What is your zodiac sign?",
-                f"Here is the reading for the {one}.",
-                "And your partner's sign?",
-                f"Here is how the {one} and the {other} get along.",
-                "That is all. Goodbye!",
-                "Of course, we can stop here.",
-            )[action]
+            sentence = zodiac_words.sentence(ACTIONS[action], known_signs(before))
             verdict = ", wrong" if after.mistakes > before.mistakes else ""
             yield f"system: {sentence} [{ACTIONS[action]}{verdict}]"
             if action not in (CLOSE, QUIT):

@@ -14,6 +14,7 @@ from jaxdial.data.ontology import Ontology
 from jaxdial.envs.slot_filling import actions, acts, goal, noise, text, tracker, user
 from jaxdial.envs.slot_filling.acts import System, SystemAct
 from jaxdial.envs.slot_filling.habits import USERS, Habits
+from jaxdial.envs.slot_filling.live import LiveSlotFilling
 from jaxdial.envs.slot_filling.noise import ERROR_MODELS, ErrorModel
 from jaxdial.envs.slot_filling.rule import Rule, Teacher
 from jaxdial.envs.slot_filling.user import User
@@ -94,7 +95,7 @@ class SlotFilling(Configurable):
         dice, habits = Dice.of(key), self.user.draw(Dice(state.character))
         system, tracked = action, state.tracker
         if not isinstance(system, SystemAct):
-            system, tracked = self._expand(dice, state, system)
+            system, tracked = self.expand(dice, tracked, state.system, system)
 
         is_over = (state.user.said.kind == acts.BYE) | (system.kind == System.BYE)
         person = user.respond(self.domain, dice, habits, state.user, system, state.system)
@@ -112,12 +113,15 @@ class SlotFilling(Configurable):
         state, reward = hold_finished(state.done, state, after, reward)
         return state, self._timestep(state, reward)
 
-    def _expand(self, dice: Dice, state: State, action: Array) -> tuple[SystemAct, tracker.Tracker]:
-        summary = state.tracker.summary
+    def expand(
+        self, dice: Dice, tracked: tracker.Tracker, last: SystemAct, action: Array
+    ) -> tuple[SystemAct, tracker.Tracker]:
+        """The full act that a summary action stands for, and the tracker once it is chosen."""
+        summary = tracked.summary
         move = actions.move_of(self.domain, summary, action)
         system = actions.compose(self.domain, dice, summary, move)
-        tracked = state.tracker.replace(summary=actions.after(summary, move))
-        return select(move.verb == actions.REPEAT, state.system, system), tracked
+        tracked = tracked.replace(summary=actions.after(summary, move))
+        return select(move.verb == actions.REPEAT, last, system), tracked
 
     def _listen(
         self,
@@ -133,15 +137,24 @@ class SlotFilling(Configurable):
 
     def _timestep(self, state: State, reward: Array) -> TimeStep:
         metrics = {"success": state.success, "overflow": state.user.overflow}
+        metrics = {name: value.astype(jnp.float32) for name, value in metrics.items()}
+        view = self.view(state.tracker)
+        return view.replace(reward=reward, terminated=state.done, metrics=metrics)
+
+    def view(self, tracked: tracker.Tracker) -> TimeStep:
+        """The part of a timestep that needs no knowledge of the user."""
         return TimeStep(
-            obs=tracker.observe(self.domain, state.tracker),
-            action_mask=actions.mask(self.domain, state.tracker.summary, jnp.bool_(self.masks)),
-            reward=reward,
-            terminated=state.done,
+            obs=tracker.observe(self.domain, tracked),
+            action_mask=actions.mask(self.domain, tracked.summary, jnp.bool_(self.masks)),
+            reward=jnp.float32(0),
+            terminated=jnp.bool_(False),
             truncated=jnp.bool_(False),
-            metrics={name: value.astype(jnp.float32) for name, value in metrics.items()},
-            info=state.tracker.summary,
+            metrics={},
+            info=tracked.summary,
         )
+
+    def live(self) -> LiveSlotFilling:
+        return LiveSlotFilling(self)
 
     def rule_policy(self) -> Rule:
         """PyDial's handcrafted policy."""

@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from jaxdial.core import Array
-from jaxdial.data.confusions import USER_ACTS
 from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import ABSENT, Ontology
-from jaxdial.envs.slot_filling import acts
+from jaxdial.envs.slot_filling import acts, spoken
 from jaxdial.envs.slot_filling import goal as goals
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
 from jaxdial.envs.slot_filling.noise import Heard
@@ -18,9 +15,6 @@ from jaxdial.envs.slot_filling.tracker import Summary
 if TYPE_CHECKING:
     from jaxdial.envs.slot_filling.env import State
 
-_SYSTEM_ACTS = (
-    "hello", "request", "confirm", "select", "inform", "inform", "inform", "reqmore", "bye", "null",
-)  # fmt: skip
 _LEAST_SHOWN = 0.05  # of a belief
 
 
@@ -54,41 +48,23 @@ def narrate(domain: Domain, states: Sequence["State"], max_turns: int) -> Iterat
 
 
 def user_act(ontology: Ontology, act: UserAct) -> str:
-    items = [_item(ontology, acts.slot_of(i), acts.value_of(i)) for i in act.items]
-    return f"{USER_ACTS[act.kind]}({', '.join(filter(None, items))})"
+    return str(spoken.from_user(ontology, act))
 
 
 def system_act(ontology: Ontology, act: SystemAct) -> str:
-    name_slot = len(ontology.constraints)
-    items = ["name=none"] if act.kind in (System.NO_MATCH, System.NO_MORE) else []
-    column = ontology.columns.index(ontology.name)
-    listed = dict.fromkeys(ontology.rows[row][column] for row in _members(act.rows))
-    items += [f"{ontology.name}!={name}" for name in listed]
-    if act.name != ABSENT:
-        items.append(_item(ontology, name_slot, act.name))
-    for slot in _members(act.stated):
-        if slot < name_slot:
-            items.append(_item(ontology, slot, act.values[slot]))
-        else:
-            name, fact = ontology.values[name_slot][act.name], ontology.slots[slot]
-            row = next(row for row in ontology.rows if row[column] == name)
-            items.append(f"{fact}={row[ontology.columns.index(fact)]}")
-    if act.kind == System.SELECT:
-        items.append(_item(ontology, _members(act.stated)[0], act.other))
-    return f"{_SYSTEM_ACTS[act.kind]}({', '.join(items)})"
-
-
-def _members(bits: Array) -> list[int]:
-    flags = np.unpackbits(np.array(bits, "<u4", ndmin=1).view(np.uint8), bitorder="little")
-    return np.flatnonzero(flags).tolist()
+    """As PyDial writes it, with every search result as an inform."""
+    said = spoken.from_system(ontology, act)
+    if said.kind not in ("offer", "no_match", "no_more"):
+        return str(said)
+    items = [] if said.kind == "offer" else ["name=none"]
+    for slot, value in said.items:
+        is_listed = said.kind == "no_more" and slot == ontology.name
+        items.append(f"{slot}{'!=' if is_listed else '='}{value}")
+    return f"inform({', '.join(items)})"
 
 
 def _item(ontology: Ontology, slot: Array | int, value: Array | int) -> str:
-    if slot == acts.TYPE:
-        return f"type={ontology.entity}"
-    if slot == acts.NO_SLOT:
-        return "" if value == ABSENT else "=dontcare"
-    return ontology.slots[slot] + ("" if value == ABSENT else f"={ontology.values[slot][value]}")
+    return f"{ontology.slots[slot]}={ontology.values[slot][value]}"
 
 
 def _goal(ontology: Ontology, goal: goals.Goal) -> str:
@@ -96,7 +72,7 @@ def _goal(ontology: Ontology, goal: goals.Goal) -> str:
     parts = [_item(ontology, slot, v) for slot, v in enumerate(goal.values[:-1]) if v != ABSENT]
     if goal.excluded != ABSENT:
         parts.append(_item(ontology, len(goal.values) - 1, goal.excluded).replace("=", "!=", 1))
-    return ", ".join(parts + [f"{ontology.slots[slot]}?" for slot in _members(goal.wanted)])
+    return ", ".join(parts + [f"{ontology.slots[slot]}?" for slot in spoken.members(goal.wanted)])
 
 
 def _heard(ontology: Ontology, heard: Heard) -> str:

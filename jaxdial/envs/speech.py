@@ -1,0 +1,109 @@
+"""Dialogue acts in words, and what a task offers so that a person can take the user's place."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from jaxdial.core import Key, PyTree, TimeStep
+from jaxdial.errors import UsageError
+
+Item = tuple[str, str | None]  # a slot, and its value unless it is only asked about
+ANY = "dontcare"
+_ROUNDING = 0.02  # by which confidences may exceed 1, as when written with two digits
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Act:
+    """What one side says, as in `Act("inform", {"food": "thai"}, confidence=0.7)`.
+
+    `items` is a dict, or a list of slots to ask about and (slot, value) pairs.
+    """
+
+    kind: str
+    items: tuple[Item, ...]
+    confidence: float
+
+    def __init__(
+        self, kind: str, items: Mapping[str, Any] | Iterable[Any] = (), confidence: float = 1.0
+    ) -> None:
+        if not isinstance(kind, str):
+            raise UsageError(f"an act's kind is a word such as 'inform', not {kind!r:.40}")
+        if not isinstance(confidence, numbers.Real) or not 0 <= float(confidence) <= 1:
+            raise UsageError(f"a confidence is a number from 0 to 1, not {confidence!r:.40}")
+        if isinstance(items, Mapping):
+            items = items.items()
+        elif isinstance(items, str) or not isinstance(items, Iterable):
+            items = [items]
+        vars(self).update(kind=kind, items=tuple(map(_item, items)), confidence=float(confidence))
+
+    def __str__(self) -> str:
+        items = (slot if value is None else f"{slot}={value}" for slot, value in self.items)
+        return f"{self.kind}({', '.join(items)})"
+
+
+def _item(given: Any) -> Item:
+    match given:
+        case str(slot) | (str(slot), None):
+            return slot, None
+        case (str(slot), str() | numbers.Real() as value):
+            return slot, str(value)
+    raise UsageError(f"an act's item is a slot or a (slot, value) pair, not {given!r:.60}")
+
+
+class Reading(NamedTuple):
+    """What a person's line comes to."""
+
+    acts: tuple[Act, ...] = ()  # hypotheses; what they leave over counts as not understood
+    remark: str = ""  # to say before the reply
+    question: Act | None = None  # to put to the person, in place of a turn of the policy
+    restarts: bool = False
+
+
+class Live(Protocol):
+    """The system's half of one dialogue. An environment's `live()` gives it."""
+
+    timestep: TimeStep  # what the policy sees, as in training
+    is_over: bool
+
+    @property
+    def beliefs(self) -> dict[str, tuple[str, float]]:
+        """The likeliest value of each slot that it has heard about, with its chance."""
+
+    def open(self) -> Act | None:
+        """Begins a dialogue. Returns the first act, unless that is the policy's to choose."""
+
+    def understand(self, line: str, asked: Act) -> Reading:
+        """Reads the answer to `asked`, and changes nothing."""
+
+    def hear(self, acts: Sequence[Act]) -> None:
+        """Tracks the hypotheses about one answer. If it refuses them, it changes nothing."""
+
+    def speak(self, key: Key, action: PyTree) -> tuple[int, Act]:
+        """Carries out a policy's action. Returns the nearest action's number, and the act."""
+
+    def recall(self, action: int, act: Act) -> None:
+        """As `speak`, for a recorded turn."""
+
+    def sentence(self, act: Act) -> str:
+        """The words for the act just spoken, or for a reading's question."""
+
+
+def live_of(env: Any) -> Live:
+    if not hasattr(env, "live"):
+        name = getattr(env, "task", type(env).__name__)
+        raise UsageError(f"{name} has no live dialogues; zodiac and slot-filling tasks do")
+    return env.live()
+
+
+def checked_hypotheses(given: Any) -> tuple[Act, ...]:
+    acts = tuple(given) if isinstance(given, Iterable) else (given,)
+    for act in acts:
+        if not isinstance(act, Act):
+            raise UsageError(f"expected a line of text, an Act or a list of Acts, not {act!r:.60}")
+    if (total := sum(act.confidence for act in acts)) > 1 + _ROUNDING:
+        raise UsageError(
+            f"the confidences add up to {total:g}, but the acts are alternatives, so 1 is the "
+            "most; put items that were said together into one act"
+        )
+    return acts

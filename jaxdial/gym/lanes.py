@@ -1,0 +1,105 @@
+"""Dialogues side by side, stepped from the host with one compiled call and one transfer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdial.agents.dialogues import turn_keys
+from jaxdial.core import Array, Env, PyTree, TimeStep, select
+from jaxdial.ops.tracing import Structure
+
+_SEED, _EPISODE, _TURN, _ACTION = range(4)  # of a lane's orders; turn 0 is the reset
+
+
+class Seen(NamedTuple):
+    """[B, ...] each, on the host."""
+
+    obs: np.ndarray
+    action_mask: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    metrics: dict[str, np.ndarray]
+
+
+class Lanes:
+    """A dialogue in each of B lanes. Each is an episode of `evaluate`, with the same user."""
+
+    def __init__(self, env: Env, count: int) -> None:
+        state, first = jax.eval_shape(type(env).reset, env, jax.random.key(0))
+        self.obs_size = sum(leaf.size for leaf in jax.tree.leaves(first.obs))
+        self._mask_end, self._metrics = self.obs_size + len(env.action_names), sorted(first.metrics)
+        self._env = jax.device_put(jax.tree.leaves(env))
+        self._states, self._structure = jax.tree.flatten(
+            jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), state)
+        )
+        self._program = _program(Structure.of(env), self._structure)
+        self._orders = np.zeros((count, 4), np.uint32)
+
+    @property
+    def states(self) -> PyTree:
+        return self._structure.unflatten(self._states)
+
+    def begin(self, seed: int, first_episode: int) -> Seen:
+        self._orders[:] = seed, first_episode, 0, 0
+        self._orders[:, _EPISODE] += np.arange(len(self._orders), dtype=np.uint32)
+        return self._run()
+
+    def step(self, actions: Any, begins: np.ndarray | None = None) -> Seen:
+        """A lane that `begins` ignores its action, and takes the episode B places further on."""
+        self._orders[:, _TURN] += 1
+        self._orders[:, _ACTION] = actions
+        if begins is not None:
+            self._orders[begins, _TURN] = 0
+            self._orders[begins, _EPISODE] += len(begins)
+        return self._run()
+
+    def _run(self) -> Seen:
+        self._states, rows = self._program(self._env, self._states, self._orders)
+        rows = np.array(rows)
+        reward, terminated, truncated, *metrics = rows[:, self._mask_end :].T
+        return Seen(
+            obs=np.ascontiguousarray(rows[:, : self.obs_size]),
+            action_mask=rows[:, self.obs_size : self._mask_end].astype(np.int8),
+            reward=reward.astype(np.float64),
+            terminated=terminated > 0,
+            truncated=truncated > 0,
+            metrics=dict(zip(self._metrics, metrics, strict=True)),
+        )
+
+
+@functools.lru_cache(maxsize=16)  # Copies of an environment then share one compilation.
+def _program(env_structure: Structure, state_structure: Any) -> Callable[..., PyTree]:
+    """Takes and gives lists of arrays, since a call would spend longest on unpacking pytrees."""
+
+    def run(env_leaves: list[Array], leaves: list[Array], orders: Array) -> PyTree:
+        env = env_structure.treedef.unflatten(env_leaves)
+        seeds, episodes, turns, actions = orders.T
+        keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(seeds), episodes)
+
+        def reset(key: Array) -> PyTree:
+            return _with_row(*env.reset(jax.random.fold_in(key, 0)))
+
+        def step(key: Array, state: PyTree, turn: Array, action: Array) -> PyTree:
+            return _with_row(
+                *env.step(turn_keys(key, turn - 1)[1], state, action.astype(jnp.int32))
+            )
+
+        stepped = jax.vmap(step)(keys, state_structure.unflatten(leaves), turns, actions)
+        states, rows = jax.lax.cond(
+            (turns == 0).any(),
+            lambda: jax.vmap(select)(turns == 0, jax.vmap(reset)(keys), stepped),
+            lambda: stepped,
+        )
+        return jax.tree.leaves(states), rows
+
+    return jax.jit(run)
+
+
+def _with_row(state: PyTree, now: TimeStep) -> tuple[PyTree, Array]:
+    parts = now.obs, now.action_mask, now.reward, now.terminated, now.truncated, now.metrics
+    return state, jnp.concatenate(list(map(jnp.ravel, jax.tree.leaves(parts))), dtype=jnp.float32)
