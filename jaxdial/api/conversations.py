@@ -8,6 +8,7 @@ from jaxdial.agents.agent import Agent
 from jaxdial.agents.policies import rule_policy
 from jaxdial.agents.writer import Writer
 from jaxdial.api import tasks
+from jaxdial.api.loading import task_for
 from jaxdial.envs.sequences.corpus import Corpus
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.errors import UsageError
@@ -52,17 +53,22 @@ def rated_learner(task: str, run: Run, file: str, settings: Mapping[str, Any]) -
 
 
 def env_for(task: str, run: Run, settings: Mapping[str, Any]) -> Any:
-    """The task as the run was trained on it, or another if its network suits any domain."""
+    """The task with the run's settings. One's own table is read afresh, for its current facts."""
     learner: Any = run.learner
-    trained = learner.env
+    trained, is_same = learner.env, task == run.description.get("env.task")
     own = {name.removeprefix("env."): value for name, value in settings.items()}
-    if task == run.description.get("env.task"):
-        return validated(override(trained, own))
-    env = tasks.make(task, **own)
+    env = task_for(task, run, {} if is_same else own)
     # A network of the right size would run on another table, and mistake its values.
-    if not getattr(learner.net, "portable", False) and _layout(env) != _layout(trained):
-        raise UsageError(f"this policy was trained on {trained.task}, not {task}")
-    return env
+    suits = getattr(learner.net, "portable", False) or _layout(env) == _layout(trained)
+    if not is_same:
+        if not suits:
+            raise UsageError(f"this policy was trained on {trained.task}, not {task}")
+        return env
+    if not suits:
+        warnings.warn(f"{task} has other values now, so this is the run's copy", stacklevel=1)
+    elif isinstance(env, SlotFilling):
+        trained = trained.replace(domain=env.domain, goals=env.goals)
+    return validated(override(trained, own))
 
 
 def _layout(env: Any) -> Any:

@@ -62,7 +62,8 @@ class Match:
 def tokens(text: str) -> list[Token]:
     """Words, numbers and symbols. In scripts without spaces, each character is a word."""
     bare = _ACCENTS_AND_APOSTROPHES.sub("", unicodedata.normalize("NFKD", text).casefold())
-    found, clause, questions = [], 0, set()
+    found: list[tuple[str, str, int]] = []
+    clause, questions = 0, set()
     for word in _TOKEN.findall(unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)):
         if word == "?":
             questions.add(clause)

@@ -130,7 +130,7 @@ class DialogueVectorEnv(vector.VectorEnv):
 
 def _built(task: Task, settings: dict[str, Any]) -> Env:
     is_named = isinstance(task, str | os.PathLike)
-    env = make(task, **settings) if is_named else override(task, settings)  # type: ignore[arg-type]
+    env: Any = make(task, **settings) if is_named else override(task, settings)  # type: ignore[arg-type]
     require_env(env)
     return validated(env)
 

@@ -42,7 +42,7 @@ class Lanes:
 
     @property
     def states(self) -> PyTree:
-        return self._structure.unflatten(self._states)
+        return jax.tree.unflatten(self._structure, self._states)
 
     def begin(self, seed: int, first_episode: int) -> Seen:
         self._orders[:] = seed, first_episode, 0, 0

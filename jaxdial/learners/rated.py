@@ -34,7 +34,7 @@ class Rated(Interactive):
     """
 
     ratings: Ratings | None = fixed(default=None)
-    learning_rate: float = setting(1e-4, "the optimizer's step size", low=0)
+    learning_rate: float = setting(3e-4, "the optimizer's step size", low=0)
     doubt: float = setting(10.0, "rated dialogues that it takes to get half their say", low=0)
     dislike_weight: float = setting(1.0, "of an action's blame in all other dialogues", low=0)
     anchor: float = setting(0.5, "weight of the first policy at the rated turns", low=0)
@@ -68,6 +68,9 @@ class Rated(Interactive):
         play_key, learn_key = jax.random.split(key)
         history, _, outcome = self._play(play_key, Explorer(self.policy(state), self.epsilon))
         seen, rated, shape = turns(history.timestep), self._ratings, (self.batch_size,)
+        # Where a simulated turn is just like a rated one, the ratings decide.
+        known = jax.vmap(lambda obs: _fingerprint(self._encode(obs)))(rated.decisions.obs)
+        is_rated = (abs(jax.vmap(_fingerprint)(seen.obs)[:, None] - known) < 1e-5).any(1)
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
             rated_key, simulated_key = jax.random.split(jax.random.fold_in(learn_key, number))
@@ -77,7 +80,7 @@ class Rated(Interactive):
             places = jax.random.choice(simulated_key, len(seen.done), shape, p=1.0 - seen.done)
             simulated = jax.tree.map(lambda x: x[places], (seen.obs, seen.action_mask))
             _, drifts = jax.vmap(self._compared, (None, None, 0, 0))(weights, state, *simulated)
-            return (losses + self.simulated_anchor * drifts).mean()
+            return (losses + self.simulated_anchor * drifts * ~is_rated[places]).mean()
 
         weights, optimizer_state, loss = self._descend(
             mean_loss, self.gradient_steps, state.weights, state.optimizer_state
@@ -128,3 +131,8 @@ class Rated(Interactive):
         best = jax.lax.top_k(jnp.where(decisions.mask, values, -jnp.inf), 2)[0]
         is_real = jnp.arange(len(best)) < self.ratings.count
         return jnp.maximum((best[:, 0] - best[:, 1]).mean(where=is_real), 1e-6)
+
+
+def _fingerprint(obs: PyTree) -> Array:
+    flat = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
+    return (flat * jax.random.normal(jax.random.key(0), flat.shape)).sum()

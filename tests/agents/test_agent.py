@@ -1,14 +1,17 @@
 """An agent behaves as the policy does in the simulator."""
 
+import io
 import itertools
 
 import chex
 import jax
 import pytest
+from toys import QUICK
 
 import jaxdial as jd
 from experiments.ratings import simulated
 from jaxdial.agents import ratings
+from jaxdial.cli import main
 from jaxdial.envs.script import Script
 from jaxdial.envs.slot_filling import spoken
 from jaxdial.envs.speech import Act
@@ -130,3 +133,31 @@ def test_zodiac_ends_at_its_turn_limit_and_reads_no_sign_that_it_was_not_told():
     agent = jd.Agent(env, Script.of(env, ["analyse_one"]))
     assert "lack a sign" in agent.opening
     assert [agent.respond("dog").act.kind for _ in range(3)] == [*["analyse_one"] * 2, "bye"]
+
+
+@pytest.mark.slow
+def test_a_policy_chats_about_its_own_table_after_edits_and_without_the_file(
+    tmp_path, monkeypatch, capsys
+):
+    table, rows = (
+        tmp_path / "hotels.csv",
+        itertools.product(("Zürich", "北京"), "345", ("Yes", "No")),
+    )
+    lines = [f"Hôtel {chr(65 + n) * 3},{','.join(row)},0{n + 100}" for n, row in enumerate(rows)]
+    text = "\n".join(["Name,Town,Stars,Parking,Phone", *lines])
+    table.write_text(text, "utf-8")
+    jd.train(jd.learner("imitation", table), budget=600, out=tmp_path / "run", **QUICK)
+
+    def chat():
+        monkeypatch.setattr("sys.stdin", io.StringIO("four stars in zurich, no parking\nphone?"))
+        assert main(["chat", str(table), "--policy", str(tmp_path / "run")]) == 0
+        return capsys.readouterr().out
+
+    assert "For hôtel ddd, the phone is 0103." in chat()
+    table.write_text(text.replace("0103", "0999"), "utf-8")
+    assert "the phone is 0999" in chat()
+    table.write_text(text.replace("北京", "Aarau"), "utf-8")
+    with pytest.warns(UserWarning, match="the run's copy"):
+        assert "0103" in chat()
+    table.unlink()
+    assert "0103" in chat()

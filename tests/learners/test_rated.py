@@ -49,7 +49,7 @@ def test_the_policy_takes_up_what_is_praised_and_drops_what_is_blamed(trained, t
         for _ in range(20):
             talk(run.policy).rate(file, likes_greeting)
             talk(abrupt, ("hi", *LINES)).rate(file, not likes_greeting)
-        learner = jd.Rated.of(run.learner, file, learning_rate=1e-3)
+        learner = jd.Rated.of(run.learner, file)
         outcomes[likes_greeting] = jd.train(learner, start=run, **QUICK).policy
     assert actions(outcomes[True]) == usual
     assert actions(outcomes[False])[0] == "request_sign"

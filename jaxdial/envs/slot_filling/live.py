@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.core import Array, Key, TimeStep
+from jaxdial.core import Array, Key, PyTree, TimeStep
 from jaxdial.data.ontology import ABSENT
 from jaxdial.envs.phrases import Lexicon
 from jaxdial.envs.slot_filling import glossary, sentences, spoken, tracker, understanding
@@ -57,7 +57,7 @@ class LiveSlotFilling:
         self._tracked, self.timestep = _hear(self._env, self._tracked, self._system, *heard)
         self.is_over = sum(act.confidence for act in acts if act.kind == "bye") > 0.5
 
-    def speak(self, key: Key, action: Array | SystemAct) -> tuple[int, Act]:
+    def speak(self, key: Key, action: PyTree) -> tuple[int, Act]:
         if isinstance(action, SystemAct):
             self._system, action = action, _nearest_action(self._env, key, self.timestep)
         else:
