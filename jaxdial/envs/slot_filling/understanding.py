@@ -66,7 +66,7 @@ class _Line:
             return Reading(remark=remark, question=Act("request", slots[0]))
         if kind := self._bare_kind():
             return Reading((Act(kind),))
-        if cues & {"repeat", "help"} or not self.words or cues == {"what"}:
+        if cues & {"repeat", "help"} or [token.word for token in self.words] in ([], ["what"]):
             return Reading(question=Act("hello") if "help" in cues else context.asked)
         if self.ontology.entity.casefold() in (token.word for token in self.words):
             return Reading((Act("hello"),))

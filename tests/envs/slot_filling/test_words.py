@@ -194,7 +194,7 @@ def test_lines_about_unusual_tables(domain, context, line, expected):
 
 
 @pytest.mark.parametrize("name", ["CR", "SFR", "LAP", *DOMAINS])
-def test_every_value_is_understood_as_an_answer_and_nearly_every_name_unprompted(name, needs_data):
+def test_every_value_is_understood_as_an_answer_and_every_name_unprompted(name, needs_data):
     if name not in DOMAINS:
         needs_data("pydial")
     ontology = DOMAINS.get(name) or pydial.load(name)
@@ -205,8 +205,8 @@ def test_every_value_is_understood_as_an_answer_and_nearly_every_name_unprompted
             line = words.get(value, value.title())
             assert read(ontology, line, asking(slot)) == f"inform({slot}={value})"
     for value in glossary.values_of(ontology, ontology.name):
-        if value not in ("ask", "nopa"):  # a common word, and a district
-            assert f"name={value})" in read(ontology, f"Tell me about {value.upper()}.")
+        lead = "the one called" if value in ("ask", "so", "nopa") else "Tell me about"
+        assert f"name={value})" in read(ontology, f"{lead} {value.upper()}.")
 
 
 WORDS = "no not any yes or but other one 2 a thai stars parking pets food phone is it ask york , ?"
