@@ -8,10 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from jaxdial.api import own_files
-from jaxdial.data import entities, movie, pairs, pydial, restaurant
+from jaxdial.data import (
+    bargainers,
+    dealornodeal,
+    entities,
+    movie,
+    pairs,
+    pydial,
+    restaurant,
+    sources,
+)
 from jaxdial.data.ontology import Ontology
 from jaxdial.envs.mixture import Mixture
 from jaxdial.envs.movie.env import Movie
+from jaxdial.envs.negotiation.corpus import NegotiationCorpus
+from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences import tasks as sequences
 from jaxdial.envs.sequences.own import OwnPairs
 from jaxdial.envs.slot_filling.env import SlotFilling
@@ -56,6 +67,14 @@ def _pydial(domain: str, number: int) -> SlotFilling:
     return override(env.replace(number=number), _PYDIAL_ENVIRONMENTS[number][1])
 
 
+@functools.lru_cache(maxsize=4)
+def _negotiation(task: str, folder: object = None) -> Negotiation:
+    """`folder` only tells the cache when the data has moved."""
+    reader = bargainers if task == "negotiation" else dealornodeal
+    return Negotiation(NegotiationCorpus.of(reader.load()), task)
+
+
+_negotiation_task = functools.partial(Task, learners=("likelihood", "reinforce", "badp"))
 _sequence_task = functools.partial(Task, learners=("likelihood", "actor-critic", "reinforce"))
 
 TASKS = {
@@ -76,6 +95,15 @@ TASKS = {
         for domain, entities in _PYDIAL_DOMAINS.items()
         for number, (about, _) in _PYDIAL_ENVIRONMENTS.items()
     },
+    "negotiation": _negotiation_task(
+        "divide items by talking, learnt from scripted bargainers",
+        lambda: _negotiation("negotiation"),
+    ),
+    "dealornodeal": _negotiation_task(
+        "divide items by talking, learnt from people",
+        lambda: _negotiation("dealornodeal", sources.folder("dealornodeal")),
+        "dealornodeal",
+    ),
     "spelling": _sequence_task("undo noise in a hotel guest's words", sequences.spelling),
     "spelling/lm1b": _sequence_task("undo noise in news sentences", sequences.lm1b, "lm1b"),
     "multi30k": _sequence_task("translate German to English", sequences.multi30k, "multi30k"),

@@ -72,6 +72,19 @@ SOURCES = {
             ),
         },
     ),
+    "dealornodeal": Source(
+        credit="The Deal or No Deal corpus (Lewis et al. 2017, arXiv:1706.05125), collected from "
+        "crowd workers, from https://github.com/facebookresearch/end-to-end-negotiator",
+        licence="CC BY-NC 4.0 (non-commercial use only), Copyright 2017-present, Facebook, Inc.",
+        url="https://raw.githubusercontent.com/facebookresearch/end-to-end-negotiator/"
+        "bbb93bbf00f69fced75d5c0d22e855bda07c9b78/src/data/negotiate/",
+        files={
+            "train.txt": "aa278f06765463a5767055e1a544d922b39a9bb78f586f85513bf99f74aa2300",
+            "val.txt": "5ad7df00b8bc4b1fff565cb4dc38b23afc7874c496b0ed2e1c58c232326ff996",
+            "test.txt": "37be3150bf656195b61a7547b45cf307acce929f2a8140036890a561c3597c83",
+            "selfplay.txt": "05b7d66c309617f0f1a5562ab8c1d2de933e712a4c8419fd924f4a2c899ab3aa",
+        },
+    ),
     "lm1b": Source(
         credit="Held-out shards of the One Billion Word Benchmark (Chelba et al. 2013, "
         "arXiv:1312.3005), from a copy in https://github.com/kartikgo/OpenNMT-py",

@@ -29,13 +29,18 @@ _COPIED = ("name", "near")
 
 
 def split(text: str, unit: str) -> Sequence[str]:
-    """The `characters`, `words`, `spaced words` or `slots` of a text.
+    """The `characters`, `words`, `spaced words`, `tokens` or `slots` of a text.
 
     A spaced word keeps the space before it, so that joining them gives the text again. The
-    slots of `name[Aromi], area[riverside]` come in alphabetical order.
+    slots of `name[Aromi], area[riverside]` come in alphabetical order. A token is a word
+    with its apostrophes, or a mark.
     """
     if unit == "characters":
         return text
+    if unit == "tokens":
+        return re.findall(
+            r"\w+(?:['`]\w+)*|\S", text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        )
     if unit == "slots":
         found = (f"{s}[{'' if s in _COPIED else value}]" for s, value in _SLOT.findall(text))
         return sorted(found)
@@ -64,7 +69,8 @@ class Vocabulary:
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
-        return {token: number for number, token in enumerate(self.tokens) if number != END}
+        # No text may hold the sign of the end, though a row of tokens may hold its name.
+        return {token: number for number, token in enumerate(self.tokens) if token != SPECIALS[END]}
 
     def split(self, text: str) -> Sequence[str]:
         text = unicodedata.normalize("NFC", text)
@@ -74,8 +80,10 @@ class Vocabulary:
         return [token for token in self.split(text) if token not in self._numbers]
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
+        return self.numbered([self.split(text) for text in texts])
+
+    def numbered(self, rows: Sequence[Sequence[str]]) -> np.ndarray:
         """[N, longest + 1], so that every row holds an `END`."""
-        rows = [self.split(text) for text in texts]
         lengths = np.array([len(row) for row in rows])
         numbers = map(self._numbers.get, itertools.chain(*rows), itertools.repeat(UNKNOWN))
         table = np.full((len(rows), lengths.max() + 1), END, np.min_scalar_type(len(self)))
@@ -87,7 +95,9 @@ class Vocabulary:
         tokens = [self.tokens[number] for number in numbers]
         if self.unit == "spaced words":
             return "".join(f" {t}" if t in SPECIALS else t for t in tokens).strip()
-        return {"characters": "", "words": " ", "slots": ", "}[self.unit].join(tokens)
+        return {"characters": "", "words": " ", "tokens": " ", "slots": ", "}[self.unit].join(
+            tokens
+        )
 
 
 @dataclasses.dataclass(frozen=True)

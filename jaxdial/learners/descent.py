@@ -14,7 +14,7 @@ import optax
 from flax import struct
 
 from jaxdial.core import Array, Key, Metrics, PyTree
-from jaxdial.envs.sequences.buckets import Bucket
+from jaxdial.data.buckets import Bucket
 from jaxdial.learners import optimizers
 from jaxdial.settings import Configurable, setting
 

@@ -9,7 +9,7 @@ from flax import struct
 
 from jaxdial.agents.writer import Writer
 from jaxdial.core import Array, Key
-from jaxdial.envs.sequences.buckets import Bucket
+from jaxdial.data.buckets import Bucket
 from jaxdial.envs.sequences.corpus import Corpus, Pairs
 from jaxdial.errors import UsageError
 from jaxdial.learners import sequence_defaults

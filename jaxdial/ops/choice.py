@@ -2,8 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdial.core import Array, Key
+from jaxdial.ops.fusion import computed_once
+
+_BLOCK = 16
 
 
 def index_below(uniform: Array, count: Array | int) -> Array:
@@ -25,3 +29,25 @@ def uniform(key: Key, mask: Array) -> Array:
 def log_softmax(logits: Array, mask: Array) -> Array:
     """Log-probabilities [A]. Those of illegal actions are finite, so that gradients stay so."""
     return jax.nn.log_softmax(jnp.where(mask, logits, -1e30))
+
+
+def categorical(uniform: Array, logits: Array) -> Array:
+    """Turns a draw from [0, 1) into one from the softmax of `logits` [A].
+
+    It inverts the distribution function, first over blocks and then within one. That needs one
+    draw in place of A, and no long running sum.
+    """
+    weights = jnp.pad(jnp.exp(logits - logits.max()), (0, -len(logits) % _BLOCK))
+    blocks = computed_once(weights).reshape(-1, _BLOCK)
+    block, within = _invert(uniform, blocks.sum(1))
+    return block * _BLOCK + _invert(within, blocks[block])[0]
+
+
+def _invert(uniform: Array, weights: Array) -> tuple[Array, Array]:
+    """The index that a draw falls on, and how far into its weight, from 0 to 1."""
+    ones = np.triu(np.ones((len(weights),) * 2, np.float32), 1)
+    before = jnp.dot(weights, ones, precision="highest")
+    point = uniform * weights.sum()
+    # The last that starts in time, so that rounding never picks a weight of zero.
+    index = jnp.where((before <= point) & (weights > 0), jnp.arange(len(weights)), 0).max()
+    return index, (point - before[index]) / weights[index]

@@ -10,9 +10,10 @@ import numpy as np
 from flax import struct
 
 from jaxdial.core import Array, Key
+from jaxdial.data import buckets
+from jaxdial.data.buckets import Bucket
 from jaxdial.data.vocabulary import Codec, Pair
-from jaxdial.envs.sequences import buckets, metrics
-from jaxdial.envs.sequences.buckets import Bucket
+from jaxdial.envs.sequences import metrics
 from jaxdial.errors import UsageError
 from jaxdial.ops import scores, tokens
 from jaxdial.settings import Configurable, fixed, setting

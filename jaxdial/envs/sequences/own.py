@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from jaxdial.core import Array, Key
 from jaxdial.data import pairs
+from jaxdial.data.buckets import Bucket
 from jaxdial.data.pairs import Reading
 from jaxdial.data.vocabulary import UNSPACED, Codec, Vocabulary
-from jaxdial.envs.sequences.buckets import Bucket
 from jaxdial.envs.sequences.corpus import Corpus, Pairs, Texts
 from jaxdial.envs.sequences.metrics import Bleu, ErrorRate
 from jaxdial.errors import UsageError

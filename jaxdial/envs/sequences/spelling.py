@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
+from jaxdial.data.buckets import Bucket
 from jaxdial.data.vocabulary import SPECIALS, Codec, Vocabulary
-from jaxdial.envs.sequences.buckets import Bucket
 from jaxdial.envs.sequences.corpus import Corpus, Pairs, Texts
 from jaxdial.envs.sequences.metrics import ErrorRate
 from jaxdial.ops import tokens

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
+from jaxdial.data import buckets
 from jaxdial.data.vocabulary import Codec, Vocabulary
-from jaxdial.envs.sequences import buckets, metrics
+from jaxdial.envs.sequences import metrics
 from jaxdial.ops import tokens
 
 lines = st.lists(st.sampled_from(["a", "B", "c", "it's", "well,"]), min_size=1, max_size=9).map(

@@ -1,0 +1,1 @@
+"""Policies that negotiate, and what they are scored by."""

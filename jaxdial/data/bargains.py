@@ -1,0 +1,105 @@
+"""Negotiations over three kinds of item, as text and as arrays."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import jax
+import numpy as np
+from flax import struct
+
+from jaxdial.core import Array
+from jaxdial.data.vocabulary import Vocabulary
+
+ITEMS = ("book", "hat", "ball")
+MOST = 4  # items of one kind
+WORTH = 10  # of the whole pool, to either player
+MARKS = ("<eos>", "<selection>", "<unk>")  # in the places of END, START and UNKNOWN
+SELECTION = 1  # a whole turn, which ends the talk
+UNSETTLED, DEAL, NO_DEAL = range(3)  # how a recorded dialogue came out
+
+Triple = tuple[int, ...]
+Scenario = tuple[Triple, Triple, Triple]  # the pool, our values and the partner's
+
+POOLS = [c for c in itertools.product(range(1, MOST + 1), repeat=3) if 5 <= sum(c) <= 7]
+
+
+def goals_for(counts: Triple) -> list[Triple]:
+    """The values under which a pool is worth `WORTH`."""
+    values = np.indices((WORTH + 1,) * 3).reshape(3, -1).T
+    return list(map(tuple, values[values @ counts == WORTH].tolist()))
+
+
+def can_meet(values: Array | np.ndarray, others: Array | np.ndarray) -> Array | np.ndarray:
+    """Whether goals [..., 3] make a scenario: each item has a taker, and some item has two."""
+    return (values + others > 0).all(-1) & (values * others > 0).any(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A dialogue as one of its players saw it."""
+
+    scenario: Scenario
+    opens: bool  # whether this player spoke first
+    words: Sequence[str]  # each utterance ends in <eos>, and the last turn is <selection>
+    outcome: int
+    share: Triple = (0, 0, 0)  # this player's, in a deal
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """A corpus as it is read."""
+
+    views: dict[str, list[View]]  # of "train", "validation" and "test"
+    selfplay: list[Scenario]  # further scenarios, with no dialogues
+
+
+class Views(struct.PyTreeNode):
+    """Views as arrays."""
+
+    words: Array  # [N, T]
+    length: Array  # [N]
+    opens: Array  # [N]
+    counts: Array  # [N, 3]
+    values: Array  # [N, 3]
+    outcome: Array  # [N]
+    share: Array  # [N, 3]
+
+    @classmethod
+    def of(cls, views: Sequence[View], vocabulary: Vocabulary) -> Self:
+        columns = [
+            (len(view.words), view.opens, *view.scenario[:2], view.outcome, view.share)
+            for view in views
+        ]
+        words = vocabulary.numbered([view.words for view in views])[:, :-1]
+        return cls(*jax.device_put((words, *map(np.array, zip(*columns, strict=True)))))
+
+    def __getitem__(self, rows: Array | np.ndarray | slice) -> Self:
+        return jax.tree.map(lambda column: column[rows], self)
+
+    def cut(self, width: int) -> Self:
+        """The first `width` tokens. A longer dialogue loses its outcome along with its end."""
+        return self.replace(
+            words=self.words[:, :width],
+            length=self.length.clip(max=width),
+            outcome=self.outcome * (self.length <= width),
+        )
+
+    @property
+    def live(self) -> Array:
+        return np.arange(self.words.shape[1]) < self.length[:, None]  # type: ignore[return-value]
+
+    @property
+    def is_own(self) -> Array:
+        """[N, T], whether the player said each token."""
+        ends = self.words == 0
+        return ((ends.cumsum(1) - ends) % 2 == 0) == self.opens[:, None]
+
+
+def vocabulary_of(views: Iterable[View], least: int) -> Vocabulary:
+    """The words that are seen at `least` so many times, commonest first."""
+    counts = collections.Counter(itertools.chain.from_iterable(view.words for view in views))
+    words = (word for word, count in counts.most_common() if count >= least and word not in MARKS)
+    return Vocabulary((*MARKS, *words), "tokens", lowercase=True)

@@ -1,0 +1,1 @@
+"""Two players divide a pool of items by talking."""

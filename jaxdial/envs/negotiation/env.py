@@ -1,0 +1,169 @@
+"""The negotiation game, against a partner that is a policy like any other."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxdial.core import Array, Key, PyTree, TimeStep, hold_finished, require_policy, select
+from jaxdial.data.buckets import Bucket
+from jaxdial.data.vocabulary import Vocabulary
+from jaxdial.envs.negotiation import rules, text
+from jaxdial.envs.negotiation.corpus import SPLITS, NegotiationCorpus
+from jaxdial.envs.negotiation.rules import Table
+from jaxdial.errors import UsageError
+from jaxdial.ops import tokens
+from jaxdial.settings import Configurable, fixed, setting
+
+
+class State(struct.PyTreeNode):
+    table: Table
+    scenario: Array  # its number
+    partner_carry: PyTree
+    shares: Array  # [2, 3], once chosen
+    done: Array
+
+
+class Negotiation(Configurable):
+    """An action is [max_words] numbers: an utterance padded with zeros or, once `obs.choosing`,
+    one's share in its first three places. `timestep.info` is the partner's values.
+    """
+
+    corpus: NegotiationCorpus = fixed()
+    task: str = fixed(static=True)
+    partner: Any = setting(None, "a policy; by default, the player's own likelihood model")
+    partner_temperature: float = setting(0.5, "at which the partner speaks", low=0.01)
+    split: str = setting("test", "the scenarios to evaluate on", choices=SPLITS, static=True)
+    scenarios: int = setting(0, "play only the first so many of them; 0 for all", low=0)
+    max_utterances: int = setting(20, "after which both must choose", low=1, high=200, static=True)
+    max_words: int = setting(32, "of an utterance, with its end", low=4, high=512, static=True)
+    other_split: Array | None = fixed(default=None)  # a place in SPLITS that overrides `split`
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.corpus.vocabulary
+
+    @property
+    def buckets(self) -> tuple[Bucket, ...]:
+        return self.corpus.buckets
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.vocabulary.tokens
+
+    @property
+    def max_turns(self) -> int:
+        return (self.max_utterances + 1) // 2 + 1
+
+    @property
+    def split_number(self) -> Array | int:
+        return SPLITS.index(self.split) if self.other_split is None else self.other_split
+
+    def on(self, split: str, unless: Array | bool = False) -> Self:
+        """The same game on all of another split. `unless` may be traced, to share one program."""
+        return self.replace(
+            other_split=jnp.where(unless, self.split_number, SPLITS.index(split)),
+            scenarios=self.scenarios * unless,
+        )
+
+    def facing(self, policy: Any) -> Self:
+        """With a partner: if none was set, the likelihood model that `policy` started from."""
+        self.require_words(policy)
+        if self.partner is None and hasattr(policy, "likelihood_model"):
+            return self.replace(partner=policy.likelihood_model)
+        return self
+
+    def check(self) -> None:
+        if self.partner is not None:
+            require_policy(self.partner)
+            self.require_words(self.partner)
+
+    def require_words(self, policy: Any) -> None:
+        if getattr(policy, "vocabulary", self.vocabulary) != self.vocabulary:
+            raise UsageError(f"this negotiator was trained on another corpus than {self.task}")
+
+    def deal(self, key: Key) -> tuple[Table, Array]:
+        """A fresh table, and the number of its scenario."""
+        first, size = self.corpus.spans[self.split_number]
+        size = jnp.where(self.scenarios > 0, jnp.minimum(size, self.scenarios), size)
+        row, speaker = jnp.divmod(jax.random.randint(key, (), 0, 2 * size), 2)
+        limits = self.max_utterances, self.max_words
+        table = Table.of(self.corpus.scenarios[first + row], speaker, *limits)
+        return table, self.corpus.numbers[first + row]
+
+    def view(self, table: Table, side: int, idle: Array | bool = False) -> TimeStep:
+        """What a side's policy is shown. It is `idle` when its action will not be read."""
+        return TimeStep(
+            obs=table.seen_by(side),
+            action_mask=jnp.arange(len(self.vocabulary)) != tokens.UNKNOWN,
+            reward=jnp.float32(0),
+            terminated=jnp.asarray(idle),
+            truncated=jnp.bool_(False),
+            metrics={},
+            info=table.values[1 - side],
+        )
+
+    def reset(self, key: Key) -> tuple[State, TimeStep]:
+        table_key, partner_key = jax.random.split(key)
+        table, scenario = self.deal(table_key)
+        carry = self._partner.init(self.view(table, 1))
+        state = State(table, scenario, carry, jnp.stack([rules.WALK_AWAY] * 2), jnp.bool_(False))
+        state = self._partner_acts(partner_key, state, idle=table.speaker == 0)
+        return state, self._timestep(state, jnp.float32(0))
+
+    def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
+        action = jnp.asarray(action)
+        if action.shape != (self.max_words,) or not jnp.issubdtype(action.dtype, jnp.integer):
+            raise UsageError(
+                f"an action is {self.max_words} whole numbers, such as env.utterance('deal'); "
+                f"not {action.dtype} of shape {action.shape}"
+            )
+        is_choice = state.table.turns_left == 0
+        after = self._acted(state, 0, action.astype(jnp.int32))
+        # If our utterance ends the talk, the partner hears it when both choose.
+        waits = (after.table.turns_left == 0) & ~is_choice
+        after = self._partner_acts(key, after, idle=waits | state.done).replace(done=is_choice)
+        points = rules.scores(after.table.counts, after.table.values, after.shares)[1]
+        state, reward = hold_finished(state.done, state, after, points[0])
+        return state, self._timestep(state, reward)
+
+    def utterance(self, line: str) -> Array:
+        """A line of text as an action. `<selection>` ends the talk."""
+        return jnp.asarray(text.encode(self.vocabulary, line, self.max_words))
+
+    def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
+        table = states[0].table
+        for name, values in zip(text.SIDES, table.values, strict=True):
+            yield f"{name} sees {text.pool(table.counts, values)}"
+        for state, action in zip(states, actions, strict=False):
+            if (obs := state.table.seen_by(0)).heard_length:
+                yield f"{text.SIDES[1]}: {self.vocabulary.decode(obs.heard)}"
+            if not obs.choosing:
+                words = rules.well_formed(action, len(self.vocabulary))
+                yield f"{text.SIDES[0]}: {self.vocabulary.decode(words)}"
+        yield from text.ending(text.SIDES, table, states[-1].shares)
+
+    @property
+    def _partner(self) -> Any:
+        if self.partner is None:
+            raise UsageError(f"this game needs a partner: make({self.task!r}, partner=run.policy)")
+        if hasattr(self.partner, "temperature"):
+            return self.partner.replace(temperature=self.partner_temperature)
+        return self.partner
+
+    def _partner_acts(self, key: Key, state: State, idle: Array) -> State:
+        seen = self.view(state.table, 1, idle)
+        carry, action = self._partner.act(key, state.partner_carry, seen)
+        return select(idle, state, self._acted(state, 1, action).replace(partner_carry=carry))
+
+    def _acted(self, state: State, side: int, action: Array) -> State:
+        said = state.table.after(rules.well_formed(action, len(self.vocabulary)))
+        chosen = state.replace(shares=state.shares.at[side].set(action[:3]))
+        return select(state.table.turns_left == 0, chosen, state.replace(table=said))
+
+    def _timestep(self, state: State, reward: Array) -> TimeStep:
+        metrics = rules.outcome(state.table.counts, state.table.values, state.shares)
+        metrics |= {"success": metrics["agreed"], "scenario": state.scenario}
+        return self.view(state.table, 0, state.done).replace(reward=reward, metrics=metrics)

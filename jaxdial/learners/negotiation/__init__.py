@@ -1,0 +1,1 @@
+"""The learners of negotiation tasks."""

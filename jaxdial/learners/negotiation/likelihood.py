@@ -1,0 +1,144 @@
+"""Both of a negotiator's models by maximum likelihood."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxdial.agents.negotiation import scoring
+from jaxdial.agents.negotiation.negotiator import Negotiator
+from jaxdial.core import Array, Key, Metrics, PyTree
+from jaxdial.data.bargains import DEAL, UNSETTLED, Views
+from jaxdial.data.buckets import Bucket
+from jaxdial.envs.negotiation.env import Negotiation
+from jaxdial.errors import UsageError
+from jaxdial.learners.descent import CorpusLearner, State, Weights
+from jaxdial.nets import cells
+from jaxdial.nets.negotiator import Generator, NegotiatorRNN, Selector
+from jaxdial.ops import tokens
+from jaxdial.ops.losses import cross_entropy
+from jaxdial.settings import fixed, setting
+
+_HUMAN = {
+    "net": NegotiatorRNN(),
+    "batch_size": 32,
+    "optimizer": "muon",
+    "learning_rate": 6e-3,
+    "clip_norm": 50.0,
+    "weight_decay": 0.1,
+    "smoothing": 0.0,
+    "validate_every": 500,
+    "budget": 2_500,
+}
+_SCRIPTED = _HUMAN | {"net": NegotiatorRNN(32, 64, 32, 0.0), "validate_every": 200, "budget": 600}
+
+
+def tuned(env: Any) -> dict[str, Any]:
+    """Settings by name, and the default `budget`, over which the step size falls."""
+    if not isinstance(env, Negotiation):
+        raise UsageError(f"expected a game such as make('negotiation'), not {env!r:.40}")
+    settings: dict[str, Any] = _SCRIPTED if env.task == "negotiation" else _HUMAN
+    return settings | {"decay_horizon": settings["budget"]}
+
+
+def word_logits(
+    generator: Generator, views: Views, rate: float = 0, key: Key | None = None
+) -> Array:
+    """[B, T, V], before each token. A `key` turns dropout on."""
+    states = cells.dropped(generator.reader.follow(views)[:, :-1], rate, key)
+    return generator.logits(states, views.counts[:, None], views.values[:, None], views.is_own)
+
+
+def choice_loss(selector: Selector, views: Views) -> Array:
+    """-log p(choice), as a mean over the batch. A dialogue that was not settled adds nothing."""
+    deals, shares = jax.vmap(selector.log_chances)(
+        selector.follow(views), views.counts, views.values
+    )
+    of_deal = deals[:, 1] + tokens.chosen(shares, views.share).sum(1)
+    return -(
+        jnp.where(views.outcome == DEAL, of_deal, deals[:, 0]) * (views.outcome != UNSETTLED)
+    ).mean()
+
+
+def losses(
+    net: NegotiatorRNN,
+    weights: PyTree,
+    key: Key,
+    views: Views,
+    counted: Array,
+    smoothing: float = 0,
+) -> tuple[Array, Array]:
+    """Per dialogue: the loss of the words that are `counted` [B, T], and that of the choice."""
+    word_key, state_key = jax.random.split(key)
+    models: Any = net.apply(weights, word_key)
+    logits = word_logits(models[0], views, net.dropout, state_key)
+    return cross_entropy(logits, views.words, counted, smoothing), choice_loss(models[1], views)
+
+
+class Negotiating:
+    """What every learner of negotiations has: its network, its policy and its trials."""
+
+    env: Negotiation
+    net: NegotiatorRNN
+    is_final: Any  # a leaf, so that one program serves the curve and the final evaluation
+
+    @property
+    def actor(self) -> NegotiatorRNN:
+        return self.net.clone(vocabulary_size=len(self.env.vocabulary))
+
+    def negotiator(self, actor: PyTree, likelihood: PyTree) -> Negotiator:
+        temperature: Any = jnp.float32(Negotiator.temperature)  # an array, as a checkpoint needs
+        weights = {"actor": actor, "likelihood": likelihood}
+        return Negotiator(weights, self.actor, self.env.vocabulary, temperature)
+
+    def trial(self, key: Key, policy: Any, size: int) -> Metrics:
+        """Games with no search on the validation scenarios; finally, on those of `env.split`."""
+        return scoring.trial(self.env.on("validation", unless=self.is_final), policy, key, size)
+
+    def held_out(self: Any) -> Any:
+        return self.replace(is_final=True)
+
+    def score(self, outcomes: Metrics) -> dict[str, float]:
+        return scoring.summarise(outcomes)
+
+    def check_net(self) -> None:
+        if not isinstance(self.net, NegotiatorRNN):
+            raise UsageError(f"net must be a NegotiatorRNN, not {self.net!r:.60}")
+
+
+class NegotiationLikelihood(Negotiating, CorpusLearner):
+    """Each update is one step on a batch of dialogues of similar length."""
+
+    env: Negotiation
+    net: NegotiatorRNN = struct.field(pytree_node=False, default=None)
+    choice_weight: float = setting(2.0, "of the selection model's loss", low=0)
+    is_final: bool = fixed(default=False)
+
+    def loss(
+        self, weights: Weights, slow: Weights, key: Key, batch: Views
+    ) -> tuple[Array, Metrics]:
+        words, choice = losses(self.actor, weights["actor"], key, batch, batch.live, self.smoothing)
+        metrics = {"loss": words, "choice_loss": choice, "tokens": batch.length.sum().astype(float)}
+        return words + self.choice_weight * choice, metrics
+
+    def first_weights(self, key: Key) -> Weights:
+        return {"actor": self.actor.init(key)}
+
+    def policy(self, state: State) -> Any:
+        actor = self._kept(state)["actor"]
+        return self.negotiator(actor, actor)
+
+    def check(self) -> None:
+        self.check_net()
+        super().check()
+
+    def _tuned(self, name: str) -> Any:
+        return tuned(self.env)[name]
+
+    def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Views:
+        return self.env.corpus.train[rows].cut(bucket.target_width)
+
+    def _validate(self, weights: Weights) -> Array:
+        models: Any = self.actor.apply(weights["actor"])
+        return -scoring.perplexity(self.env.on("validation"), models[0])[0]
