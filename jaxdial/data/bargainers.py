@@ -14,7 +14,7 @@ import numpy as np
 from jaxdial.data import bargains
 from jaxdial.data.bargains import DEAL, ITEMS, MARKS, NO_DEAL, Records, Scenario, Triple, View
 
-_SCENARIOS = {"train": 2_500, "validation": 150, "test": 200}  # each is played twice
+_SCENARIOS = {"train": 1_800, "validation": 150, "test": 200}  # each is played twice
 _PATIENCE = 10  # utterances, after which a bargainer may walk away
 _NUMBERS = ("no", "one", "two", "three")
 _GREETINGS = ("", "", "", "hello ,", "hi !")
@@ -74,7 +74,7 @@ def _bargain(scenario: Scenario, dice: random.Random) -> list[View]:
     """One dialogue, as each player saw it."""
     counts, *goals = scenario
     players = [
-        _Bargainer(counts, goal, dice.uniform(7, 10), dice.uniform(0.3, 1.5), [0.2] * 3)
+        _Bargainer(counts, goal, dice.uniform(7, 10), dice.uniform(0.7, 2), [0.2] * 3)
         for goal in goals
     ]
     first, said, shares, outcome = dice.randrange(2), [], [(0, 0, 0)] * 2, NO_DEAL

@@ -19,7 +19,7 @@ class Bucket:
     target_width: int
 
 
-def arrange(lengths: np.ndarray) -> tuple[np.ndarray, tuple[Bucket, ...]]:
+def arrange(lengths: np.ndarray, most: int = MOST) -> tuple[np.ndarray, tuple[Bucket, ...]]:
     """An order for pairs of these lengths [N, 2], and the buckets of the pairs in that order."""
     order = np.argsort((lengths / lengths.mean(0)).max(1), kind="stable")
     widths = np.maximum.accumulate(lengths[order].astype(np.int64))
@@ -30,7 +30,7 @@ def arrange(lengths: np.ndarray) -> tuple[np.ndarray, tuple[Bucket, ...]]:
 
     ends = rows[-1:]
     candidates = rows[:-1][np.diff(cost) > 0]
-    while len(ends) < MOST and len(candidates):
+    while len(ends) < most and len(candidates):
         finer = min((np.union1d(ends, end) for end in candidates), key=work)
         if work(finer) > (1 - LEAST_SAVING) * work(ends):
             break

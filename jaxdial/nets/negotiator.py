@@ -16,38 +16,37 @@ from jaxdial.data.bargains import MOST, WORTH, Views
 from jaxdial.nets import cells
 from jaxdial.ops import recurrence
 from jaxdial.ops.recurrence import dense
+from jaxdial.ops.tokens import END
 from jaxdial.settings import fixed, setting
 
 _KINDS, _COUNTS, _VALUES = 3, MOST + 1, WORTH + 1
 _KEY = 16  # width of the generator's attention
-_REACH = 6.0  # bounds the selector's attention scores, so that a running sum of them is safe
+_SHARPNESS = 3.0  # A mean of claims is flatter than any of them.
+_REACH = 8.0  # bounds the selector's attention scores, so that a running sum of them is safe
 
 
 class Reader(struct.PyTreeNode):
-    """A GRU with its input layer worked out for every word."""
+    """A GRU with its input layer worked out for every token."""
 
     start: Array  # [3, counts, H]
-    gates: Array  # [2, V, 3 * H], for the partner's words and for one's own
+    gates: Array  # [tokens, 3 * H]
     matrix: Array  # [H, 3 * H]
 
     def begin(self, counts: Array) -> Array:
         return jnp.tanh(self.start[jnp.arange(_KINDS), counts].sum(-2))
 
-    def read(self, state: Array, word: Array, is_own: Array | bool) -> Array:
-        return cells.gru(state, self.gates[jnp.int32(is_own), word], state @ self.matrix)
+    def read(self, state: Array, token: Array) -> Array:
+        return cells.gru(state, self.gates[token], state @ self.matrix)
 
-    def follow(self, views: Views) -> Array:
-        """The states [B, T + 1, H] before each token, and after the last."""
+    def follow(self, counts: Array, tokens: Array) -> Array:
+        """The states [T + 1, B, H] before each of the tokens [B, T], and after the last."""
 
         def step(times: recurrence.Product, _: PyTree, state: Array, gates: Array) -> PyTree:
             return (cells.gru(state, gates, times("state", state)),) * 2
 
-        start, gates = (
-            self.begin(views.counts),
-            self.gates[jnp.int32(views.is_own.T), views.words.T],
-        )
-        states = recurrence.scan(step, {"state": self.matrix}, (), start, gates)
-        return jnp.concatenate([start[None], states]).swapaxes(0, 1)
+        start = self.begin(counts)
+        states = recurrence.scan(step, {"state": self.matrix}, (), start, self.gates[tokens.T])
+        return jnp.concatenate([start[None], states])
 
 
 class Generator(struct.PyTreeNode):
@@ -59,6 +58,14 @@ class Generator(struct.PyTreeNode):
     head: Array  # [H, _KEY + E]
     output: Array  # [E, V]
     bias: Array  # [V]
+
+    def read(self, state: Array, word: Array, is_own: Array | bool) -> Array:
+        return self.reader.read(state, word + len(self.bias) * is_own)
+
+    def follow(self, views: Views) -> Array:
+        """The states [B, T, H] before each token."""
+        words = views.words + len(self.bias) * jnp.int32(views.is_own)
+        return self.reader.follow(views.counts, words[:, :-1]).swapaxes(0, 1)
 
     def logits(self, state: Array, counts: Array, values: Array, is_own: Array | bool) -> Array:
         """[..., V]. The arguments' leading axes broadcast."""
@@ -72,53 +79,61 @@ class Generator(struct.PyTreeNode):
 
 
 class Gist(struct.PyTreeNode):
-    """The selector's reading: its state, and a running attention over its states."""
+    """The selector's reading: its state, and a running attention over the words."""
 
     state: Array  # [S]
-    total: Array  # [S], of the states times their weights
-    weight: Array  # []
+    total: Array  # [2, 3, counts], of the words' claims times their weights
+    weight: Array  # [3]
 
 
 class Selector(struct.PyTreeNode):
-    """p(choice | history, goal)."""
+    """p(choice | history, goal).
+
+    Each word makes a claim about each kind of item: how many its speaker takes, and how many the
+    other gets. Attention weighs the claims, favouring later turns. The goal tilts the result.
+    """
 
     reader: Reader
-    query: Array  # [S]
-    items: Array  # [3, counts, values, W]
-    head: Array  # [2 * S, W]
-    output: Array  # [W, 2 * 3 * counts + 1]
+    head: Array  # [S, 3 + 2 * 3 * counts]: attention scores, then claims
+    fading: Array  # [3], taken off a score with each turn that passes
+    greed: Array  # [], per point
+    no_deal: Array  # [S]
 
     def begin(self, counts: Array) -> Gist:
-        state = self.reader.begin(counts)
-        return Gist(state, jnp.zeros_like(state), jnp.float32(0))
+        return Gist(self.reader.begin(counts), jnp.zeros((2, _KINDS, _COUNTS)), jnp.zeros(_KINDS))
 
     def read(self, gist: Gist, word: Array, is_own: Array | bool) -> Gist:
-        state = self.reader.read(gist.state, word, is_own)
-        weight = self._weight(state)
-        return Gist(state, gist.total + weight * state, gist.weight + weight)
+        state = self.reader.read(gist.state, word)
+        weight, claims = self._claims(state, jnp.asarray(is_own))
+        kept = jnp.exp(-self.fading * (word == END))
+        total = kept[:, None] * (gist.total + weight[:, None] * claims)
+        return Gist(state, total, kept * (gist.weight + weight))
 
     def follow(self, views: Views) -> Gist:
         """The gists [B] of whole dialogues."""
-        states = self.reader.follow(views)[:, 1:]
-        weights = self._weight(states) * views.live
-        is_last = jnp.arange(states.shape[1]) == views.length[:, None] - 1
-        last, total = jnp.einsum("nbt,bts->nbs", jnp.stack([is_last, weights]), states)
-        return Gist(last, total, weights.sum(1))
+        states = self.reader.follow(views.counts, views.words)
+        weights, claims = self._claims(states[1:], views.is_own.T)
+        ends_to_come = jax.lax.cumsum(jnp.int32((views.words == END) & views.live), 1, reverse=True)
+        weights *= views.live.T[..., None] * jnp.exp(-self.fading * ends_to_come.T[..., None])
+        total = (weights[:, :, None, :, None] * claims).sum(0)
+        return Gist(states[views.length, jnp.arange(len(total))], total, weights.sum(0))
 
     def log_chances(self, gist: Gist, counts: Array, values: Array) -> tuple[Array, Array]:
         """Of no deal and a deal [2], and in a deal, of taking each number of each kind [3, n]."""
-        features = jnp.concatenate([gist.state, gist.total / jnp.maximum(gist.weight, 1e-9)])
-        goal = self.items[jnp.arange(_KINDS), counts, values].sum(0)
-        logits = nn.gelu(features @ self.head + goal) @ self.output
-        own, others = logits[1:].reshape(2, _KINDS, _COUNTS)
-        # A share is scored both as what one takes and as what that leaves.
-        left = counts[:, None] - jnp.arange(_COUNTS)
-        others = jnp.where(left[..., None] == jnp.arange(_COUNTS), others[:, None], 0).sum(-1)
-        shares = nn.log_softmax(jnp.where(left >= 0, own + others, -1e9))
-        return nn.log_sigmoid(jnp.array([-1, 1]) * logits[0]), shares
+        own, others = gist.total / jnp.maximum(gist.weight, 1e-9)[:, None]
+        taken = jnp.arange(_COUNTS)
+        left = counts[:, None] - taken
+        others = jnp.where(left[..., None] == taken, others[:, None], 0).sum(-1)
+        logits = _SHARPNESS * (own + others) + self.greed * values[:, None] * taken
+        deals = nn.log_sigmoid(jnp.array([1, -1]) * (gist.state * self.no_deal).sum())
+        return deals, nn.log_softmax(jnp.where(left >= 0, logits, -1e9))
 
-    def _weight(self, state: Array) -> Array:
-        return jnp.exp(_REACH * jnp.tanh((state * self.query).sum(-1) / _REACH))
+    def _claims(self, state: Array, is_own: Array) -> tuple[Array, Array]:
+        """Weights [..., 3], and logits [..., 2, 3, counts] for our share and the partner's."""
+        scores, claims = jnp.split(dense(state, self.head), [_KINDS], -1)
+        claims = claims.reshape(*is_own.shape, 2, _KINDS, _COUNTS)
+        claims = jnp.where(is_own[..., None, None, None], claims, claims[..., ::-1, :, :])
+        return jnp.exp(_REACH * jnp.tanh(scores / _REACH)), claims
 
 
 class NegotiatorRNN(nn.Module):
@@ -137,40 +152,44 @@ class NegotiatorRNN(nn.Module):
         words = self._table("word_embedding", size, width)
         read = cells.dropped(words * width**0.5, self.dropout, key)
         generator = Generator(
-            reader=self._reader("generator", read, self.hidden),
-            items=self._items("generator", _KEY + 2 * width),
+            reader=self._reader("generator", read, self.hidden, knows_speaker=True),
+            items=self._items(_KEY + 2 * width),
             speaker=self._table("speaker_embedding", 2, width),
             head=self._matrix("generator_head", self.hidden, _KEY + width),
             output=words.T,
             bias=self.param("word_bias", nn.initializers.zeros, (size,)),
         )
+        claims = _KINDS * (1 + 2 * _COUNTS)
         selector = Selector(
-            reader=self._reader("selector", read, self.selector),
-            query=self.param("selector_query", nn.initializers.zeros, (self.selector,)),
-            items=self._items("selector", 2 * self.selector),
-            head=self._matrix("selector_head", 2 * self.selector, 2 * self.selector),
-            output=self._matrix("selector_output", 2 * self.selector, 2 * _KINDS * _COUNTS + 1),
+            reader=self._reader("selector", read, self.selector, knows_speaker=False),
+            head=self._matrix("selector_head", self.selector, claims) / _SHARPNESS,
+            fading=self.param("selector_fading", nn.initializers.constant(0.7), (_KINDS,)),
+            greed=self.param("selector_greed", nn.initializers.zeros, ()),
+            no_deal=self.param("selector_no_deal", nn.initializers.zeros, (self.selector,)),
         )
         return generator, selector
 
-    def _reader(self, name: str, words: Array, units: int) -> Reader:
-        either, contrast = (
-            dense(words, self._matrix(f"{name}_{part}", words.shape[1], 3 * units))
-            for part in ("input", "speaker_input")
-        )
-        bias = self.param(f"{name}_bias", nn.initializers.zeros, (2, 1, 3 * units))
-        return Reader(
-            start=self._table(f"{name}_start_embedding", _KINDS, _COUNTS, units),
-            gates=jnp.stack([either - contrast / 2, either + contrast / 2]) + bias,
-            matrix=self._matrix(f"{name}_state", units, 3 * units),
-        )
+    def _reader(self, name: str, words: Array, units: int, knows_speaker: bool) -> Reader:
+        """One that `knows_speaker` has the partner's words as tokens, and then one's own."""
 
-    def _items(self, name: str, width: int) -> Array:
+        def layer(part: str) -> Array:
+            matrix = self._matrix(f"{name}_{part}", words.shape[1], 3 * units)
+            bias = self.param(f"{name}_{part}_bias", nn.initializers.zeros, (3 * units,))
+            return dense(words, matrix) + bias
+
+        gates = layer("input")
+        if knows_speaker:
+            contrast = layer("speaker_input") / 2
+            gates = jnp.concatenate([gates - contrast, gates + contrast])
+        start = self._table(f"{name}_start_embedding", _KINDS, _COUNTS, units)
+        return Reader(start, gates, self._matrix(f"{name}_state", units, 3 * units))
+
+    def _items(self, width: int) -> Array:
         """An item's vector is linear in its count and in smooth features of its value."""
         counts, values = jnp.indices((_COUNTS, _VALUES))
         amounts = [values / 5, values * counts / 5, values > 0, values > 2, values * counts > 5]
         features = jnp.concatenate([nn.one_hot(counts, _COUNTS), jnp.stack(amounts, -1)], -1)
-        table = self._table(f"{name}_item_embedding", _KINDS, features.shape[-1], width)
+        table = self._table("item_embedding", _KINDS, features.shape[-1], width)
         return jnp.einsum("cvf,kfw->kcvw", features, table)
 
     def _matrix(self, name: str, *shape: int) -> Array:

@@ -26,7 +26,7 @@ def surprise(generator: Generator, views: Views, counted: Array) -> Array:
         word, is_own = view.words[place], is_own[place]
         logits = generator.logits(state, view.counts, view.values, is_own)
         total += counted[place] * (jax.nn.logsumexp(logits) - logits[word])
-        return generator.reader.read(state, word, is_own), total, place + 1, length
+        return generator.read(state, word, is_own), total, place + 1, length
 
     def one(view: Views, is_own: Array, counted: Array) -> Array:
         start = generator.reader.begin(view.counts), jnp.float32(0), jnp.int32(0), view.length
@@ -39,12 +39,12 @@ def surprise(generator: Generator, views: Views, counted: Array) -> Array:
 def perplexity(env: Negotiation, generator: Generator) -> tuple[Array, Array]:
     """On the test dialogues, or those of validation if that is the split; and its error.
 
-    As in the original, both sides' words count, and so does the tag that names each turn's
-    speaker. Turns alternate, so a tag is never a surprise.
+    As in the original, both sides' words count, and so does the tag that names the speaker of
+    each turn but the first. Turns alternate, so a tag is never a surprise.
     """
     is_chosen = env.corpus.is_test != (env.split_number == SPLITS.index("validation"))
     views = env.corpus.held_out.replace(length=env.corpus.held_out.length * is_chosen)
-    sizes = views.length + ((views.words == tokens.END) & views.live).sum(1) + is_chosen
+    sizes = views.length + ((views.words == tokens.END) & views.live).sum(1)
     totals = surprise(generator, views, views.live)
     mean = totals.sum() / sizes.sum()
     # Most dialogues are there twice, once from each side.

@@ -44,7 +44,7 @@ class Speaker(struct.PyTreeNode):
 
     def read(self, reading: Reading, word: Array, is_own: Array | bool) -> Reading:
         return Reading(
-            self.generator.reader.read(reading.state, word, is_own),
+            self.generator.read(reading.state, word, is_own),
             self.selector.read(reading.gist, word, is_own),
         )
 
@@ -77,7 +77,7 @@ class Speaker(struct.PyTreeNode):
             logits = sayable(speaker.logits(state, counts, goals), place, len(utterance))
             chosen = logits[:, word]
             total += jnp.where(chosen > BARRED, chosen - jax.nn.logsumexp(logits, -1), 0)
-            return speaker.generator.reader.read(state, word, True), total, place + 1, length
+            return speaker.generator.read(state, word, True), total, place + 1, length
 
         constants = self, counts, goals, utterance
         start = state, jnp.zeros(len(goals)), jnp.int32(0), length

@@ -1,12 +1,14 @@
 """A negotiation corpus on the device: dialogues to learn from, and scenarios to play."""
 
+import itertools
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array
+from jaxdial.core import Array, Key
 from jaxdial.data import bargains
 from jaxdial.data.bargains import Records, Views
 from jaxdial.data.buckets import Bucket, arrange
@@ -14,7 +16,7 @@ from jaxdial.data.vocabulary import Vocabulary
 
 SPLITS = ("train", "validation", "test", "selfplay")
 _LEAST_COUNT = 21  # of a word that is kept, as in the original
-_LONGEST = 176  # tokens of a training dialogue; one in 170 of the human ones is cut
+_LONGEST = 144  # tokens of a training dialogue; about 2% of the human ones are cut
 
 
 class NegotiationCorpus(struct.PyTreeNode):
@@ -32,7 +34,7 @@ class NegotiationCorpus(struct.PyTreeNode):
         train, validation, test = (records.views[split] for split in SPLITS[:3])
         vocabulary = bargains.vocabulary_of(train, _LEAST_COUNT)
         lengths = np.array([(1, min(len(view.words), _LONGEST)) for view in train])
-        order, arranged = arrange(lengths)
+        order, arranged = arrange(lengths, most=3)
 
         # A few dialogues were recorded from one side only.
         both_ways = [
@@ -53,6 +55,24 @@ class NegotiationCorpus(struct.PyTreeNode):
             jnp.array([numbers.setdefault(min(_both_ways(s)), len(numbers)) for s in scenarios]),
             jnp.asarray(np.stack([sizes.cumsum() - sizes, sizes], 1)),
         )
+
+    def renamed(self, key: Key, views: Views) -> Views:
+        """Each dialogue with the kinds of item in a random order."""
+        orders = np.array(list(itertools.permutations(range(3))))
+        words, known = (
+            np.tile(np.arange(len(self.vocabulary)), (len(orders), 1)),
+            self.vocabulary.tokens,
+        )
+        for plural in ("", "s"):
+            names = np.array([known.index(item + plural) for item in bargains.ITEMS])
+            words[:, names] = names[orders.argsort()]
+        drawn = jax.random.randint(key, views.length.shape, 0, len(orders))
+        order = jnp.asarray(orders)[drawn]
+        moved = {
+            n: jnp.take_along_axis(getattr(views, n), order, 1)
+            for n in ("counts", "values", "share")
+        }
+        return views.replace(words=jnp.asarray(words)[drawn[:, None], views.words], **moved)
 
 
 def _both_ways(scenario: bargains.Scenario) -> list[bargains.Scenario]:

@@ -46,7 +46,7 @@ def word_logits(
     generator: Generator, views: Views, rate: float = 0, key: Key | None = None
 ) -> Array:
     """[B, T, V], before each token. A `key` turns dropout on."""
-    states = cells.dropped(generator.reader.follow(views)[:, :-1], rate, key)
+    states = cells.dropped(generator.follow(views), rate, key)
     return generator.logits(states, views.counts[:, None], views.values[:, None], views.is_own)
 
 
@@ -62,7 +62,7 @@ def choice_loss(selector: Selector, views: Views) -> Array:
 
 
 def losses(
-    net: NegotiatorRNN,
+    learner: "Negotiating",
     weights: PyTree,
     key: Key,
     views: Views,
@@ -70,10 +70,12 @@ def losses(
     smoothing: float = 0,
 ) -> tuple[Array, Array]:
     """Per dialogue: the loss of the words that are `counted` [B, T], and that of the choice."""
-    word_key, state_key = jax.random.split(key)
-    models: Any = net.apply(weights, word_key)
-    logits = word_logits(models[0], views, net.dropout, state_key)
-    return cross_entropy(logits, views.words, counted, smoothing), choice_loss(models[1], views)
+    word_key, state_key, order_key = jax.random.split(key, 3)
+    models: Any = learner.actor.apply(weights, word_key)
+    logits = word_logits(models[0], views, learner.net.dropout, state_key)
+    # Choices are few, and stay true when books, hats and balls trade names.
+    renamed = learner.env.corpus.renamed(order_key, views)
+    return cross_entropy(logits, views.words, counted, smoothing), choice_loss(models[1], renamed)
 
 
 class Negotiating:
@@ -118,7 +120,7 @@ class NegotiationLikelihood(Negotiating, CorpusLearner):
     def loss(
         self, weights: Weights, slow: Weights, key: Key, batch: Views
     ) -> tuple[Array, Metrics]:
-        words, choice = losses(self.actor, weights["actor"], key, batch, batch.live, self.smoothing)
+        words, choice = losses(self, weights["actor"], key, batch, batch.live, self.smoothing)
         metrics = {"loss": words, "choice_loss": choice, "tokens": batch.length.sum().astype(float)}
         return words + self.choice_weight * choice, metrics
 
