@@ -53,12 +53,14 @@ class Speaker(struct.PyTreeNode):
     ) -> Array:
         return self.generator.logits(state, counts, values, is_own) / self.temperature
 
-    def hear(self, reading: Reading, utterance: Array, length: Array) -> Reading:
-        """Reads the first `length` tokens of the other's utterance."""
+    def hear(
+        self, reading: Reading, utterance: Array, length: Array, is_own: bool = False
+    ) -> Reading:
+        """Reads the first `length` tokens of an utterance."""
 
         def step(constants: tuple[Self, Array], so_far: tuple[Reading, Array, Array]) -> tuple:
             (speaker, utterance), (reading, place, length) = constants, so_far
-            return speaker.read(reading, utterance[place], jnp.bool_(False)), place + 1, length
+            return speaker.read(reading, utterance[place], is_own), place + 1, length
 
         start = reading, jnp.int32(0), length
         return lanes.while_loop(lambda s: s[1] < s[2], step, (self, utterance), start)[0]

@@ -1,0 +1,1 @@
+"""Planning in games against a partner whose goal is hidden."""

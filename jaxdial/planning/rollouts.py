@@ -1,0 +1,31 @@
+"""Planning by rollouts alone (Lewis et al. 2017): no tree, and the same effort for every move."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxdial.core import Array, Key, PyTree
+from jaxdial.planning import belief
+from jaxdial.planning.game import Game, Plan
+from jaxdial.settings import Configurable, setting
+
+
+class Rollouts(Configurable):
+    candidates: int = setting(10, "sampled moves", low=1, high=256, static=True)
+    repeats: int = setting(15, "rollouts after each", low=1, high=2**16, static=True)
+
+    def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
+        """Plans our move in one `state`; vmap it for many."""
+
+        def candidate(keys: Key) -> tuple[PyTree, PyTree, Array]:
+            after, move = game.step(keys[0], state, jnp.int32(0))
+
+            def payoff(key: Key) -> Array:
+                goal_key, rollout_key = jax.random.split(key)
+                return game.rollout(rollout_key, after, belief.draw(goal_key, log_belief))
+
+            return move, after, jax.lax.map(payoff, keys[1:]).mean()
+
+        keys = jax.random.split(key, (self.candidates, 1 + self.repeats))
+        moves, states, values = jax.lax.map(candidate, keys)
+        move, after = jax.tree.map(lambda x: x[values.argmax()], (moves, states))
+        return Plan(move, after, moves, jnp.full(self.candidates, self.repeats), values)

@@ -1,0 +1,176 @@
+"""Bayes-adaptive Monte-Carlo tree search (Jang, Lee and Kim 2020), on mctx.
+
+An mctx action is a slot, which expansion fills with a move. A slot's prior logit holds the log of
+its weight: a listed move's chance, or how often a sampled one was drawn. A repeat has none.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mctx
+
+from jaxdial.core import Array, Key, PyTree
+from jaxdial.planning import nodes
+from jaxdial.planning.game import OURS, OVER, Game, ListedGame, Plan
+from jaxdial.planning.nodes import Node
+from jaxdial.settings import Configurable, setting
+
+_ROOT = 0
+
+
+class Search(Configurable):
+    """UCT with progressive widening over our moves and over the partner's replies.
+
+    A node with n visits samples another move while it has fewer than `least_moves` distinct ones,
+    or at most n ** `alpha`. Replies widen by `least_replies` and `beta`, and may repeat.
+    """
+
+    simulations: int = setting(150, "rollouts for each decision", low=1, high=2**16, static=True)
+    width: int = setting(16, "most sampled children of a node", low=1, high=256, static=True)
+    depth: int = setting(12, "most moves below the root", low=1, high=1024, static=True)
+    backup: str = setting(
+        "mean", "our turn's value, from its moves'", choices=("mean", "max"), static=True
+    )
+    exploration: float = setting(5.0, "UCT's constant, on the scale of payoffs", low=0)
+    least_moves: int = setting(10, "of ours at a node", low=1)
+    least_replies: int = setting(10, "of the partner's at a node", low=1)
+    alpha: float = setting(0.5, "the rate of widening over our moves", low=0, high=1)
+    beta: float = setting(0.5, "and over replies", low=0, high=1)
+    caution: float = setting(0.0, "taken off a final value, over the root of its visits", low=0)
+
+    def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
+        """Plans our move in one `state`; vmap it for many."""
+        tree = self.grow(key, game, state, log_belief)
+        children = tree.children_index[_ROOT]
+        visits = tree.children_visits[_ROOT] * jnp.isfinite(tree.children_prior_logits[_ROOT])
+        values = self._values(tree)[children]
+        sure_values = values - self.caution * _doubt(tree, children, visits)
+        best = children[jnp.argmax(jnp.where(visits > 0, sure_values, -jnp.inf))]
+        move, state = _at(best, (tree.embeddings.move, tree.embeddings.state))
+        return Plan(move, state, _at(children, tree.embeddings.move), visits, values * (visits > 0))
+
+    def grow(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> mctx.Tree:
+        """The whole tree, with no batch axis. Its embeddings are `Node`s."""
+        is_listed = isinstance(game, ListedGame)
+
+        def logits(node: Node) -> Array:
+            return jnp.log(nodes.first_weights(game, node, self.width))
+
+        def expand(_: None, key: Key, slot: Array, parent: Node) -> PyTree:
+            child, value = nodes.expand(game, key, *_at(0, (parent, slot)))
+            output = mctx.RecurrentFnOutput(
+                reward=jnp.float32(0),
+                discount=jnp.float32(1),
+                prior_logits=logits(child),
+                value=value,
+            )
+            return _batch_of_one((output, child))
+
+        def loop(first: int, last: int, simulate: Callable[..., Any], carry: PyTree) -> PyTree:
+            # mctx's carry is (key, tree), and simulation i makes node i + 1 unless it is too deep.
+            def step(number: Array, carry: PyTree) -> PyTree:
+                key, tree = simulate(number, carry)
+                return key, jax.vmap(lambda t: self._note(t, number + 1, is_listed))(tree)
+
+            return jax.lax.fori_loop(first, last, step, carry)
+
+        root = Node.root(game, state, log_belief)
+        select = functools.partial(self._select, is_listed)
+        output = mctx.RootFnOutput(prior_logits=logits(root), value=jnp.float32(0), embedding=root)
+        tree = mctx.search(
+            None,
+            key,
+            root=_batch_of_one(output),
+            recurrent_fn=expand,
+            root_action_selection_fn=select,
+            interior_action_selection_fn=select,
+            num_simulations=self.simulations,
+            max_depth=self.depth,
+            extra_data=jnp.zeros((1, self.simulations + 1)),  # the values under a max backup
+            loop_fn=loop,
+        )
+        return _at(0, tree)
+
+    def _select(self, is_listed: bool, key: Key, tree: mctx.Tree, node: Array, _: Array) -> Array:
+        children, visits = tree.children_index[node], tree.children_visits[node]
+        weights, turn = jnp.exp(tree.children_prior_logits[node]), tree.embeddings.turn[node]
+        total = tree.node_visits[node]
+
+        bonus = self.exploration * jnp.sqrt(jnp.log(total)) * _doubt(tree, children, visits)
+        bounds = jnp.where(visits > 0, self._values(tree)[children] + bonus, jnp.inf)
+        # Replies are visited in proportion to their weights.
+        merits = jnp.where(turn == OURS, bounds, weights / (visits + 0.5))
+        slot = jnp.argmax(jnp.where(weights > 0, merits, -jnp.inf))
+        if not is_listed:
+            filled = (children >= 0).sum()
+            moves = (weights > 0).sum()
+            wants_move = (moves < self.least_moves) | (moves <= total**self.alpha)
+            wants_reply = (filled < self.least_replies) | (filled <= total**self.beta)
+            widens = jnp.where(turn == OURS, wants_move, wants_reply) & (filled < len(children))
+            slot = jnp.where(widens, filled, slot)
+        # Each simulation must make a node. Spreading those below an ending keeps the tree shallow.
+        return jnp.where(turn == OVER, jnp.argmin(visits), slot)
+
+    def _note(self, tree: mctx.Tree, node: Array, is_listed: bool) -> mctx.Tree:
+        """What mctx leaves to do once a simulation has made `node`."""
+        if not is_listed:
+            tree = _share_belief(_count_draw(tree, node), node)
+        return tree.replace(extra_data=_backed_up(tree, node)) if self.backup == "max" else tree
+
+    def _values(self, tree: mctx.Tree) -> Array:
+        return tree.extra_data if self.backup == "max" else tree.node_values
+
+
+def _doubt(tree: mctx.Tree, children: Array, visits: Array) -> Array:
+    """[K], 1 / sqrt(visits). The value of an ending is exact."""
+    return (tree.embeddings.turn[children] != OVER) / jnp.sqrt(jnp.maximum(visits, 1))
+
+
+def _count_draw(tree: mctx.Tree, node: Array) -> mctx.Tree:
+    """Adds one to the weight of the first sibling with the node's move."""
+    parent, moves = tree.parents[node], jax.tree.leaves(tree.embeddings.move)
+    siblings = tree.children_index[parent]
+    are_equal = [(x[siblings] == x[node]).reshape(len(siblings), -1).all(1) for x in moves]
+    first = jnp.argmax(functools.reduce(jnp.logical_and, are_equal, siblings >= 0))
+    logits = tree.children_prior_logits
+    counted = jnp.logaddexp(logits[parent, first], jnp.where(parent >= 0, 0, -jnp.inf))
+    return tree.replace(children_prior_logits=logits.at[parent, first].set(counted))
+
+
+def _share_belief(tree: mctx.Tree, node: Array) -> mctx.Tree:
+    """Our move tells nothing, so the posterior that was worked out for it is its parent's too."""
+    known, parent = tree.embeddings, tree.parents[node]
+    is_news = (parent >= 0) & known.is_behind[parent]
+    row = jnp.where(is_news, parent, len(tree.parents))
+    return tree.replace(
+        embeddings=known.replace(
+            log_belief=known.log_belief.at[row].set(known.log_belief[node], mode="drop"),
+            is_behind=known.is_behind.at[row].set(False, mode="drop"),
+        )
+    )
+
+
+def _backed_up(tree: mctx.Tree, leaf: Array) -> Array:
+    """The values [N], renewed up from `leaf`: our best move's, and the mean over replies."""
+
+    def renew(now: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, node = now
+        children, turn = tree.children_index[node], tree.embeddings.turn[node]
+        weights = jnp.exp(tree.children_prior_logits[node]) * (children >= 0) * (turn != OVER)
+        best = jnp.where(weights > 0, values[children], -jnp.inf).max()
+        value = jnp.where(turn == OURS, best, (weights * values[children]).sum() / weights.sum())
+        value = jnp.where(weights.any(), value, tree.raw_values[node])
+        return values.at[node].set(value), tree.parents[node]
+
+    return jax.lax.while_loop(lambda now: now[1] >= 0, renew, (tree.extra_data, leaf))[0]
+
+
+def _at(index: Array | int, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def _batch_of_one(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jnp.asarray(x)[None], tree)
