@@ -50,7 +50,6 @@ class CorpusLearner(Configurable):
     decay_share: float = setting(0.1, "of the step sizes that is left after that", low=0, high=1)
     clip_norm: float = setting(None, "longest gradient of each network; 0 for any", low=0)
     weight_decay: float = setting(None, "of the actor's matrices, decoupled as in AdamW", low=0)
-    smoothing: float = setting(None, "of the labels in the likelihood loss", low=0, high=1)
     average_rate: float = setting(
         0.005, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
     )
@@ -157,9 +156,8 @@ class CorpusLearner(Configurable):
 
     def _optimizer(self, part: str, share: Any) -> optax.GradientTransformation:
         decay = self.weight_decay if part == "actor" else 0.0
-        clip = optax.clip_by_global_norm(jnp.where(self.clip_norm > 0, self.clip_norm, jnp.inf))
         rate = share * self.learning_rates[part]
-        return optax.chain(clip, optimizers.build(self.optimizer, rate, decay))
+        return optimizers.clipped(self.clip_norm, optimizers.build(self.optimizer, rate, decay))
 
     def _gradient(self, bucket: Bucket, key: Key, state: State, rows: Array) -> PyTree:
         noise_key, loss_key = jax.random.split(key)

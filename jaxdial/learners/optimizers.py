@@ -79,6 +79,11 @@ def build(
     return optax.chain(factory(learning_rate), decay)
 
 
+def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """With gradients no longer than `norm`; 0 allows any."""
+    return optax.chain(optax.clip_by_global_norm(jnp.where(norm > 0, norm, jnp.inf)), optimizer)
+
+
 def check(optimizer: Optimizer, changed: Sequence[str]) -> None:
     """`changed` names the settings that the user has given and that a built optimizer ignores."""
     if not isinstance(optimizer, optax.GradientTransformation):

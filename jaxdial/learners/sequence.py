@@ -22,6 +22,7 @@ from jaxdial.settings import fixed, setting
 class SequenceLearner(CorpusLearner):
     env: Corpus
     net: AttentionRNN = struct.field(pytree_node=False, default=None)
+    smoothing: float = setting(None, "of the labels in the likelihood loss", low=0, high=1)
 
     # Validation and decoding
     validation_size: int = setting(2_000, "most pairs in such a try", low=1, static=True)

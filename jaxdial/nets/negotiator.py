@@ -15,10 +15,12 @@ from jaxdial.core import Array, Key, PyTree
 from jaxdial.data.bargains import MOST, WORTH, Views
 from jaxdial.nets import cells
 from jaxdial.ops import recurrence
+from jaxdial.ops.choice import BLOCK
 from jaxdial.ops.recurrence import dense
 from jaxdial.ops.tokens import END
 from jaxdial.settings import fixed, setting
 
+BARRED = -1e9  # the logit of what may not be said; finite, so that gradients stay so
 _KINDS, _COUNTS, _VALUES = 3, MOST + 1, WORTH + 1
 _KEY = 16  # width of the generator's attention
 _SHARPNESS = 3.0  # A mean of claims is flatter than any of them.
@@ -151,13 +153,16 @@ class NegotiatorRNN(nn.Module):
         width, size = self.embedding, self.vocabulary_size
         words = self._table("word_embedding", size, width)
         read = cells.dropped(words * width**0.5, self.dropout, key)
+        bias = self.param("word_bias", nn.initializers.zeros, (size,))
+        spare = -size % BLOCK  # places that are never said
+        words, read = (jnp.pad(table, ((0, spare), (0, 0))) for table in (words, read))
         generator = Generator(
             reader=self._reader("generator", read, self.hidden, knows_speaker=True),
             items=self._items(_KEY + 2 * width),
             speaker=self._table("speaker_embedding", 2, width),
             head=self._matrix("generator_head", self.hidden, _KEY + width),
             output=words.T,
-            bias=self.param("word_bias", nn.initializers.zeros, (size,)),
+            bias=jnp.pad(bias, (0, spare), constant_values=BARRED),
         )
         claims = _KINDS * (1 + 2 * _COUNTS)
         selector = Selector(

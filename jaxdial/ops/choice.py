@@ -5,9 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
-from jaxdial.ops.fusion import computed_once
 
-_BLOCK = 16
+BLOCK = 16  # `categorical` is fastest on a multiple of this
 
 
 def index_below(uniform: Array, count: Array | int) -> Array:
@@ -37,10 +36,12 @@ def categorical(uniform: Array, logits: Array) -> Array:
     It inverts the distribution function, first over blocks and then within one. That needs one
     draw in place of A, and no long running sum.
     """
-    weights = jnp.pad(jnp.exp(logits - logits.max()), (0, -len(logits) % _BLOCK))
-    blocks = computed_once(weights).reshape(-1, _BLOCK)
+    below_best = logits - logits.max()
+    # Weights that small count for nothing, and denormal ones are slow on a CPU.
+    weights = jnp.where(below_best > -60, jnp.exp(jnp.maximum(below_best, -60)), 0)
+    blocks = jnp.pad(weights, (0, -len(weights) % BLOCK)).reshape(-1, BLOCK)
     block, within = _invert(uniform, blocks.sum(1))
-    return block * _BLOCK + _invert(within, blocks[block])[0]
+    return block * BLOCK + _invert(within, blocks[block])[0]
 
 
 def _invert(uniform: Array, weights: Array) -> tuple[Array, Array]:

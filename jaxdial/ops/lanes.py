@@ -43,17 +43,22 @@ def while_loop(
             """Works on the first unfinished examples until a quarter of the lanes fall idle."""
             places = jnp.cumsum(are_live(states))
             rows = (places <= jnp.arange(lanes)[:, None]).sum(1)  # `size` for a spare lane
+            rows = rows[0] if lanes == 1 else rows
 
             def taken(x: Array) -> Array:
                 return x.at[rows].get(mode="clip")
 
             own = jax.tree.map(lambda x, own: taken(x) if own else x, constants, is_own)
             enough = jnp.where(places[-1] > lanes, 3 * lanes // 4, 0)
-            part = jax.lax.while_loop(
-                lambda part: (are_live(part) & (rows < size)).sum() > enough,
-                lambda part: jax.vmap(held_step, (axes, 0))(own, part),
-                jax.tree.map(taken, states),
-            )
+            part = jax.tree.map(taken, states)
+            if lanes == 1:  # With no batch axis, a branch within the step stays real.
+                part = plain(own, part)
+            else:
+                part = jax.lax.while_loop(
+                    lambda part: (are_live(part) & (rows < size)).sum() > enough,
+                    lambda part: jax.vmap(held_step, (axes, 0))(own, part),
+                    part,
+                )
             return jax.tree.map(lambda x, new: x.at[rows].set(new, mode="drop"), states, part)
 
         if size <= lanes or jax.default_backend() != "cpu":

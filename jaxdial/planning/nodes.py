@@ -25,18 +25,21 @@ class Node(struct.PyTreeNode):
     before: PyTree  # the state in which that move was made
     log_belief: Array  # [G]
     is_behind: Array  # whether the belief has yet to take in that move
+    payoff: Array  # expected under the belief, if the game is over
 
     @classmethod
     def root(cls, game: Game, state: PyTree, log_belief: Array) -> Self:
         shapes = jax.eval_shape(game.step, jax.random.key(0), state, jnp.int32(0))[1]
         move = jax.tree.map(jnp.zeros_like, shapes)
-        return cls(state, game.turn(state), move, state, log_belief, jnp.bool_(False))
+        return cls(
+            state, game.turn(state), move, state, log_belief, jnp.bool_(False), jnp.float32(0)
+        )
 
 
 class _Pending(struct.PyTreeNode):
     is_due: Array
     log_belief: Array
-    expected_payoff: Array
+    payoff: Array
 
 
 def expand(game: Game, key: Key, parent: Node, slot: Array) -> tuple[Node, Array]:
@@ -54,22 +57,31 @@ def expand(game: Game, key: Key, parent: Node, slot: Array) -> tuple[Node, Array
     can_wait = is_reply & (turn == OURS) & (not isinstance(game, ListedGame))
     evidence = select(is_reply, (parent.state, move), (parent.before, parent.move))
     has_evidence = is_reply | parent.is_behind
-    is_due = (has_evidence & ~can_wait) | (turn == OVER)
+    is_due = (has_evidence & ~can_wait) | ((turn == OVER) & (parent.turn != OVER))
     constants = game, evidence, has_evidence, state
-    start = _Pending(is_due, parent.log_belief, jnp.float32(0))
+    start = _Pending(is_due, parent.log_belief, parent.payoff)
     settled = lanes.while_loop(lambda each: each.is_due, _settle, constants, start, lanes=1)
 
     goal = jnp.where(can_wait, goal, belief.draw(leaf_key, settled.log_belief))
-    value = jnp.where(turn == OVER, settled.expected_payoff, game.rollout(rollout_key, state, goal))
-    return Node(state, turn, move, parent.state, settled.log_belief, can_wait), value
+    value = jnp.where(turn == OVER, settled.payoff, game.rollout(rollout_key, state, goal))
+    return Node(
+        state, turn, move, parent.state, settled.log_belief, can_wait, settled.payoff
+    ), value
 
 
 def _settle(constants: PyTree, pending: _Pending) -> _Pending:
     game, evidence, has_evidence, state = constants
-    log_likelihood = jnp.where(has_evidence, game.log_likelihood(*evidence), 0)
-    log_belief = belief.updated(pending.log_belief, log_likelihood)
-    payoffs = jax.vmap(game.payoff, (None, 0))(state, jnp.arange(len(log_belief)))
-    return _Pending(jnp.bool_(False), log_belief, (jnp.exp(log_belief) * payoffs).sum())
+    goals = jnp.arange(len(pending.log_belief))
+
+    def posterior() -> Array:
+        return belief.updated(pending.log_belief, game.log_likelihood(*evidence))
+
+    def payoff() -> Array:
+        return (jnp.exp(log_belief) * jax.vmap(game.payoff, (None, 0))(state, goals)).sum()
+
+    log_belief = jax.lax.cond(has_evidence, posterior, lambda: pending.log_belief)
+    expected = jax.lax.cond(game.turn(state) == OVER, payoff, lambda: pending.payoff)
+    return _Pending(jnp.bool_(False), log_belief, expected)
 
 
 def first_weights(game: Game, node: Node, width: int) -> Array:

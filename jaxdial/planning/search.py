@@ -94,7 +94,7 @@ class Search(Configurable):
         )
         return _at(0, tree)
 
-    def _select(self, is_listed: bool, key: Key, tree: mctx.Tree, node: Array, _: Array) -> Array:
+    def _select(self, is_listed: bool, key: Key, tree: mctx.Tree, node: Array, *_: Array) -> Array:
         children, visits = tree.children_index[node], tree.children_visits[node]
         weights, turn = jnp.exp(tree.children_prior_logits[node]), tree.embeddings.turn[node]
         total = tree.node_visits[node]

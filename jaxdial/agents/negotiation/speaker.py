@@ -9,11 +9,9 @@ from flax import struct
 from jaxdial.core import Array
 from jaxdial.data.bargains import SELECTION
 from jaxdial.envs.negotiation.rules import WALK_AWAY
-from jaxdial.nets.negotiator import Generator, Gist, Selector
+from jaxdial.nets.negotiator import BARRED, Generator, Gist, Selector
 from jaxdial.ops import lanes
 from jaxdial.ops.tokens import END, UNKNOWN
-
-BARRED = -1e9  # the logit of what may not be said; finite, so that gradients stay so
 
 
 class Reading(struct.PyTreeNode):

@@ -24,10 +24,9 @@ _HUMAN = {
     "net": NegotiatorRNN(),
     "batch_size": 32,
     "optimizer": "muon",
-    "learning_rate": 6e-3,
+    "learning_rate": 1e-2,
     "clip_norm": 50.0,
-    "weight_decay": 0.1,
-    "smoothing": 0.0,
+    "weight_decay": 0.25,
     "validate_every": 500,
     "budget": 2_500,
 }
@@ -67,7 +66,6 @@ def losses(
     key: Key,
     views: Views,
     counted: Array,
-    smoothing: float = 0,
 ) -> tuple[Array, Array]:
     """Per dialogue: the loss of the words that are `counted` [B, T], and that of the choice."""
     word_key, state_key, order_key = jax.random.split(key, 3)
@@ -75,7 +73,7 @@ def losses(
     logits = word_logits(models[0], views, learner.net.dropout, state_key)
     # Choices are few, and stay true when books, hats and balls trade names.
     renamed = learner.env.corpus.renamed(order_key, views)
-    return cross_entropy(logits, views.words, counted, smoothing), choice_loss(models[1], renamed)
+    return cross_entropy(logits, views.words, counted), choice_loss(models[1], renamed)
 
 
 class Negotiating:
@@ -114,13 +112,17 @@ class NegotiationLikelihood(Negotiating, CorpusLearner):
 
     env: Negotiation
     net: NegotiatorRNN = struct.field(pytree_node=False, default=None)
+    decay_share: float = setting(0.02, "of the step size that is left after that", low=0, high=1)
+    average_rate: float = setting(
+        0.01, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
+    )
     choice_weight: float = setting(2.0, "of the selection model's loss", low=0)
     is_final: bool = fixed(default=False)
 
     def loss(
         self, weights: Weights, slow: Weights, key: Key, batch: Views
     ) -> tuple[Array, Metrics]:
-        words, choice = losses(self, weights["actor"], key, batch, batch.live, self.smoothing)
+        words, choice = losses(self, weights["actor"], key, batch, batch.live)
         metrics = {"loss": words, "choice_loss": choice, "tokens": batch.length.sum().astype(float)}
         return words + self.choice_weight * choice, metrics
 

@@ -1,0 +1,115 @@
+"""What the learners that negotiate share: they start from likelihood, and play against it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxdial.agents import dialogues
+from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Stage
+from jaxdial.data.bargains import DEAL, NO_DEAL, UNSETTLED, Views
+from jaxdial.envs.negotiation import rules
+from jaxdial.envs.negotiation.env import Negotiation
+from jaxdial.learners import optimizers
+from jaxdial.learners.negotiation import likelihood
+from jaxdial.learners.negotiation.likelihood import Negotiating, NegotiationLikelihood
+from jaxdial.nets.negotiator import NegotiatorRNN
+from jaxdial.settings import Configurable, fixed, setting
+
+
+class SelfPlay(Negotiating, Configurable):
+    """A setting left at None takes its `tuned` value for the corpus."""
+
+    env: Negotiation
+    net: NegotiatorRNN = struct.field(pytree_node=False, default=None)
+    pretraining_updates: int = setting(None, "by likelihood, unless there is a start", low=0)
+    dialogues_per_update: int = setting(32, "played at once", low=1, high=2**16, static=True)
+    optimizer: optimizers.Optimizer = setting(
+        "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
+    )
+    learning_rate: float = setting(1e-3, "the step size", low=0)
+    clip_norm: float = setting(0.0, "longest gradient; 0 for any", low=0)
+    mixing: float = setting(0.25, "weight of the likelihood loss on the corpus", low=0)
+    mixed_dialogues: int = setting(8, "from the corpus, in each step", low=1, static=True)
+    longest: int = setting(128, "tokens of a dialogue that are learnt from", low=2, static=True)
+    is_final: bool = fixed(default=False)
+
+    unit: ClassVar[str] = "dialogues"
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if field.default is None and getattr(self, field.name) is None:
+                object.__setattr__(self, field.name, self._tuned()[field.name])
+
+    @property
+    def units_per_update(self) -> int:
+        return self.dialogues_per_update
+
+    def stages(self, started: bool) -> Sequence[Stage]:
+        updates = 0 if started else self.pretraining_updates
+        first = NegotiationLikelihood(self.env, self.net, decay_horizon=max(updates, 1))
+        return [Stage("likelihood", first, updates)]
+
+    def check(self) -> None:
+        self.check_net()
+        self.env.check()
+        is_changed = self.learning_rate != type(self).learning_rate
+        optimizers.check(self.optimizer, ["learning_rate"] * is_changed)
+
+    def first_weights(self, key: Key, given: PyTree) -> dict[str, PyTree]:
+        return given or dict.fromkeys(("actor", "likelihood"), self.actor.init(key))
+
+    def play(self, key: Key, policy: Policy) -> tuple[Views, Metrics]:
+        """Our views of games on the training scenarios, and their outcomes."""
+        env = self.env.on("train").facing(policy)
+        history, actions = dialogues.record(
+            env, policy, jax.random.split(key, self.dialogues_per_update)
+        )
+        return views_of(history, actions, self.longest), jax.tree.map(
+            lambda x: x[:, -1], history.outcome()
+        )
+
+    def corpus_loss(self, actor: PyTree, key: Key) -> Array:
+        rows_key, loss_key = jax.random.split(key)
+        train = self.env.corpus.train
+        rows = jax.random.randint(rows_key, (self.mixed_dialogues,), 0, len(train.length))
+        views = train[rows].cut(self.longest)
+        words, choice = likelihood.losses(self, actor, loss_key, views, views.live)
+        return self.mixing * (words + NegotiationLikelihood.choice_weight * choice)
+
+    def transformation(self, share: Any = 1.0) -> optax.GradientTransformation:
+        rate = share * self.learning_rate
+        return optimizers.clipped(self.clip_norm, optimizers.build(self.optimizer, rate, 0.0))
+
+    def _tuned(self) -> dict[str, Any]:
+        first = likelihood.tuned(self.env)
+        return {"net": first["net"], "pretraining_updates": first["budget"]}
+
+
+def views_of(history: dialogues.Dialogue, actions: Array, width: int) -> Views:
+    """Recorded games, as dialogues of a corpus."""
+
+    def view(history: dialogues.Dialogue, actions: Array) -> Views:
+        obs, goes_on = history.timestep.obs, ~history.timestep.done[:-1]
+        said = rules.spoken_length(actions) * ~obs.choosing[:-1]
+        lengths = jnp.stack([obs.heard_length[:-1], said], 1) * goes_on[:, None]  # [T, 2]
+        is_word = (jnp.arange(actions.shape[1]) < lengths[..., None]).ravel()
+        places = jnp.where(is_word, jnp.cumsum(is_word) - 1, width)
+        words = jnp.stack([obs.heard[:-1], actions], 1).ravel()
+        shares = history.state.shares[-1]
+        failure = jnp.where((shares < 0).all(), NO_DEAL, UNSETTLED)
+        return Views(
+            words=jnp.zeros(width, jnp.int32).at[places].set(words, mode="drop"),
+            length=lengths.sum(),
+            opens=lengths[0, 0] == 0,
+            counts=obs.counts[0],
+            values=obs.values[0],
+            outcome=jnp.where(history.timestep.metrics["agreed"][-1], DEAL, failure),
+            share=shares[0],
+        )
+
+    return jax.vmap(view)(history, actions).cut(width)
