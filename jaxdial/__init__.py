@@ -9,11 +9,16 @@ if TYPE_CHECKING:
     from jaxdial.agents.evaluation import evaluate as evaluate
     from jaxdial.agents.graph_plots import plot_attention as plot_attention
     from jaxdial.agents.graph_plots import plot_graph as plot_graph
+    from jaxdial.agents.negotiation.insight import candidates as candidates
+    from jaxdial.agents.negotiation.insight import plot_belief as plot_belief
+    from jaxdial.agents.negotiation.language import games as games
     from jaxdial.agents.policies import random_policy as random_policy
     from jaxdial.agents.policies import rule_policy as rule_policy
     from jaxdial.agents.transcripts import transcript as transcript
+    from jaxdial.api.bargaining import Bargain as Bargain
     from jaxdial.api.learners import learner as learner
     from jaxdial.api.loading import load as load
+    from jaxdial.api.planners import planner as planner
     from jaxdial.api.tasks import make as make
     from jaxdial.core import Env as Env
     from jaxdial.core import Learner as Learner
@@ -28,13 +33,19 @@ if TYPE_CHECKING:
     from jaxdial.learners.dqn import DQN as DQN
     from jaxdial.learners.imitation import Imitation as Imitation
     from jaxdial.learners.likelihood import Likelihood as Likelihood
+    from jaxdial.learners.negotiation.badp import BADP as BADP
     from jaxdial.learners.ppo import A2C as A2C
     from jaxdial.learners.ppo import PPO as PPO
     from jaxdial.learners.rated import Rated as Rated
     from jaxdial.learners.reinforce import Reinforce as Reinforce
     from jaxdial.nets.graph import GNN as GNN
     from jaxdial.nets.mlp import MLP as MLP
+    from jaxdial.nets.negotiator import NegotiatorRNN as NegotiatorRNN
     from jaxdial.nets.rnn import AttentionRNN as AttentionRNN
+    from jaxdial.planning.game import Game as Game
+    from jaxdial.planning.game import ListedGame as ListedGame
+    from jaxdial.planning.rollouts import Rollouts as Rollouts
+    from jaxdial.planning.search import Search as Search
     from jaxdial.run.cluster import connect as connect
     from jaxdial.run.results import Results as Results
     from jaxdial.run.results import Run as Run
@@ -48,30 +59,41 @@ _HOMES = {
     "ActorCritic": "learners.actor_critic",
     "Agent": "agents.agent",
     "AttentionRNN": "nets.rnn",
+    "BADP": "learners.negotiation.badp",
+    "Bargain": "api.bargaining",
     "Critic": "learners.critic",
-    "Likelihood": "learners.likelihood",
-    "Reinforce": "learners.reinforce",
     "DQN": "learners.dqn",
     "Env": "core",
     "GNN": "nets.graph",
+    "Game": "planning.game",
     "Imitation": "learners.imitation",
     "Learner": "core",
+    "Likelihood": "learners.likelihood",
+    "ListedGame": "planning.game",
     "MLP": "nets.mlp",
+    "NegotiatorRNN": "nets.negotiator",
     "PPO": "learners.ppo",
     "Policy": "core",
     "Rated": "learners.rated",
+    "Reinforce": "learners.reinforce",
     "Results": "run.results",
+    "Rollouts": "planning.rollouts",
     "Run": "run.results",
+    "Search": "planning.search",
     "Stage": "core",
     "TimeStep": "core",
     "UsageError": "errors",
+    "candidates": "agents.negotiation.insight",
     "connect": "run.cluster",
     "evaluate": "agents.evaluation",
+    "games": "agents.negotiation.language",
     "hold_finished": "core",
     "learner": "api.learners",
     "load": "api.loading",
     "make": "api.tasks",
+    "planner": "api.planners",
     "plot_attention": "agents.graph_plots",
+    "plot_belief": "agents.negotiation.insight",
     "plot_graph": "agents.graph_plots",
     "random_policy": "agents.policies",
     "rule_policy": "agents.policies",

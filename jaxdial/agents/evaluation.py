@@ -6,7 +6,9 @@ import jax
 import numpy as np
 
 from jaxdial.agents import dialogues, texts
+from jaxdial.agents.negotiation import scoring
 from jaxdial.core import Metrics, Policy, require_env, require_policy
+from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.errors import MAX_SEED, whole_number
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_EPISODES = 100_000_000
-_play = jit_by_class(dialogues.play)
+_play, _negotiate = jit_by_class(dialogues.play), jit_by_class(scoring.trial)
 
 
 @overload
@@ -44,6 +46,8 @@ def evaluate(
     One seed gives every policy the same goals, and more episodes extend the same list. With
     `per_episode`, returns a table with a row per dialogue instead.
 
+    A negotiation's errors are clustered by scenario, and `pareto` is a share of the deals.
+
     On a corpus, the episodes are its test inputs, as far as they go, and the policy may be any
     function from a list of strings to a list of strings.
     """
@@ -53,12 +57,14 @@ def evaluate(
         return (texts.table if per_episode else texts.evaluate)(env, policy, key, count)
     require_env(env)
     require_policy(policy)
-    outcomes = jax.device_get(_play(validated(env), policy, key, count=count))
+    is_game = isinstance(env, Negotiation)
+    play = _negotiate if is_game else _play
+    outcomes = jax.device_get(play(validated(env), policy, key, count=count))
     if per_episode:
         import pandas as pd
 
-        return pd.DataFrame(outcomes).rename_axis("episode")
-    return summarise(outcomes)
+        return pd.DataFrame(scoring.games(outcomes) if is_game else outcomes).rename_axis("episode")
+    return scoring.summarise(outcomes) if is_game else summarise(outcomes)
 
 
 def summarise(outcomes: Metrics) -> dict[str, float]:

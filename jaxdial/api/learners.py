@@ -12,6 +12,7 @@ from jaxdial.learners.actor_critic import ActorCritic
 from jaxdial.learners.dqn import DQN
 from jaxdial.learners.imitation import Imitation
 from jaxdial.learners.likelihood import Likelihood
+from jaxdial.learners.negotiation.badp import BADP
 from jaxdial.learners.ppo import A2C, PPO
 from jaxdial.learners.reinforce import Reinforce
 from jaxdial.nets.graph import GNN
@@ -26,6 +27,7 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
     "likelihood": Likelihood,
     "actor-critic": ActorCritic,
     "reinforce": Reinforce,
+    "badp": BADP,
 }
 PRESETS = ("tuned", "paper")  # `tuned` is each learner's defaults.
 _PAPER = {**papers.PAPER}

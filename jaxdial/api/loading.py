@@ -80,7 +80,8 @@ def task_for(task: str, run: Run, settings: Mapping[str, Any]) -> Any:
 
 def _exported() -> dict[str, type]:
     """The classes that `jaxdial` exports, by the names that a folder gives them."""
-    members = (getattr(jaxdial, name) for name in jaxdial.__all__)
+    members = [getattr(jaxdial, name) for name in jaxdial.__all__]
+    members += [getattr(member, "negotiating", None) for member in members]
     return {type_name(member): member for member in members if isinstance(member, type)}
 
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from jaxdial.agents.negotiation.planner import Planning
+from jaxdial.planning.search import Search
+
 # Switches off all that `tuned` adds to Double DQN.
 _PLAIN_DQN = {
     "n_step": 1,
@@ -77,6 +80,53 @@ _PYDIAL_A2C = {
 }
 # DAgger at its simplest: the rule leads the first update's dialogues only.
 _ROSS_DAGGER = {"epsilon": 0.0, "rule_horizon": 1, "weight_decay": 0.0}
+# As the negotiator's README trains it. Our loss is per dialogue, so its clip is scaled by 56 tokens.
+_LEWIS_LIKELIHOOD = {
+    "net.embedding": 256,
+    "net.hidden": 128,
+    "net.dropout": 0.1,
+    "batch_size": 16,
+    "optimizer": "rmsprop",
+    "learning_rate": 1e-3,
+    "warm_up": 0,
+    "decay_share": 1.0,
+    "clip_norm": 28.0,
+    "weight_decay": 0.0,
+    "average_rate": 1.0,
+}
+_LEWIS_REINFORCE = {
+    "dialogues_per_update": 1,
+    "optimizer": "sgd",
+    "learning_rate": 0.2,
+    "clip_norm": 1.0,
+    "discount": 0.95,
+    "memory": 1.0,
+    "mixed_dialogues": 4,
+    "mixing": 0.01,
+}
+# The constants in the authors' code.
+JANG_PLANNING = Planning(
+    Search(
+        width=16,
+        backup="mean",
+        exploration=5.0,
+        least_moves=10,
+        least_replies=10,
+        alpha=0.5,
+        beta=0.5,
+        caution=0.0,
+    ),
+    boldness=1.0,
+    own_temperature=1.0,
+    assumed_temperature=1.0,
+)
+_JANG_BADP = {
+    "planning": JANG_PLANNING,
+    "partner_temperature": 1.0,
+    "dialogues_per_round": 12_250,
+    "fit_updates": 3_000,
+    "mixing": 0.0,
+}
 
 # By learner and family of tasks, or None for any other family.
 PAPER: dict[tuple[str, str | None], dict[str, Any]] = {
@@ -107,4 +157,7 @@ PAPER: dict[tuple[str, str | None], dict[str, Any]] = {
     ("ppo", None): _SCHULMAN_PPO,
     ("a2c", None): _PYDIAL_A2C,
     ("imitation", None): _ROSS_DAGGER,
+    ("likelihood", None): _LEWIS_LIKELIHOOD,
+    ("reinforce", None): _LEWIS_REINFORCE,
+    ("badp", None): _JANG_BADP,
 }

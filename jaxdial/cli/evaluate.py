@@ -13,9 +13,12 @@ def evaluate(
     task: str,
     /,
     policy: str,
-    episodes: arguments.Count = 10_000,
+    episodes: arguments.Count | None = None,
     seed: int = 0,
     set: arguments.Pairs = (),
+    planner: str | None = None,
+    preset: str = "tuned",
+    partner: str | None = None,
     transcripts: int = 0,
     json: bool = False,
 ) -> None:
@@ -24,20 +27,29 @@ def evaluate(
     Args:
         task: A name from `jaxdial list`, or a path to your own files.
         policy: `rule`, `random`, a run folder, whose seeds are pooled, or DIR:7 for one of them.
-        episodes: Dialogues to play, or the most test inputs to try.
+        episodes: Dialogues to play, or the most test inputs to try: 10,000, or 500 if planned.
         seed: Every policy meets the same goals under one seed.
-        set: Settings of the task, such as slot_error=0.2. A run folder supplies none.
+        set: Settings of the task, such as slot_error=0.2, or of a negotiator or its planner. A
+            run folder supplies none.
+        planner: `badp` or `rollouts`, for a negotiator to plan with.
+        preset: The planner's: `tuned` or `paper`.
+        partner: A run folder to negotiate with. By default, the policy's own likelihood model.
         transcripts: Also print this many of the dialogues.
         json: Print only a JSON list, with one object per setting.
     """
+    from jaxdial.api import planners, tasks
     from jaxdial.api.loading import task_for
     from jaxdial.envs.sequences.corpus import Corpus
     from jaxdial.run.description import labelled
 
     if json and transcripts:
         raise UsageError("--json prints nothing else; leave out --transcripts")
-    count = whole_number("episodes", episodes)
+    count = whole_number("episodes", (500 if planner else 10_000) if episodes is None else episodes)
     values = {name.removeprefix("env."): value for name, value in arguments.pairs(set).items()}
+    is_game = task in tasks.TASKS and "badp" in tasks.TASKS[task].learners
+    if not is_game and (planner or partner):
+        raise UsageError("--planner and --partner are for negotiation tasks")
+    values, own = planners.divided(values) if is_game else (values, {})
     built_in = {"rule": jd.rule_policy, "random": jd.random_policy}
     is_folder = Path(policy).expanduser().exists() or any(mark in policy for mark in "/\\:")
     saved = arguments.saved_runs(policy) if is_folder and policy not in built_in else None
@@ -45,14 +57,20 @@ def evaluate(
     if isinstance(env, Corpus):
         count = min(count, env.size(env.split))
     given = {f"env.{name}": value for name, value in labelled(env, values).items()}
+    given |= {name: value for name, value in [("planner", planner), ("partner", partner)] if value}
+    if partner:
+        env = env.replace(partner=arguments.saved_runs(partner)[0].policy)
 
-    def score(player: "jd.Policy") -> dict[str, float]:
+    def score(trained: "jd.Policy") -> dict[str, float]:
+        player = planners.player(trained, planner, preset, own)
+        given.update(labelled(player, own))
         for episode in range(min(transcripts, count)):
             print(jd.transcript(env, player, seed, episode), end="\n\n")
         return jd.evaluate(env, player, count, seed)
 
-    if policy in built_in and isinstance(env, Corpus):
-        raise UsageError(f"a sequence task has no {policy} policy; give a run folder")
+    if policy in built_in and (is_game or isinstance(env, Corpus)):
+        kind = "negotiation" if is_game else "sequence"
+        raise UsageError(f"a {kind} task has no {policy} policy; give a run folder")
     if policy in built_in:
         scores: list[output.Row] = [score(built_in[policy](env))]
     elif saved is not None:
@@ -79,7 +97,7 @@ def _notes(runs: "list[jd.Run]", env: "jd.Env", given: output.Row) -> Iterator[s
             yield f"run {run.index} was stopped early, after {run.spent:,} {run.unit}"
     for name, value in describe(env).items():
         trained = {str(run.description.get(f"env.{name}", value)) for run in runs}
-        if trained == {str(value)} or f"env.{name}" in given or "." in name:
+        if trained == {str(value)} or f"env.{name}" in given or name in given or "." in name:
             continue
         if str(value).startswith("sha256:"):
             yield f"trained with other {name.replace('_', ' ')}"

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxdial.core import Array, Key, Metrics
 from jaxdial.envs.sequences.corpus import Pairs
 from jaxdial.learners.descent import Weights
+from jaxdial.learners.negotiation.likelihood import NegotiationLikelihood
 from jaxdial.learners.sequence import SequenceLearner
 from jaxdial.ops import tokens
 from jaxdial.ops.losses import cross_entropy
@@ -24,6 +25,7 @@ class Likelihood(SequenceLearner):
     )
 
     method: ClassVar[str] = "likelihood"
+    negotiating: ClassVar[type] = NegotiationLikelihood
 
     def loss(
         self, weights: Weights, slow: Weights, key: Key, batch: Pairs

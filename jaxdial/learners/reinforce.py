@@ -7,6 +7,7 @@ import jax
 from jaxdial.core import Array
 from jaxdial.learners.descent import Weights
 from jaxdial.learners.fine_tuning import Episodes, FineTuner
+from jaxdial.learners.negotiation.reinforce import NegotiationReinforce
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import Trace
 from jaxdial.ops.losses import policy_gradient_loss
@@ -24,6 +25,7 @@ class Reinforce(FineTuner):
     )
 
     method: ClassVar[str] = "reinforce"
+    negotiating: ClassVar[type] = NegotiationReinforce
 
     def objective(
         self, weights: Weights, slow: Weights, episodes: Episodes, actor: Trace

@@ -10,6 +10,7 @@ from flax import struct
 from jaxdial.agents.writer import Writer
 from jaxdial.core import Array, Key
 from jaxdial.data.buckets import Bucket
+from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences.corpus import Corpus, Pairs
 from jaxdial.errors import UsageError
 from jaxdial.learners import sequence_defaults
@@ -32,6 +33,12 @@ class SequenceLearner(CorpusLearner):
     is_final: bool = fixed(default=False, static=True)  # whether trials are the final evaluation
 
     method: ClassVar[str]  # its entry in `sequence_defaults`
+    negotiating: ClassVar[Any] = None  # the same method for a negotiation, if there is one
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Any:
+        if cls.negotiating and isinstance(args[0] if args else keywords.get("env"), Negotiation):
+            return cls.negotiating(*args, **keywords)
+        return super().__new__(cls, *args, **keywords)
 
     @property
     def critic_net(self) -> TokenValues | None:

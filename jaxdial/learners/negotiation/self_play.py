@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxdial.agents import dialogues
+from jaxdial.agents.negotiation import language
 from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Stage
-from jaxdial.data.bargains import DEAL, NO_DEAL, UNSETTLED, Views
-from jaxdial.envs.negotiation import rules
+from jaxdial.data.bargains import Views
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.learners import optimizers
 from jaxdial.learners.negotiation import likelihood
@@ -65,13 +63,8 @@ class SelfPlay(Negotiating, Configurable):
 
     def play(self, key: Key, policy: Policy) -> tuple[Views, Metrics]:
         """Our views of games on the training scenarios, and their outcomes."""
-        env = self.env.on("train").facing(policy)
-        history, actions = dialogues.record(
-            env, policy, jax.random.split(key, self.dialogues_per_update)
-        )
-        return views_of(history, actions, self.longest), jax.tree.map(
-            lambda x: x[:, -1], history.outcome()
-        )
+        keys = jax.random.split(key, self.dialogues_per_update)
+        return language.played(self.env.on("train"), policy, keys, self.longest)
 
     def corpus_loss(self, actor: PyTree, key: Key) -> Array:
         rows_key, loss_key = jax.random.split(key)
@@ -88,28 +81,3 @@ class SelfPlay(Negotiating, Configurable):
     def _tuned(self) -> dict[str, Any]:
         first = likelihood.tuned(self.env)
         return {"net": first["net"], "pretraining_updates": first["budget"]}
-
-
-def views_of(history: dialogues.Dialogue, actions: Array, width: int) -> Views:
-    """Recorded games, as dialogues of a corpus."""
-
-    def view(history: dialogues.Dialogue, actions: Array) -> Views:
-        obs, goes_on = history.timestep.obs, ~history.timestep.done[:-1]
-        said = rules.spoken_length(actions) * ~obs.choosing[:-1]
-        lengths = jnp.stack([obs.heard_length[:-1], said], 1) * goes_on[:, None]  # [T, 2]
-        is_word = (jnp.arange(actions.shape[1]) < lengths[..., None]).ravel()
-        places = jnp.where(is_word, jnp.cumsum(is_word) - 1, width)
-        words = jnp.stack([obs.heard[:-1], actions], 1).ravel()
-        shares = history.state.shares[-1]
-        failure = jnp.where((shares < 0).all(), NO_DEAL, UNSETTLED)
-        return Views(
-            words=jnp.zeros(width, jnp.int32).at[places].set(words, mode="drop"),
-            length=lengths.sum(),
-            opens=lengths[0, 0] == 0,
-            counts=obs.counts[0],
-            values=obs.values[0],
-            outcome=jnp.where(history.timestep.metrics["agreed"][-1], DEAL, failure),
-            share=shares[0],
-        )
-
-    return jax.vmap(view)(history, actions).cut(width)

@@ -1,0 +1,61 @@
+"""A person's negotiation with a policy. The person takes the partner's side."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxdial.core import Array, PyTree
+from jaxdial.data.bargains import MARKS, SELECTION
+from jaxdial.envs.negotiation import rules, text
+from jaxdial.envs.negotiation.env import Negotiation
+from jaxdial.errors import MAX_SEED, whole_number
+from jaxdial.ops.tracing import jit_by_class
+
+_DONE = ("/done", MARKS[SELECTION])
+_QUESTION = "What do you take? For example: 1 book and the hats, nothing, or no deal."
+_act = jit_by_class(lambda policy, *arguments: policy.act(*arguments))
+
+
+class Bargain:
+    """`carry` is the policy's; a planner's holds its belief and its last candidates."""
+
+    def __init__(self, env: Negotiation, policy: Any, seed: int = 0) -> None:
+        env.require_words(policy)
+        key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+        table_key, self._key = jax.random.split(key)
+        self._env, self._policy, self.is_over = env, policy, False
+        self._table = env.deal(table_key)[0]
+        self.carry: PyTree = policy.init(env.view(self._table, 0))
+        pool = text.pool(self._table.counts, self._table.values[1])
+        first = self._answer() if self._table.speaker == 0 else "You begin."
+        self.opening = f"You see {pool}. Type {_DONE[0]} to end the talk.\n{first}"
+
+    def reply(self, line: str) -> str:
+        if not (line := line.strip()) or self.is_over:
+            return ""
+        if self._table.turns_left == 0:
+            return self._ending(text.share(line, self._table.counts.tolist()))
+        line = _DONE[1] if line.lower() in _DONE else line
+        self._table = self._table.after(self._env.utterance(line))
+        if line != _DONE[1] and (unknown := dict.fromkeys(self._env.vocabulary.unknown(line))):
+            warnings.warn(f"the model does not know {', '.join(map(repr, unknown))}", stacklevel=1)
+        return self._answer() if self._table.turns_left else _QUESTION
+
+    def _action(self) -> Array:
+        self._key, key = jax.random.split(self._key)
+        self.carry, action = _act(self._policy, key, self.carry, self._env.view(self._table, 0))
+        return action
+
+    def _answer(self) -> str:
+        utterance = rules.well_formed(self._action(), len(self._env.vocabulary))
+        self._table = self._table.after(utterance)
+        said = self._env.vocabulary.decode(utterance).replace(_DONE[1], "(ends the talk)")
+        return said if self._table.turns_left else f"{said} {_QUESTION}"
+
+    def _ending(self, share: list[int]) -> str:
+        shares, self.is_over = jnp.stack([self._action()[:3], jnp.array(share)]), True
+        pool = text.pool(self._table.counts, self._table.values[0])
+        lines = text.ending(("The system", "You"), self._table, shares)
+        return "\n".join([*lines, f"The system saw {pool}."])
