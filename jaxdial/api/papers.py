@@ -80,7 +80,7 @@ _PYDIAL_A2C = {
 }
 # DAgger at its simplest: the rule leads the first update's dialogues only.
 _ROSS_DAGGER = {"epsilon": 0.0, "rule_horizon": 1, "weight_decay": 0.0}
-# As the negotiator's README trains it. Our loss is per dialogue, so its clip is scaled by 56 tokens.
+# As the original trains it. Our loss is per dialogue, so its clip is scaled by 56 tokens.
 _LEWIS_LIKELIHOOD = {
     "net.embedding": 256,
     "net.hidden": 128,
