@@ -117,6 +117,7 @@ JANG_PLANNING = Planning(
         caution=0.0,
     ),
     boldness=1.0,
+    goodwill=0.0,
     own_temperature=1.0,
     assumed_temperature=1.0,
 )

@@ -152,9 +152,10 @@ def test_the_planner_says_its_best_candidate_and_tracks_the_real_partner(planned
 def test_games_are_those_of_evaluate_with_their_words(env, babbler):
     table, plain = jd.games(env, babbler, 20), jd.evaluate(env, babbler, 20, per_episode=True)
     assert table[plain.columns].equals(plain)
-    lines = jd.transcript(env, babbler, episode=3).splitlines()
+    episode = int(table.tokens.idxmax())
+    lines = jd.transcript(env, babbler, episode=episode).splitlines()
     said = [line.removeprefix("system: ") for line in lines if line.startswith("system: ")]
-    assert table.utterances[3] == [line for line in said if line != "<selection>"] != []
+    assert table.utterances[episode] == [line for line in said if line != "<selection>"] != []
 
 
 def test_recorded_games_read_as_they_were_heard(env, babbler):

@@ -27,7 +27,7 @@ class Thoughts(struct.PyTreeNode):
 class Planning(Configurable):
     """How to plan in a negotiation."""
 
-    search: Search | Rollouts = Search()
+    search: Search | Rollouts = Search(width=64, least_moves=64, exploration=3.0, caution=3.0)
     goals: str = setting(
         "posterior",
         "where the partner's goals come from; `true` looks at its cards",
@@ -35,6 +35,7 @@ class Planning(Configurable):
         static=True,
     )
     boldness: float = setting(1.0, "the temperature of candidate utterances", low=0.01)
+    goodwill: float = setting(0.15, "what a point of the partner's is worth to us", low=0, high=1)
     own_temperature: float = setting(0.5, "of our utterances in rollouts", low=0.01)
     assumed_temperature: float = setting(0.5, "that the partner is taken to have", low=0.01)
 
@@ -58,7 +59,7 @@ class Planner(struct.PyTreeNode):
         speaker = self.negotiator.replace(temperature=planning.own_temperature).speaker
         partner = self.likelihood_model.replace(temperature=planning.assumed_temperature).speaker
         kind = Soliloquy if planning.goals == "own" else Bargaining
-        return kind(speaker, partner, planning.boldness, width)
+        return kind(speaker, partner, planning.boldness, planning.goodwill, width)
 
     def init(self, timestep: TimeStep) -> Thoughts:
         readings = (each.init(timestep) for each in (self.negotiator, self.likelihood_model))

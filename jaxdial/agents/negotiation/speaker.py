@@ -13,6 +13,10 @@ from jaxdial.nets.negotiator import BARRED, Generator, Gist, Selector
 from jaxdial.ops import lanes
 from jaxdial.ops.tokens import END, UNKNOWN
 
+# The share of the learnt tilt toward one's own goal that a choice keeps. It is learnt from deals
+# alone; if both sides apply all of it to an unclear dialogue, they claim the same items.
+_TILT = 0.4
+
 
 class Reading(struct.PyTreeNode):
     """What one side has made of the dialogue so far. It does not depend on that side's goal."""
@@ -86,7 +90,7 @@ class Speaker(struct.PyTreeNode):
 
     def choose(self, reading: Reading, counts: Array, values: Array) -> tuple[Array, Array]:
         """The likeliest choice [3], and its probability."""
-        (no_deal, deal), shares = self.selector.log_chances(reading.gist, counts, values)
+        (no_deal, deal), shares = self.selector.log_chances(reading.gist, counts, _TILT * values)
         best = deal + shares.max(1).sum()
         share = jnp.where(best > no_deal, shares.argmax(1), WALK_AWAY)
         return share, jnp.exp(jnp.maximum(best, no_deal))

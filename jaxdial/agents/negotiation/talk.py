@@ -39,6 +39,7 @@ class Bargaining(struct.PyTreeNode):
     speaker: Speaker
     partner: Speaker
     boldness: Array | float  # the temperature of our moves in the tree, as against in rollouts
+    goodwill: Array | float  # what a point of the partner's is worth to us
     width: int = struct.field(pytree_node=False)  # of an utterance
 
     def turn(self, state: Talk) -> Array:
@@ -61,7 +62,8 @@ class Bargaining(struct.PyTreeNode):
         values = jnp.stack([state.values, rules.goals(state.counts)[goal]])
         ours = self.speaker.choose(state.ours, state.counts, values[0])[0]
         theirs = self.partner.choose(state.theirs, state.counts, values[1])[0]
-        return jnp.float32(rules.scores(state.counts, values, jnp.stack([ours, theirs]))[1][0])
+        points = rules.scores(state.counts, values, jnp.stack([ours, theirs]))[1]
+        return points[0] + self.goodwill * points[1]
 
     def _logits(self, talk: Talk, partner_values: Array) -> Array:
         ours = self.speaker.logits(talk.ours.state, talk.counts, talk.values)
