@@ -33,7 +33,7 @@ class SelfPlay(Negotiating, Configurable):
     clip_norm: float = setting(0.0, "longest gradient; 0 for any", low=0)
     mixing: float = setting(0.25, "weight of the likelihood loss on the corpus", low=0)
     mixed_dialogues: int = setting(8, "from the corpus, in each step", low=1, static=True)
-    longest: int = setting(128, "tokens of a dialogue that are learnt from", low=2, static=True)
+    longest: int = setting(96, "tokens of a dialogue that are learnt from", low=2, static=True)
     is_final: bool = fixed(default=False)
 
     unit: ClassVar[str] = "dialogues"
