@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from jaxdial.agents.agent import Agent
+from jaxdial.agents.negotiation.negotiator import Negotiator
 from jaxdial.agents.policies import rule_policy
 from jaxdial.agents.writer import Writer
-from jaxdial.api import tasks
+from jaxdial.api import planners, tasks
+from jaxdial.api.bargaining import Bargain
 from jaxdial.api.loading import task_for
+from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences.corpus import Corpus
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.errors import UsageError
@@ -16,6 +19,8 @@ from jaxdial.learners.interactive import Interactive
 from jaxdial.learners.rated import Rated
 from jaxdial.run.results import Run
 from jaxdial.settings import override, validated
+
+_TYPED_WORDS = 128
 
 
 class Conversation(Protocol):
@@ -30,17 +35,33 @@ class Conversation(Protocol):
         """The answer to a line. After a `UsageError`, the conversation goes on as before it."""
 
 
-def start(task: str, run: Run | None, settings: Mapping[str, Any], seed: int = 0) -> Conversation:
+def start(
+    task: str,
+    run: Run | None,
+    settings: Mapping[str, Any],
+    seed: int = 0,
+    planner: str | None = None,
+) -> Conversation:
     """A conversation with a run's policy or, without a run, with the task's rule policy."""
     policy: Any = run and run.policy
+    if run and isinstance(policy, Negotiator):
+        _require_trained_on(task, run)
+        of_task, own = planners.divided(settings)
+        env = tasks.make(task, **{"max_words": _TYPED_WORDS} | of_task)
+        # A person is far less predictable than a model at its usual temperature.
+        own = {"assumed_temperature": 1.0} | own if planner else own
+        return Bargain(env, planners.player(policy, planner, "tuned", own), seed)
+    if planner:
+        raise UsageError("--planner is for the run folder of a negotiation task")
     if run and isinstance(policy, Writer):
         _require_trained_on(task, run)
         return _Writing(override(policy, settings))
     if run:
         return Agent(env_for(task, run, settings), policy, seed)
     env = tasks.make(task, **settings)
-    if isinstance(env, Corpus):
-        raise UsageError("a sequence task has no rule policy; give a run folder")
+    if isinstance(env, Corpus | Negotiation):
+        kind = "sequence" if isinstance(env, Corpus) else "negotiation"
+        raise UsageError(f"a {kind} task has no rule policy; give a run folder")
     return Agent(env, rule_policy(env), seed)
 
 

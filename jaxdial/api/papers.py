@@ -124,7 +124,7 @@ JANG_PLANNING = Planning(
 _JANG_BADP = {
     "planning": JANG_PLANNING,
     "partner_temperature": 1.0,
-    "dialogues_per_round": 12_250,
+    "dialogues_per_round": 12_300,
     "fit_updates": 3_000,
     "mixing": 0.0,
 }

@@ -19,22 +19,24 @@ def chat(
     set: arguments.Pairs = (),
     seed: int = 0,
     save: str | None = None,
+    planner: str | None = None,
 ) -> None:
     """Type lines to a policy and read its replies. End with Ctrl-D.
 
     Args:
         task: A name from `jaxdial list`, or a path to your own files.
         policy: `rule`, a run folder, or DIR:7 for one of its runs. By default, the first.
-        set: Settings of the task, or of a sequence policy, such as beam=1.
+        set: Settings of the task, or of a planner or sequence policy, such as beam=1.
         seed: Of the system's random choices.
         save: A file to add each dialogue to, with your rating, for `jaxdial train --rated`.
+        planner: `badp` or `rollouts`, for a negotiator to plan with.
     """
     from jaxdial.api import conversations
 
     if policy != "rule" and policy.isalpha() and not Path(policy).exists():
         raise unknown("policy or run folder", policy, ["rule"])
     run = None if policy == "rule" else arguments.saved_runs(policy)[0]
-    conversation = conversations.start(task, run, arguments.pairs(set), seed)
+    conversation = conversations.start(task, run, arguments.pairs(set), seed, planner)
     try:
         refused = _converse(conversation) if save is None else _collect(conversation, save)
     except KeyboardInterrupt:

@@ -28,7 +28,7 @@ class BADP(SelfPlay):
     """
 
     planning: Planning = Planning()
-    dialogues_per_update: int = setting(50, "played at once", low=1, high=2**16, static=True)
+    dialogues_per_update: int = setting(100, "played at once", low=1, high=2**16, static=True)
     dialogues_per_round: int = setting(None, "a multiple of those", low=1, high=10**6, static=True)
     fit_updates: int = setting(None, "steps of learning after each round", low=0)
     batch_size: int = setting(32, "planned dialogues in each step", low=1, high=2**16, static=True)

@@ -26,11 +26,12 @@ class State(struct.PyTreeNode):
 class NegotiationReinforce(SelfPlay):
     """Each of our words is weighted by the game's score, standardised by the scores so far."""
 
+    learning_rate: float = setting(5e-4, "the step size", low=0)
     mixing: float = setting(0.05, "weight of the likelihood loss on the corpus", low=0)
     discount: float = setting(1.0, "for each of our later words", low=0, high=1)
     memory: float = setting(0.95, "of past scores, per update; 1 keeps all", low=0, high=1)
 
-    default_budget: ClassVar[int] = 16_000
+    default_budget: ClassVar[int] = 8_000
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         weights = self.first_weights(key, weights)
