@@ -46,7 +46,8 @@ class Env(Protocol):
     `narrate(states, actions)` for transcripts, `live()` for talking to a person (see
     `envs.speech.Live`), `held_out()` for the environment of the final
     evaluation, `default_budget`, `saved()` for the plain JSON data that a run folder needs to
-    rebuild the task, and `version` (1 if absent), which goes up when its rules change.
+    rebuild the task, `facing(policy)` for the task as that policy meets it, and `version` (1 if
+    absent), which goes up when its rules change.
     """
 
     @property

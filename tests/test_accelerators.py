@@ -15,7 +15,8 @@ from jaxdial.run.stages import stages_of
 from jaxdial.run.workloads import equations
 
 # Where a product may round as an accelerator does by default: in networks and their optimizers.
-MAY_ROUND = re.compile(r"/optax/|/jaxdial/(nets/|ops/recurrence|learners/reinforce)")
+# The networks in a loop of `lanes` are traced to that file.
+MAY_ROUND = re.compile(r"/optax/|/jaxdial/(nets/|ops/recurrence|ops/lanes|learners/reinforce)")
 
 
 def learning(task, name, preset="tuned"):
@@ -64,6 +65,7 @@ QUICK = [
     case(replaying, "restaurant", "gnn"),
     case(playing, "movie"),
     case(learning, "spelling", "actor-critic"),
+    case(learning, "negotiation", "badp"),
 ]
 FAMILIES = {task.data or name: name for name, task in tasks.TASKS.items()}.values()
 SLOW = [

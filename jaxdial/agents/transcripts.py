@@ -7,7 +7,6 @@ import jax
 
 from jaxdial.agents import dialogues, texts
 from jaxdial.core import Array, Env, PyTree, require_env, require_policy
-from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.errors import MAX_SEED, whole_number
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
@@ -37,7 +36,7 @@ def replayed(env: Env, policy: Any, seed: int, episode: int) -> tuple[dialogues.
     """That dialogue's history [1, T + 1] and actions [1, T], on the host."""
     require_env(env)
     require_policy(policy)
-    env = env.facing(policy) if isinstance(env, Negotiation) else env
+    env = env.facing(policy) if hasattr(env, "facing") else env
     key = jax.random.fold_in(*_key_and_episode(seed, episode))
     return jax.device_get(_record(validated(env), policy, key[None]))
 

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxdial.agents.policies import random_policy, rule_policy
-from jaxdial.api import learners, tasks
+from jaxdial.api import learners, planners, tasks
 from jaxdial.core import Array, Policy
 from jaxdial.learners.dqn import DQN
 from jaxdial.run import workloads
 from jaxdial.run.bench import Work
+from jaxdial.run.training import train
 from jaxdial.settings import fields_of, override
 
 _GRADIENT_STEPS = 200  # in a call
@@ -53,6 +54,10 @@ def kinds_of(task: str) -> dict[str, Kind]:
     if hasattr(env, "examples"):
         kinds["greedy"] = Kind(functools.partial(_decoding, 1))
         kinds["beam"] = Kind(functools.partial(_decoding, _BEAM))
+    if hasattr(env, "facing"):
+        kinds["self-play"] = Kind(functools.partial(_games, None))
+        kinds["search"] = Kind(functools.partial(_games, "badp"))
+        kinds["rollouts"] = Kind(functools.partial(_games, "rollouts"))
     for name in tasks.find(task).learners:
         kinds[name] = Kind(functools.partial(_updates, name), ("batch", "width"), name)
         if isinstance(learners.LEARNERS[name](env), DQN):
@@ -72,7 +77,22 @@ def _updates(name: str, case: Case) -> Work:
         learner = case.batched(learner, "batch_size").replace(validate_every=2**31 - 1)
         return workloads.reading(learner, case.width)
     learner = case.batched(learner, "dialogues_per_update")
+    if hasattr(learner.env, "facing"):
+        budget = case.budget or learner.units_per_update
+        return workloads.training(learner, case.width, budget, _negotiator(case.task).weights)
     return workloads.training(learner, case.width, case.budget)
+
+
+@functools.cache
+def _negotiator(task: str) -> Any:
+    """A trained one, since first weights would talk to the limit of every game."""
+    return train(learners.learner("likelihood", task), progress=False).policy
+
+
+def _games(planner: str | None, case: Case) -> Work:
+    policy, lanes = _negotiator(case.task), case.batch or 128
+    player = planners.planner(planner, policy, case.preset) if planner else policy
+    return workloads.games(case.learner().env, player, lanes * (2 if planner else 30), lanes)
 
 
 def _whole_runs(name: str, case: Case) -> Work:

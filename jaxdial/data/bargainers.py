@@ -77,8 +77,9 @@ def _bargain(scenario: Scenario, dice: random.Random) -> list[View]:
         _Bargainer(counts, goal, dice.uniform(7, 10), dice.uniform(0.7, 2), [0.2] * 3)
         for goal in goals
     ]
-    first, said, shares, outcome = dice.randrange(2), [], [(0, 0, 0)] * 2, NO_DEAL
-    has_offer = False
+    first, outcome, has_offer = dice.randrange(2), NO_DEAL, False
+    said: list[str] = []
+    shares: list[Triple] = [(0, 0, 0)] * 2
     for turn in itertools.count():
         side = (first + turn) % 2
         me, other = players[side], players[1 - side]

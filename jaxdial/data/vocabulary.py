@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxdial.ops.tokens import END, UNKNOWN
 
@@ -90,7 +91,7 @@ class Vocabulary:
         table[np.arange(table.shape[1]) < lengths[:, None]] = np.fromiter(numbers, table.dtype)
         return table
 
-    def decode(self, row: np.ndarray) -> str:
+    def decode(self, row: ArrayLike) -> str:
         numbers = itertools.takewhile(lambda number: number != END, np.asarray(row).tolist())
         tokens = [self.tokens[number] for number in numbers]
         if self.unit == "spaced words":

@@ -52,13 +52,26 @@ def simulation(env: Env, policy: Policy, lanes: int | None = None) -> Work:
     return Work("turns", run, lanes)
 
 
-def training(learner: Learner, width: int = 1, budget: int | None = None) -> Work:
+def games(env: Any, policy: Policy, count: int, lanes: int | None = None) -> Work:
+    """Whole negotiations, `count` in a call."""
+
+    def run(seed: int) -> float:
+        key = jax.random.key(seed)
+        jax.block_until_ready(_play(env.facing(policy), policy, key, count=count, lanes=lanes))
+        return count
+
+    return Work("dialogues", run, lanes)
+
+
+def training(
+    learner: Learner, width: int = 1, budget: int | None = None, weights: PyTree = None
+) -> Work:
     """The start of `width` vmapped runs, without their evaluations."""
     updates = math.ceil((budget or TRAINING_UNITS) / learner.units_per_update)
 
     def run(seed: int) -> float:
         wave = _wave(learner, width, seed)
-        jax.block_until_ready(wave.advance(wave.start(None), 0, updates))
+        jax.block_until_ready(wave.advance(wave.start(wave.stack([weights])), 0, updates))
         return width * updates * learner.units_per_update
 
     return Work(learner.unit, run, learner.units_per_update)

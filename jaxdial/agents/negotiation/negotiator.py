@@ -37,7 +37,7 @@ class Negotiator(struct.PyTreeNode):
     @property
     def speaker(self) -> Speaker:
         models: Any = self.net.apply(self.weights["actor"])
-        return Speaker(*models, self.temperature)
+        return Speaker(models[0], models[1], self.temperature)
 
     def init(self, timestep: TimeStep) -> Reading:
         if not isinstance(timestep.obs, Observation):

@@ -62,9 +62,9 @@ class Planner(struct.PyTreeNode):
         return kind(speaker, partner, planning.boldness, planning.goodwill, width)
 
     def init(self, timestep: TimeStep) -> Thoughts:
-        readings = (each.init(timestep) for each in (self.negotiator, self.likelihood_model))
+        ours, theirs = (each.init(timestep) for each in (self.negotiator, self.likelihood_model))
         obs, search = timestep.obs, self.planning.search
-        talk = Talk(*readings, obs.counts, obs.values, jnp.bool_(True), obs.turns_left)
+        talk = Talk(ours, theirs, obs.counts, obs.values, jnp.bool_(True), obs.turns_left)
         chances = rules.prior(obs.counts, obs.values)
         if self.planning.goals == "true":
             chances = (rules.goals(obs.counts) == timestep.info).all(1).astype(float)

@@ -1,0 +1,122 @@
+import io
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxdial as jd
+from jaxdial.agents.negotiation import language, scoring
+from jaxdial.cli import main
+
+
+@pytest.mark.parametrize("preset", ["tuned", "paper"])
+@pytest.mark.parametrize("name", ["likelihood", "reinforce", "badp"])
+def test_python_builds_what_the_command_line_does(name, preset):
+    kind = {"likelihood": jd.Likelihood, "reinforce": jd.Reinforce, "badp": jd.BADP}[name]
+    plain, named = kind(jd.make("negotiation")), jd.learner(name, "negotiation", preset)
+    is_same = jd.run.description.describe(plain) == jd.run.description.describe(named)
+    assert type(plain) is type(named) and is_same == (preset == "tuned")
+
+
+def test_bad_settings_are_refused_by_name(babbler):
+    with pytest.raises(jd.UsageError, match="multiple of dialogues_per_update"):
+        jd.learner("badp", "negotiation", dialogues_per_round=150)
+    with pytest.raises(jd.UsageError, match="expected a game"):
+        jd.BADP(jd.make("zodiac"))
+    with pytest.raises(jd.UsageError, match="simulations"):
+        jd.planner("badp", babbler, simulation=3)
+    with pytest.raises(jd.UsageError, match="negotiation run"):
+        jd.planner("badp", jd.rule_policy(jd.make("zodiac")))
+    with pytest.raises(jd.UsageError, match="negotiation task"):
+        jd.evaluate(jd.make("zodiac"), babbler, 2)
+
+
+def test_reinforce_scores_words_by_the_distribution_that_drew_them(env, babbler):
+    """Under that distribution alone is the expected gradient of a log-probability zero."""
+    learner, actor = jd.Reinforce(env, net=babbler.net), babbler.weights["actor"]
+
+    @jax.jit
+    def gradients(key):
+        views, _ = language.played(env, babbler, jax.random.split(key, 2_000), 48)
+
+        def of_bias(weights):
+            return jax.grad(learner.game_loss)(weights, views, jnp.ones(2_000))["params"][
+                "word_bias"
+            ]
+
+        other = {"params": actor["params"] | {"word_bias": 0.8 * actor["params"]["word_bias"]}}
+        return jax.vmap(of_bias)(jax.tree.map(lambda *x: jnp.stack(x), actor, other))
+
+    own, other = np.abs(gradients(jax.random.key(0))).max(1)
+    assert own < 0.12 < 0.3 < other
+
+
+def test_a_fit_learns_our_words_and_not_the_partners(env, babbler):
+    learner = jd.BADP(
+        env, net=babbler.net, fit_updates=60, learning_rate=0.03, mixing=0.0, batch_size=8
+    )
+    games = env.corpus.train[:8].cut(32)
+    own = games.is_own & games.live
+    # The partner's words are replaced by one that we do not say.
+    rare = env.vocabulary.tokens.index("hello")
+    games = games.replace(words=jnp.where(games.words == rare, rare + 1, games.words))
+    games = games.replace(words=jnp.where(~games.is_own & (games.words > 1), rare, games.words))
+
+    @jax.jit
+    def surprises():
+        before = babbler.weights["actor"]
+        after = learner.fit(jax.random.key(0), before, games)
+        generators = [babbler.net.apply(weights)[0] for weights in (before, after)]
+        return [
+            scoring.surprise(g, games, part).sum()
+            for g in generators
+            for part in (own, games.words == rare)
+        ]
+
+    own_before, theirs_before, own_after, theirs_after = surprises()
+    assert own_after < own_before / 2 and theirs_after > theirs_before
+
+
+@pytest.mark.slow
+def test_the_built_in_task_from_the_command_line(tmp_path, capsys, monkeypatch):
+    def rows(*arguments):
+        assert main([*map(str, arguments), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)[0]
+
+    first, improved = tmp_path / "first", tmp_path / "improved"
+    plain = rows("train", "negotiation", "--out", first)
+    assert plain["perplexity"] < 2 and plain["agreed"] > 0.8
+    planned = rows(
+        "eval",
+        "negotiation",
+        "--policy",
+        first,
+        "--planner",
+        "badp",
+        "--episodes",
+        128,
+        "--partner",
+        first,
+        "--set",
+        "simulations=100",
+    )
+    assert planned["score"] > plain["score"] + 1 and planned["planning.search.simulations"] == 100
+    for name, out in [("reinforce", tmp_path / "reinforce"), ("badp", improved)]:
+        trained = rows("train", "negotiation", "--learner", name, "--start", first, "--out", out)
+        assert trained["score"] > plain["score"] + 0.5
+        again = rows("eval", "negotiation", "--policy", out)
+        assert again["score"] == pytest.approx(trained["score"], abs=0.15)
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("i want the hats\n/done\nnothing\nnothing\n"))
+    main(["chat", "negotiation", "--policy", str(improved), "--planner", "badp"])
+    assert "You chose nothing" in capsys.readouterr().out
+    assert main(["report", str(improved)]) == 0
+
+
+@pytest.mark.slow
+def test_the_likelihood_model_is_as_good_as_the_original(needs_data):
+    needs_data("dealornodeal")
+    metrics = jd.train(jd.Likelihood(jd.make("dealornodeal")), eval_every=10**6).metrics
+    assert metrics["perplexity"] <= 5.5 and metrics["agreed"] >= 0.85 and 5 < metrics["score"] < 5.8
