@@ -1,0 +1,74 @@
+"""Training, self-play and planning beside the authors' programs, in CPU seconds on one core.
+
+    taskset -c 0 python experiments/negotiation_speed.py PYTHON NEGOTIATOR BADP [LIBRARY]
+
+PYTHON is an interpreter of your own with torch. NEGOTIATOR and BADP are checkouts of
+facebookresearch/end-to-end-negotiator and jys5609/BADP-RL. For LIBRARY, which makes torch faster
+on an AMD processor, see sequence_against_joey.py. Leave JAX's compilation cache off.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+
+import jaxdial as jd
+from jaxdial.run import bench, workloads
+
+HERE, TASK = Path(__file__).parent, "dealornodeal"
+
+
+def beside(work, checkout, name, ours, error=None, **notes):
+    preload = {"LD_PRELOAD": sys.argv[4]} if sys.argv[4:] else {}
+    command = [sys.argv[1], HERE.resolve() / "peers/negotiator.py", checkout, name]
+    theirs = pd.Series(json.loads(subprocess.check_output(command, env=os.environ | preload)))
+    row = {"work": work, "seconds": ours, "seconds_se": error, "authors": theirs.mean()}
+    return row | {"authors_se": theirs.sem(), "ratio": theirs.mean() / ours, **notes}
+
+
+def per_dialogue(env, policy, count):
+    timed = bench.measure(workloads.games(env, policy, count), time.process_time)
+    return 1 / timed["per_second"], timed["per_second_se"] / timed["per_second"] ** 2
+
+
+def rows():
+    began = time.process_time()
+    run = jd.train(jd.learner("likelihood", TASK), eval_every=10**6, test_episodes=1_000)
+    seconds, work = time.process_time() - began, "training, with loading, compiling and testing"
+    yield beside(work, sys.argv[2], "training", seconds, perplexity=run.metrics["perplexity"])
+
+    env = jd.make(TASK, split="selfplay")
+    yield beside(
+        "a self-play dialogue", sys.argv[3], "self-play", *per_dialogue(env, run.policy, 4_000)
+    )
+
+    env = jd.make(TASK, split="selfplay", scenarios=100, partner_temperature=1.0)
+    planner = jd.planner("badp", run.policy, "paper")
+    yield beside("a BADP dialogue, paper", sys.argv[3], "badp", *per_dialogue(env, planner, 128))
+
+    waits = []
+    for seed in range(20):
+        chat = jd.Bargain(
+            jd.make(TASK), jd.planner("badp", run.policy, assumed_temperature=1.0), seed
+        )
+        began = time.process_time()
+        if "What do you take" not in chat.opening:
+            chat.reply("i would like the hats and a book")
+            waits.append(time.process_time() - began)
+    waits = pd.Series(waits[1:])
+    yield {"work": "a chat reply", "seconds": waits.mean(), "seconds_se": waits.sem()}
+    yield {
+        "work": "all of these",
+        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+    }
+
+
+if __name__ == "__main__":
+    table = pd.DataFrame(rows())
+    table.to_csv(HERE / "results/negotiation_speed.csv", index=False, float_format="%.4g")
+    print(table.to_string(index=False))
