@@ -47,7 +47,8 @@ def plot_belief(
     goals = np.asarray(rules.goals(table.counts))[is_possible]
     ax = ax or plt.subplots(figsize=(5, 1.2 + 0.22 * len(goals)), layout="constrained")[1]
     image = ax.imshow(beliefs[:, is_possible].T, aspect="auto", cmap="Blues", vmin=0)
-    names = [f"{'true: ' * (goal == table.values[1]).all()}{goal.tolist()}" for goal in goals]
+    true = table.values[1].tolist()
+    names = [f"true: {goal}" if goal == true else str(goal) for goal in goals.tolist()]
     ax.set_yticks(range(len(goals)), names)
     ax.set_xticks(range(len(beliefs)))
     ax.set(xlabel="turns of the partner heard", ylabel=f"its values of {', '.join(ITEMS)}")
