@@ -22,6 +22,7 @@ from jaxdial.settings import fixed, setting
 
 BARRED = -1e9  # the logit of what may not be said; finite, so that gradients stay so
 _KINDS, _COUNTS, _VALUES = 3, MOST + 1, WORTH + 1
+_TURNS = 12  # that the selector counts up to
 _KEY = 16  # width of the generator's attention
 _SHARPNESS = 3.0  # A mean of claims is flatter than any of them.
 _REACH = 8.0  # bounds the selector's attention scores, so that a running sum of them is safe
@@ -86,6 +87,7 @@ class Gist(struct.PyTreeNode):
     state: Array  # [S]
     total: Array  # [2, 3, counts], of the words' claims times their weights
     weight: Array  # [3]
+    turns: Array  # that have ended
 
 
 class Selector(struct.PyTreeNode):
@@ -100,16 +102,18 @@ class Selector(struct.PyTreeNode):
     fading: Array  # [3], taken off a score with each turn that passes
     greed: Array  # [], per point
     no_deal: Array  # [S]
+    patience: Array  # [_TURNS], added to its logit: people may walk away only after ten turns
 
     def begin(self, counts: Array) -> Gist:
-        return Gist(self.reader.begin(counts), jnp.zeros((2, _KINDS, _COUNTS)), jnp.zeros(_KINDS))
+        total = jnp.zeros((2, _KINDS, _COUNTS))
+        return Gist(self.reader.begin(counts), total, jnp.zeros(_KINDS), jnp.int32(0))
 
     def read(self, gist: Gist, word: Array, is_own: Array | bool) -> Gist:
         state = self.reader.read(gist.state, word)
         weight, claims = self._claims(state, jnp.asarray(is_own))
         kept = jnp.exp(-self.fading * (word == END))
         total = kept[:, None] * (gist.total + weight[:, None] * claims)
-        return Gist(state, total, kept * (gist.weight + weight))
+        return Gist(state, total, kept * (gist.weight + weight), gist.turns + (word == END))
 
     def follow(self, views: Views) -> Gist:
         """The gists [B] of whole dialogues."""
@@ -118,7 +122,8 @@ class Selector(struct.PyTreeNode):
         ends_to_come = jax.lax.cumsum(jnp.int32((views.words == END) & views.live), 1, reverse=True)
         weights *= views.live.T[..., None] * jnp.exp(-self.fading * ends_to_come.T[..., None])
         total = (weights[:, :, None, :, None] * claims).sum(0)
-        return Gist(states[views.length, jnp.arange(len(total))], total, weights.sum(0))
+        last = states[views.length, jnp.arange(len(total))]
+        return Gist(last, total, weights.sum(0), ends_to_come[:, 0])
 
     def log_chances(self, gist: Gist, counts: Array, values: Array) -> tuple[Array, Array]:
         """Of no deal and a deal [2], and in a deal, of taking each number of each kind [3, n]."""
@@ -127,7 +132,8 @@ class Selector(struct.PyTreeNode):
         left = counts[:, None] - taken
         others = jnp.where(left[..., None] == taken, others[:, None], 0).sum(-1)
         logits = _SHARPNESS * (own + others) + self.greed * values[:, None] * taken
-        deals = nn.log_sigmoid(jnp.array([1, -1]) * (gist.state * self.no_deal).sum())
+        no_deal = (gist.state * self.no_deal).sum() + self.patience[gist.turns.clip(max=_TURNS - 1)]
+        deals = nn.log_sigmoid(jnp.array([1, -1]) * no_deal)
         return deals, nn.log_softmax(jnp.where(left >= 0, logits, -1e9))
 
     def _claims(self, state: Array, is_own: Array) -> tuple[Array, Array]:
@@ -171,6 +177,7 @@ class NegotiatorRNN(nn.Module):
             fading=self.param("selector_fading", nn.initializers.constant(0.7), (_KINDS,)),
             greed=self.param("selector_greed", nn.initializers.zeros, ()),
             no_deal=self.param("selector_no_deal", nn.initializers.zeros, (self.selector,)),
+            patience=_SHARPNESS * self.param("selector_patience", nn.initializers.zeros, (_TURNS,)),
         )
         return generator, selector
 
