@@ -12,6 +12,7 @@ import pandas as pd
 
 import jaxdial as jd
 from jaxdial.agents.negotiation import scoring
+from jaxdial.run.description import digest
 
 RESULTS, RUNS, TASK = Path(__file__).parent / "results", Path("runs/negotiation"), "dealornodeal"
 GAMES, SAMPLE = 1_000, 1_500  # Diversity is counted over the first SAMPLE utterances.
@@ -41,7 +42,8 @@ def trained():
     first = jd.sweep(
         jd.learner("likelihood", TASK), seeds=3, eval_every=500, out=RUNS / "likelihood"
     )
-    first.summary().round(4).to_csv(RESULTS / "negotiation_likelihood.csv", index=False)
+    alone = [{"seed": run.seed} | jd.evaluate(jd.make(TASK), run.policy) for run in first]
+    pd.DataFrame(alone).round(4).to_csv(RESULTS / "negotiation_likelihood.csv", index=False)
     later = {
         name: jd.sweep(jd.learner(name, TASK), start=first[0], eval_every=1_500, out=RUNS / name)
         for name in ("badp", "reinforce")
@@ -52,13 +54,13 @@ def trained():
 
 
 def games(runs, contest, agent):
-    file = RUNS / f"{contest} {agent}.json"
+    seed, settings, _ = CONTESTS[contest]
+    learner, planner, options, _ = AGENTS[agent]
+    policy = runs[learner][0].policy
+    player = jd.planner(planner, policy, **options) if planner else policy
+    env = jd.make(TASK, partner=runs["likelihood"][seed].policy, **settings)
+    file = RUNS / f"games-{digest((env, player, GAMES))[-16:]}.json"
     if not file.exists():
-        seed, settings, _ = CONTESTS[contest]
-        learner, planner, options, _ = AGENTS[agent]
-        policy = runs[learner][0].policy
-        player = jd.planner(planner, policy, **options) if planner else policy
-        env = jd.make(TASK, partner=runs["likelihood"][seed].policy, **settings)
         jd.games(env, player, GAMES).to_json(file.with_suffix(".part"))
         file.with_suffix(".part").replace(file)
     return pd.read_json(file)

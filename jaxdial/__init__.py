@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxdial.agents.negotiation.insight import candidates as candidates
     from jaxdial.agents.negotiation.insight import plot_belief as plot_belief
     from jaxdial.agents.negotiation.language import games as games
+    from jaxdial.agents.negotiation.planner import Planning as Planning
     from jaxdial.agents.policies import random_policy as random_policy
     from jaxdial.agents.policies import rule_policy as rule_policy
     from jaxdial.agents.transcripts import transcript as transcript
@@ -73,6 +74,7 @@ _HOMES = {
     "MLP": "nets.mlp",
     "NegotiatorRNN": "nets.negotiator",
     "PPO": "learners.ppo",
+    "Planning": "agents.negotiation.planner",
     "Policy": "core",
     "Rated": "learners.rated",
     "Reinforce": "learners.reinforce",

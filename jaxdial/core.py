@@ -122,7 +122,7 @@ class Stage:
 
 def require_env(env: Any) -> None:
     """Refuses, on the host, what compiled code could not take as an environment."""
-    _require(
+    require(
         env, "an environment such as make('zodiac')", "reset", "step", "action_names", "max_turns"
     )
     if any(
@@ -133,7 +133,7 @@ def require_env(env: Any) -> None:
 
 
 def require_policy(policy: Any) -> None:
-    _require(policy, "a policy such as run.policy or rule_policy(env)", "init", "act")
+    require(policy, "a policy such as run.policy or rule_policy(env)", "init", "act")
 
 
 def require_actions(timestep: TimeStep, count: int) -> None:
@@ -143,7 +143,8 @@ def require_actions(timestep: TimeStep, count: int) -> None:
         )
 
 
-def _require(value: Any, kind: str, *members: str) -> None:
+def require(value: Any, kind: str, *members: str) -> None:
+    """Refuses what lacks these members, or is no pytree of numbers."""
     if isinstance(value, type) or not all(hasattr(value, member) for member in members):
         raise UsageError(f"expected {kind}, with {', '.join(members)}; not {value!r:.40}")
     for path, leaf in jax.tree.leaves_with_path(value):

@@ -80,12 +80,22 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
     def is_over(dialogue: Dialogue) -> Array:
         return dialogue.timestep.done | (dialogue.turns >= env.max_turns)
 
-    advance = jax.vmap(lambda dialogue: dialogue.advance(env, policy)[0])
+    @jax.vmap
+    def advance(dialogue: Dialogue, is_spare: Array) -> Dialogue:
+        # A policy that plans spends nothing on a dialogue that is done.
+        timestep = dialogue.timestep.replace(truncated=dialogue.timestep.truncated | is_spare)
+        return dialogue.replace(timestep=timestep).advance(env, policy)[0]
 
     def refill(loop: tuple[Dialogue, Array, Metrics]) -> tuple[Dialogue, Array, Metrics]:
         dialogues, numbers, outcomes = loop
-        # Beginning costs as much for one lane as for all, so wait until a quarter are free.
-        dialogues = jax.lax.while_loop(lambda d: 4 * is_over(d).sum() < lanes, advance, dialogues)
+        is_spare = numbers >= count
+
+        def goes_on(dialogues: Dialogue) -> Array:
+            # Beginning costs as much for one lane as for all, so wait until a quarter are free.
+            over = is_over(dialogues)
+            return (4 * (over & ~is_spare).sum() < lanes) & ~(over | is_spare).all()
+
+        dialogues = jax.lax.while_loop(goes_on, lambda each: advance(each, is_spare), dialogues)
         over = is_over(dialogues)
         places = jnp.where(over & (numbers >= 0), numbers, count)
         outcomes = jax.tree.map(

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxdial.core import Array, PyTree
+from jaxdial.core import Array, PyTree, require, require_policy
 from jaxdial.data.bargains import MARKS, SELECTION
 from jaxdial.envs.negotiation import rules, text
 from jaxdial.envs.negotiation.env import Negotiation
@@ -22,6 +22,8 @@ class Bargain:
     """`carry` is the policy's; a planner's holds its belief and its last candidates."""
 
     def __init__(self, env: Negotiation, policy: Any, seed: int = 0) -> None:
+        require(env, "a game such as make('negotiation')", "deal")
+        require_policy(policy)
         env.require_words(policy)
         key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
         table_key, self._key = jax.random.split(key)

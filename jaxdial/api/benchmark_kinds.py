@@ -16,7 +16,7 @@ from jaxdial.learners.dqn import DQN
 from jaxdial.run import workloads
 from jaxdial.run.bench import Work
 from jaxdial.run.training import train
-from jaxdial.settings import fields_of, override
+from jaxdial.settings import fields_of, override, validated
 
 _GRADIENT_STEPS = 200  # in a call
 _BEAM, _INPUTS = 5, 256
@@ -36,7 +36,7 @@ class Case:
         return learners.learner(name, self.task, self.preset, **self.settings)
 
     def batched(self, learner: Any, setting: str) -> Any:
-        return override(learner, {setting: self.batch} if self.batch else {})
+        return validated(override(learner, {setting: self.batch} if self.batch else {}))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _updates(name: str, case: Case) -> Work:
         return workloads.reading(learner, case.width)
     learner = case.batched(learner, "dialogues_per_update")
     if hasattr(learner.env, "facing"):
-        budget = case.budget or learner.units_per_update
+        budget = case.budget or getattr(learner, "dialogues_per_round", None)
         return workloads.training(learner, case.width, budget, _negotiator(case.task).weights)
     return workloads.training(learner, case.width, case.budget)
 

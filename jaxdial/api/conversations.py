@@ -1,5 +1,6 @@
 """A person's conversation with a policy, for each kind of task that has one."""
 
+import secrets
 import warnings
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -14,7 +15,7 @@ from jaxdial.api.loading import task_for
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences.corpus import Corpus
 from jaxdial.envs.slot_filling.env import SlotFilling
-from jaxdial.errors import UsageError
+from jaxdial.errors import MAX_SEED, UsageError
 from jaxdial.learners.interactive import Interactive
 from jaxdial.learners.rated import Rated
 from jaxdial.run.results import Run
@@ -39,7 +40,7 @@ def start(
     task: str,
     run: Run | None,
     settings: Mapping[str, Any],
-    seed: int = 0,
+    seed: int | None = None,
     planner: str | None = None,
 ) -> Conversation:
     """A conversation with a run's policy or, without a run, with the task's rule policy."""
@@ -49,20 +50,23 @@ def start(
         of_task, own = planners.divided(settings)
         env = tasks.make(task, **{"max_words": _TYPED_WORDS} | of_task)
         # A person is far less predictable than a model at its usual temperature.
-        own = {"assumed_temperature": 1.0} | own if planner else own
-        return Bargain(env, planners.player(policy, planner, "tuned", own), seed)
+        player = planners.player(
+            policy, planner, "tuned", {"assumed_temperature": 1.0} if planner else {}
+        )
+        table = secrets.randbelow(MAX_SEED) if seed is None else seed
+        return Bargain(env, validated(override(player, own)), table)
     if planner:
         raise UsageError("--planner is for the run folder of a negotiation task")
     if run and isinstance(policy, Writer):
         _require_trained_on(task, run)
         return _Writing(override(policy, settings))
     if run:
-        return Agent(env_for(task, run, settings), policy, seed)
+        return Agent(env_for(task, run, settings), policy, seed or 0)
     env = tasks.make(task, **settings)
     if isinstance(env, Corpus | Negotiation):
         kind = "sequence" if isinstance(env, Corpus) else "negotiation"
         raise UsageError(f"a {kind} task has no rule policy; give a run folder")
-    return Agent(env, rule_policy(env), seed)
+    return Agent(env, rule_policy(env), seed or 0)
 
 
 def rated_learner(task: str, run: Run, file: str, settings: Mapping[str, Any]) -> Rated:

@@ -80,11 +80,10 @@ _PYDIAL_A2C = {
 }
 # DAgger at its simplest: the rule leads the first update's dialogues only.
 _ROSS_DAGGER = {"epsilon": 0.0, "rule_horizon": 1, "weight_decay": 0.0}
+_LEWIS_NET = {"net.embedding": 256, "net.hidden": 128, "net.dropout": 0.1}
 # As the original trains it. Our loss is per dialogue, so its clip is scaled by 56 tokens.
 _LEWIS_LIKELIHOOD = {
-    "net.embedding": 256,
-    "net.hidden": 128,
-    "net.dropout": 0.1,
+    **_LEWIS_NET,
     "batch_size": 16,
     "optimizer": "rmsprop",
     "learning_rate": 1e-3,
@@ -95,6 +94,7 @@ _LEWIS_LIKELIHOOD = {
     "average_rate": 1.0,
 }
 _LEWIS_REINFORCE = {
+    **_LEWIS_NET,
     "dialogues_per_update": 1,
     "optimizer": "sgd",
     "learning_rate": 0.2,
@@ -122,6 +122,7 @@ JANG_PLANNING = Planning(
     assumed_temperature=1.0,
 )
 _JANG_BADP = {
+    **_LEWIS_NET,
     "planning": JANG_PLANNING,
     "partner_temperature": 1.0,
     "dialogues_per_round": 12_300,

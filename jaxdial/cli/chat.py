@@ -17,7 +17,7 @@ def chat(
     /,
     policy: str,
     set: arguments.Pairs = (),
-    seed: int = 0,
+    seed: int | None = None,
     save: str | None = None,
     planner: str | None = None,
 ) -> None:
@@ -27,7 +27,7 @@ def chat(
         task: A name from `jaxdial list`, or a path to your own files.
         policy: `rule`, a run folder, or DIR:7 for one of its runs. By default, the first.
         set: Settings of the task, or of a planner or sequence policy, such as beam=1.
-        seed: Of the system's random choices.
+        seed: Of the system's random choices. Without it, each negotiation has a new pool.
         save: A file to add each dialogue to, with your rating, for `jaxdial train --rated`.
         planner: `badp` or `rollouts`, for a negotiator to plan with.
     """

@@ -57,8 +57,9 @@ def evaluate(
     if isinstance(env, Corpus):
         count = min(count, env.size(env.split))
     given = {f"env.{name}": value for name, value in labelled(env, values).items()}
-    given |= {name: value for name, value in [("planner", planner), ("partner", partner)] if value}
+    given |= {"planner": planner, "preset": preset} if planner else {}
     if partner:
+        given["partner"] = partner
         env = env.replace(partner=arguments.saved_runs(partner)[0].policy)
 
     def score(trained: "jd.Policy") -> dict[str, float]:

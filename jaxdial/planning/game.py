@@ -1,12 +1,12 @@
 """What a planner needs to know of a game. The partner has one of G goals, which are numbered."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, PyTree
+from jaxdial.core import Array, Key, PyTree, require
 
 OURS, THEIRS, OVER = range(3)
 
@@ -32,6 +32,11 @@ class Game(Protocol):
 
     def rollout(self, key: Key, state: PyTree, goal: Array) -> Array:
         """The payoff after sampled moves to the end."""
+
+
+def require_game(game: Any) -> None:
+    members = "turn", "step", "log_likelihood", "payoff", "rollout"
+    require(game, "a game such as a ListedGame", *members)
 
 
 class ListedGame(struct.PyTreeNode):

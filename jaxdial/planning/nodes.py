@@ -31,6 +31,7 @@ class Node(struct.PyTreeNode):
     def root(cls, game: Game, state: PyTree, log_belief: Array) -> Self:
         shapes = jax.eval_shape(game.step, jax.random.key(0), state, jnp.int32(0))[1]
         move = jax.tree.map(jnp.zeros_like, shapes)
+        log_belief = jax.nn.log_softmax(log_belief)
         return cls(
             state, game.turn(state), move, state, log_belief, jnp.bool_(False), jnp.float32(0)
         )

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.planning import belief
-from jaxdial.planning.game import Game, Plan
-from jaxdial.settings import Configurable, setting
+from jaxdial.planning.game import Game, Plan, require_game
+from jaxdial.settings import Configurable, setting, validated
 
 
 class Rollouts(Configurable):
@@ -15,6 +15,8 @@ class Rollouts(Configurable):
 
     def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
         """Plans our move in one `state`; vmap it for many."""
+        validated(self)
+        require_game(game)
 
         def candidate(keys: Key) -> tuple[PyTree, PyTree, Array]:
             after, move = game.step(keys[0], state, jnp.int32(0))

@@ -14,9 +14,9 @@ import mctx
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.planning import nodes
-from jaxdial.planning.game import OURS, OVER, Game, ListedGame, Plan
+from jaxdial.planning.game import OURS, OVER, Game, ListedGame, Plan, require_game
 from jaxdial.planning.nodes import Node
-from jaxdial.settings import Configurable, setting
+from jaxdial.settings import Configurable, setting, validated
 
 _ROOT = 0
 
@@ -30,12 +30,14 @@ class Search(Configurable):
 
     simulations: int = setting(150, "rollouts for each decision", low=1, high=2**16, static=True)
     width: int = setting(16, "most sampled children of a node", low=1, high=256, static=True)
-    depth: int = setting(12, "most moves below the root", low=1, high=1024, static=True)
     backup: str = setting(
         "mean", "our turn's value, from its moves'", choices=("mean", "max"), static=True
     )
     exploration: float = setting(5.0, "UCT's constant, on the scale of payoffs", low=0)
     least_moves: int = setting(10, "of ours at a node", low=1)
+    root_share: float = setting(
+        0.0, "of the simulations, for more moves at the root", low=0, high=1
+    )
     least_replies: int = setting(10, "of the partner's at a node", low=1)
     alpha: float = setting(0.5, "the rate of widening over our moves", low=0, high=1)
     beta: float = setting(0.5, "and over replies", low=0, high=1)
@@ -54,6 +56,8 @@ class Search(Configurable):
 
     def grow(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> mctx.Tree:
         """The whole tree, with no batch axis. Its embeddings are `Node`s."""
+        validated(self)
+        require_game(game)
         is_listed = isinstance(game, ListedGame)
 
         def logits(node: Node) -> Array:
@@ -70,7 +74,7 @@ class Search(Configurable):
             return _batch_of_one((output, child))
 
         def loop(first: int, last: int, simulate: Callable[..., Any], carry: PyTree) -> PyTree:
-            # mctx's carry is (key, tree), and simulation i makes node i + 1 unless it is too deep.
+            # mctx's carry is (key, tree), and simulation i makes node i + 1.
             def step(number: Array, carry: PyTree) -> PyTree:
                 key, tree = simulate(number, carry)
                 return key, jax.vmap(lambda t: self._note(t, number + 1, is_listed))(tree)
@@ -88,7 +92,6 @@ class Search(Configurable):
             root_action_selection_fn=select,
             interior_action_selection_fn=select,
             num_simulations=self.simulations,
-            max_depth=self.depth,
             extra_data=jnp.zeros((1, self.simulations + 1)),  # the values under a max backup
             loop_fn=loop,
         )
@@ -107,7 +110,10 @@ class Search(Configurable):
         if not is_listed:
             filled = (children >= 0).sum()
             moves = (weights > 0).sum()
-            wants_move = (moves < self.least_moves) | (moves <= total**self.alpha)
+            least = jnp.maximum(
+                self.least_moves, (node == _ROOT) * self.root_share * self.simulations
+            )
+            wants_move = (moves < least) | (moves <= total**self.alpha)
             wants_reply = (filled < self.least_replies) | (filled <= total**self.beta)
             widens = jnp.where(turn == OURS, wants_move, wants_reply) & (filled < len(children))
             slot = jnp.where(widens, filled, slot)
@@ -136,15 +142,14 @@ def _count_draw(tree: mctx.Tree, node: Array) -> mctx.Tree:
     are_equal = [(x[siblings] == x[node]).reshape(len(siblings), -1).all(1) for x in moves]
     first = jnp.argmax(functools.reduce(jnp.logical_and, are_equal, siblings >= 0))
     logits = tree.children_prior_logits
-    counted = jnp.logaddexp(logits[parent, first], jnp.where(parent >= 0, 0, -jnp.inf))
+    counted = jnp.logaddexp(logits[parent, first], 0)
     return tree.replace(children_prior_logits=logits.at[parent, first].set(counted))
 
 
 def _share_belief(tree: mctx.Tree, node: Array) -> mctx.Tree:
     """Our move tells nothing, so the posterior that was worked out for it is its parent's too."""
     known, parent = tree.embeddings, tree.parents[node]
-    is_news = (parent >= 0) & known.is_behind[parent]
-    row = jnp.where(is_news, parent, len(tree.parents))
+    row = jnp.where(known.is_behind[parent], parent, len(tree.parents))
     return tree.replace(
         embeddings=known.replace(
             log_belief=known.log_belief.at[row].set(known.log_belief[node], mode="drop"),

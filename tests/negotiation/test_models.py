@@ -9,7 +9,6 @@ from scipy import special, stats
 import jaxdial as jd
 from jaxdial.agents import dialogues
 from jaxdial.agents.negotiation import language, scoring
-from jaxdial.agents.negotiation.planner import Planner
 from jaxdial.data import bargains
 from jaxdial.envs.negotiation import rules
 from jaxdial.learners.negotiation.likelihood import word_logits
@@ -112,21 +111,26 @@ def test_the_posterior_equals_brute_force(env, babbler, planned):
 
 def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, planned):
     planner, history, _ = planned
-    states = jax.tree.map(lambda x: x[:, 0], history.state)
+    # Every turn of some games, with the carry that the planner had then.
+    states, carries = jax.tree.map(
+        lambda x: x[:5, :3].reshape(-1, *x.shape[2:]), (history.state, history.carry)
+    )
 
-    def first_turn(planner: Planner, state, partner_values):
+    def turn(planner, state, carry, partner_values):
         table = state.table.replace(
             values=jnp.asarray(state.table.values).at[1].set(partner_values)
         )
         timestep = env.view(table, 0)
-        return planner.act(KEYS[0], planner.init(timestep), timestep)
+        return planner.init(timestep), planner.act(KEYS[0], carry, timestep)
 
-    act = jax.jit(jax.vmap(first_turn, (None, 0, 0)))
+    act = jax.jit(jax.vmap(turn, (None, 0, 0, 0)))
     true = states.table.values[:, 1]
     other = np.array([bargains.goals_for(tuple(counts))[0] for counts in states.table.counts])
     assert (true != other).any(1).mean() > 0.5
     jax.tree.map(
-        np.testing.assert_array_equal, act(planner, states, true), act(planner, states, other)
+        np.testing.assert_array_equal,
+        act(planner, states, carries, true),
+        act(planner, states, carries, other),
     )
     # The same change does reach a planner that is allowed to look.
     peeker = jd.planner("badp", planner.negotiator, goals="true")
@@ -137,18 +141,52 @@ def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, plann
 
 
 def test_the_planner_says_its_best_candidate_and_tracks_the_real_partner(planned):
-    _, history, actions = planned
+    planner, history, actions = planned
     thoughts, obs = history.carry, history.timestep.obs
     rows, turns = np.nonzero(~obs.choosing[:, :-1] & ~history.timestep.done[:, :-1])
-    best = np.where(thoughts.visits > 0, thoughts.values, -1)[rows, turns + 1]
-    is_said = (thoughts.candidates[rows, turns + 1] == actions[rows, turns, None]).all(-1)
-    assert is_said.any(1).all() and (np.where(is_said, best, -1).max(1) >= 0).all()
+    visits, values, candidates = (
+        each[rows, turns + 1] for each in (thoughts.visits, thoughts.values, thoughts.candidates)
+    )
+    ends = (candidates[..., 0] == 1) | (obs.turns_left[rows, turns, None] == 1)
+    merits = values - planner.planning.search.caution * ~ends / np.sqrt(visits.clip(1))
+    merits = np.where(visits > 0, merits, -np.inf)
+    is_said = (candidates == actions[rows, turns, None]).all(-1)
+    np.testing.assert_allclose(np.where(is_said, merits, -np.inf).max(1), merits.max(1), atol=1e-5)
+    assert (np.where(visits > 0, merits, np.inf).min(1) < merits.max(1) - 1).any()
     # Its model is the partner's own, so in the end both have read the dialogue alike.
     ends = np.arange(len(KEYS)), history.turns[:, -1]
     real = history.state.partner_carry.state[ends]
     np.testing.assert_allclose(thoughts.talk.theirs.state[ends], real, atol=1e-4)
 
 
+def test_the_rollouts_baseline_values_its_own_choice_with_no_model_of_the_partner(env, babbler):
+    timestep = env.view(env.deal(KEYS[0])[0], 0)
+    planner = jd.planner("rollouts", babbler, candidates=6, repeats=3)
+    act = jax.jit(lambda planner: planner.act(KEYS[1], planner.init(timestep), timestep))
+    thoughts, said = act(planner)
+    assert (said == thoughts.candidates[thoughts.values.argmax()]).all()
+    assert thoughts.values.min() >= 0 and 0 < thoughts.values.max() <= 10
+    blank = babbler.weights | {"likelihood": jax.tree.map(jnp.zeros_like, babbler.weights["actor"])}
+    other = act(planner.replace(negotiator=babbler.replace(weights=blank)))[0]
+    np.testing.assert_array_equal(other.values, thoughts.values)
+
+
+@pytest.mark.slow
+def test_the_prior_baseline_keeps_its_belief_and_the_plots_show_it(env, babbler):
+    planner = jd.planner("badp", babbler, goals="prior", simulations=8)
+    beliefs = jd.plot_belief(env, planner, episode=1).images[0].get_array()
+    assert beliefs.shape[1] > 1
+    np.testing.assert_allclose(beliefs, 1 / len(beliefs), rtol=1e-5)
+    table = jd.candidates(env, planner, episode=1)
+    said = [
+        line[8:]
+        for line in jd.transcript(env, planner, episode=1).splitlines()
+        if line.startswith("system: ")
+    ]
+    assert table[table.chosen].utterance.tolist() == said
+
+
+@pytest.mark.slow
 def test_games_are_those_of_evaluate_with_their_words(env, babbler):
     table, plain = jd.games(env, babbler, 20), jd.evaluate(env, babbler, 20, per_episode=True)
     assert table[plain.columns].equals(plain)

@@ -79,10 +79,10 @@ def test_the_oracle_has_the_known_values():
 
 def test_it_finds_the_question_and_its_exact_value_where_one_goal_per_tree_fails():
     search = jd.Search(simulations=4096, backup="max", exploration=30.0)
-    plans = many(search, Guess(), [PRIOR] * 3 + list(np.eye(3)))
+    plans = many(search, Guess(), [PRIOR, PRIOR, 10 * PRIOR, *np.eye(3)])
     assert (plans.move[:3] == ASK).all()
     np.testing.assert_allclose(plans.values[:3, ASK], exact(PRIOR, TURNS)[ASK], atol=1e-3)
-    np.testing.assert_allclose(plans.values[0, OFFER:], [-2, -3, -5], atol=1e-4)
+    np.testing.assert_allclose(plans.values[2, OFFER:], [-2, -3, -5], atol=1e-4)
     # A tree that is sure of its goal sees no point in asking, and expects the whole prize.
     assert plans.move[3:].tolist() == [OFFER, OFFER + 1, OFFER + 2]
     np.testing.assert_allclose(plans.values[3:].max(1), 10)
@@ -154,7 +154,17 @@ def test_widening_follows_its_rule():
             return jnp.zeros(3)
 
     plans = many(jd.Search(simulations=150, width=32), Noise(Guess()), [PRIOR])
+    wider = many(jd.Search(simulations=150, width=32, root_share=0.125), Noise(Guess()), [PRIOR])
+    assert (wider.visits > 0).sum() == 19
     assert (plans.visits > 0).sum() == 13 and plans.visits.sum() == 150  # 12 <= sqrt(150) < 13
+
+
+def test_bad_settings_and_games_are_refused():
+    arguments = START, jnp.log(PRIOR)
+    with pytest.raises(jd.UsageError, match="backup"):
+        jd.Search(backup="maximum")(jax.random.key(0), Guess(), *arguments)
+    with pytest.raises(jd.UsageError, match="expected a game"):
+        jd.Search()(jax.random.key(0), object(), *arguments)
 
 
 def test_rollouts_estimate_the_value_of_an_offer():

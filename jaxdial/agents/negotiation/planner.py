@@ -27,10 +27,12 @@ class Thoughts(struct.PyTreeNode):
 class Planning(Configurable):
     """How to plan in a negotiation."""
 
-    search: Search | Rollouts = Search(width=64, least_moves=64, exploration=3.0, caution=3.0)
+    search: Search | Rollouts = Search(
+        width=64, exploration=3.0, least_moves=2, root_share=0.42, least_replies=2, caution=3.0
+    )
     goals: str = setting(
         "posterior",
-        "where the partner's goals come from; `true` looks at its cards",
+        "where the partner's goals come from; `true` looks at its cards, and `own` ignores it",
         choices=("posterior", "prior", "true", "own"),
         static=True,
     )

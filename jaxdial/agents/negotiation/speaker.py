@@ -15,7 +15,8 @@ from jaxdial.ops.tokens import END, UNKNOWN
 
 # The share of the learnt tilt toward one's own goal that a choice keeps. It is learnt from deals
 # alone; if both sides apply all of it to an unclear dialogue, they claim the same items.
-_TILT = 0.4
+_TILT = 0.2
+_SURE = 0.99  # of no deal, before a side walks away; that can never pay more than a guess
 
 
 class Reading(struct.PyTreeNode):
@@ -89,8 +90,8 @@ class Speaker(struct.PyTreeNode):
         return lanes.while_loop(lambda s: s[2] < s[3], step, constants, start, lanes=1)[1]
 
     def choose(self, reading: Reading, counts: Array, values: Array) -> tuple[Array, Array]:
-        """The likeliest choice [3], and its probability."""
+        """The likeliest share [3] or no deal, and the probability of that choice."""
         (no_deal, deal), shares = self.selector.log_chances(reading.gist, counts, _TILT * values)
-        best = deal + shares.max(1).sum()
-        share = jnp.where(best > no_deal, shares.argmax(1), WALK_AWAY)
-        return share, jnp.exp(jnp.maximum(best, no_deal))
+        walks_away = jnp.exp(no_deal) > _SURE
+        chance = jnp.exp(jnp.where(walks_away, no_deal, deal + shares.max(1).sum()))
+        return jnp.where(walks_away, WALK_AWAY, shares.argmax(1)), chance

@@ -148,7 +148,10 @@ class Negotiation(Configurable):
     @property
     def _partner(self) -> Any:
         if self.partner is None:
-            raise UsageError(f"this game needs a partner: make({self.task!r}, partner=run.policy)")
+            raise UsageError(
+                "this game needs a partner, unless the policy was trained on it: "
+                f"make({self.task!r}, partner=run.policy)"
+            )
         if hasattr(self.partner, "temperature"):
             return self.partner.replace(temperature=self.partner_temperature)
         return self.partner
