@@ -28,7 +28,7 @@ class Planning(Configurable):
     """How to plan in a negotiation."""
 
     search: Search | Rollouts = Search(
-        width=64, exploration=3.0, least_moves=2, root_share=0.42, least_replies=2, caution=3.0
+        width=64, exploration=3.0, least_moves=3, root_share=0.42, least_replies=4, caution=3.0
     )
     goals: str = setting(
         "posterior",
