@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdial.data import columns, entities, formats, pairs, roles, rules_file
-from jaxdial.data.table import TOP_ROWS, Extent
+from jaxdial.data.table import Extent
 from jaxdial.errors import UsageError
 from jaxdial.settings import fields_of, override
 
-_HEAD = Extent(head=200)
+_HEAD, _HEADER_ROWS = Extent(head=200), 2
 
 
 def reading_settings(reading: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,10 +38,9 @@ def is_domain(address: str, settings: Mapping[str, Any]) -> bool:
         sides = [
             columns.Column("", side) for side in zip(*(r.cells for r in found.rows), strict=True)
         ]
-        if not any(map(roles.is_category, sides)):
-            return False
-        if any(map(columns.has_name_word, found.rows[:TOP_ROWS])):
-            return True
+        has_category = any(map(roles.is_category, sides))
+        if has_category == any(map(columns.has_name_word, found.rows[:_HEADER_ROWS])):
+            return has_category
     raise UsageError(
         f"{path} could be a domain's table or pairs of texts; set constraints=A,B for a domain, "
         "or columns=A,B for pairs"

@@ -13,7 +13,8 @@ _TOLD = re.compile(
     r"([\W_]?(number|nummer|no|code))?\W*$|e\W?mail|website|address|adresse|post_?code|postal"
     r"|latitude|longitude|description|comment|summary|电话|地址|邮编"
 )
-_KEY = re.compile(r"id$|^(index|key|nr|no\.?|#|column_1|unnamed:_0)$")
+_ID = re.compile(r"(?<!pa)(?<!b)(?<!ac)id$|^(key|nr|no\.?|#)$")
+_INDEX = ("index", "column_1", "unnamed:_0")  # as pandas and R save the row numbers
 # An amount, a date or a time.
 _FIGURE = re.compile(r"[$€£¥₹]? ?[-+]?\d[\d .,:/'-]*(e[-+]?\d+)?\D{0,8}")
 _SAMPLE = 1_000
@@ -41,15 +42,15 @@ def name_among(columns: Sequence[Column], entity: str) -> Column | None:
     for column in texts:
         if len(column.counts) >= 0.8 * most and not is_category(column):
             return column
-    return next(filter(is_key, filled), None)
+    return next((c for c in filled if is_key(c) and c.name not in _INDEX), None)
 
 
 def is_key(column: Column) -> bool:
     """Whether it numbers the rows."""
     return (
-        bool(_KEY.search(column.name))
-        and len(column.counts) == column.counts.total()
-        and all(re.search(r"\d|/", value) for value in _sample(column))
+        (column.name in _INDEX or bool(_ID.search(column.name)))
+        and 2 * len(column.counts) > column.counts.total()
+        and all(re.search(r"^\S*[\d/]\S*$", value) for value in _sample(column))
     )
 
 

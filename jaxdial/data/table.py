@@ -151,9 +151,11 @@ def _rectangular(path: Path, rows: list[Row], delimiter: str) -> Table:
     first = next(wide, 0)
     for row in rows[first:]:
         if any(row.cells[width:]) or (len(row.cells) < width and row.filled > 1):
+            fix = f"a cell that holds a {delimiter} needs double quotes around it"
+            if len(row.cells) < width:
+                fix = f"an empty cell needs its {delimiter} too"
             raise UsageError(
-                f"{path}: line {row.line} has {len(row.cells)} cells where most have {width}; "
-                f"a cell that holds a {delimiter} needs double quotes around it"
+                f"{path}: line {row.line} has {len(row.cells)} cells where most have {width}; {fix}"
             )
     return Table(rows[:first], aligned(rows[first:]))
 

@@ -51,6 +51,7 @@ def large(tmp_path_factory):
         (TINY, {"columns": "name,area"}, "likelihood"),
         ("hallo,hello\ndanke,thanks", {"env.constraints": "hello"}, "dqn"),
         ("text,label\na,x\nb,x\nc,y\nd,y", {}, None),
+        ("name,area\na,x\nb,y", {}, None),
         ("model,input,output\na,5,9\nb,5,12", {}, None),
     ],
 )
