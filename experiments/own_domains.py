@@ -27,9 +27,9 @@ SEEDS, EPISODES = 3, 10_000
 # How many values each of the 20 slots has.
 SIZES = (2, 2, 3, 3, 4, 5, 5, 6, 8, 10, 12, 15, 20, 30, 50, 80, 120, 200, 500, 2_000)
 SCALES = (
+    (5_000, ".csv", "dqn"),
     (50_000, ".csv", "dqn"),
     (50_000, ".csv", "gnn"),
-    (5_000, ".csv", None),
     (50_000, ".json", None),
     (50_000, ".xlsx", None),
     (500_000, ".csv", None),
