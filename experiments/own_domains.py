@@ -27,7 +27,7 @@ SEEDS, EPISODES = 3, 10_000
 # How many values each of the 20 slots has.
 SIZES = (2, 2, 3, 3, 4, 5, 5, 6, 8, 10, 12, 15, 20, 30, 50, 80, 120, 200, 500, 2_000)
 SCALES = (
-    (5_000, ".csv", "dqn"),
+    (5_000, ".csv", None),
     (50_000, ".csv", "dqn"),
     (50_000, ".csv", "gnn"),
     (50_000, ".json", None),
@@ -89,7 +89,7 @@ def cost(path, learner):
     row["load_seconds"] = time.process_time() - began
     if learner:
         began = time.process_time()
-        run = jd.train(jd.learner(learner, path), out=path.parent / learner, progress=False)
+        run = jd.train(jd.learner(learner, path), out=f"{path}.{learner}", progress=False)
         row |= {"train_seconds": time.process_time() - began} | figures("trained", run.metrics)
     return row | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
 
