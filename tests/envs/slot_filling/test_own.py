@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial.api import tasks
+from jaxdial.api.loading import task_for
 from jaxdial.cli import main
 from jaxdial.data import pairs
 from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, SEATS, UNKNOWN
 from jaxdial.envs.slot_filling import beliefs, database, rule, tracker
 from jaxdial.envs.slot_filling.actions import ALTERNATIVES, BY_NAME
 from jaxdial.ops import bitset
-from jaxdial.run import grid, manifest
+from jaxdial.run.engine import Engine
 
 TINY = "name,area,parking,phone\nBell,north,yes,01\nRose,south,,02\n"
 
@@ -141,15 +142,29 @@ def test_the_rule_stays_with_an_alternative_that_it_is_thanked_for(tiny):
         assert rule.decide(env.domain, thanked, task.rule_policy().stays_with_offer).verb == verb
 
 
-def test_a_manifest_holds_the_table_once_and_that_restores_it(tiny):
-    learner = jd.learner("gnn", tiny, constraints=["area"])
-    variants = grid.variants(learner, {"error_rate": [0, 0.3]}, seeds=1)
-    entries = json.loads(json.dumps(manifest.manifest_of(variants, {}, [])))["variants"]
+def test_train_prints_the_columns_and_its_folder_keeps_the_table_once(tiny, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Engine, "run", interrupt)
+    folder, options = tiny.parent / "run", ["--set", "ignore=parking", "--grid", "error_rate=0,0.3"]
+    assert main(["train", str(tiny), *options, "--out", str(folder)]) == 130
+    assert "  constraints  area (2)\n" in capsys.readouterr().out
+    assert (folder / "manifest.json").read_text().count("north\\t01") == 1
+
+    wanted, run = jd.make(tiny, ignore="parking", masks=False), jd.load(folder)[1]
+    for _ in ("with the table", "without it"):
+        chex.assert_trees_all_equal(task_for(str(tiny), run, {"masks": False}), wanted)
+        tiny.unlink(missing_ok=True)
+    restored = jd.load(folder)[1].learner.env
+    chex.assert_trees_all_equal(restored, wanted.replace(masks=True, error_rate=0.3))
+
+
+def test_a_joined_task_keeps_its_own_tables(tiny):
     joined = jd.make(f"restaurant+{tiny}")
     tiny.unlink()
-    assert entries[1]["saved_task"] == 0
-    chex.assert_trees_all_equal(tasks.restore(str(tiny), entries[0]["saved_task"]), learner.env)
-    chex.assert_trees_all_equal(tasks.restore(joined.task, joined.saved()), joined)
+    saved = json.loads(json.dumps(joined.saved()))
+    chex.assert_trees_all_equal(tasks.restore(joined.task, saved), joined)
 
 
 def test_the_choice_of_columns_cannot_be_swept(tiny):
