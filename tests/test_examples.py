@@ -9,9 +9,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = [
-    pytest.param(path, id=path.name, marks=() if "dqn" in path.name else pytest.mark.slow)
+    pytest.param(path, id=path.name, marks=() if path.stem == "dqn" else pytest.mark.slow)
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
+SLOW_PAGES = [pytest.param(f"docs/{n}.md", marks=pytest.mark.slow) for n in ("chat", "gymnasium")]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS)
@@ -20,9 +21,10 @@ def test_notebook_runs_and_draws(path, tmp_path):
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert any("text/html" in output.get("data", {}) for output in outputs)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/environments.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/environments.md", *SLOW_PAGES])
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

@@ -63,7 +63,7 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
         if not self._history:
             return None
         states, actions = zip(*self._history, strict=True)
-        states = jax.tree.map(lambda x: x[0], jax.device_get(states))
+        states = jax.tree.map(lambda x: x[0], states)
         is_over = self._seen.terminated[0] or self._seen.truncated[0]
         lines = narration(self.task, states, actions[1:])
         return "\n".join(line for line in lines if is_over or not line.startswith("fault:"))

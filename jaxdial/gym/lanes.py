@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxdial.agents.dialogues import turn_keys
 from jaxdial.core import Array, Env, PyTree, TimeStep, select
-from jaxdial.ops.tracing import Structure
+from jaxdial.ops.packing import Packing
 
 _SEED, _EPISODE, _TURN, _ACTION = range(4)  # of a lane's orders; turn 0 is the reset
 
@@ -33,16 +33,18 @@ class Lanes:
         state, first = jax.eval_shape(type(env).reset, env, jax.random.key(0))
         self.obs_size = sum(leaf.size for leaf in jax.tree.leaves(first.obs))
         self._mask_end, self._metrics = self.obs_size + len(env.action_names), sorted(first.metrics)
-        self._env = jax.device_put(jax.tree.leaves(env))
-        self._states, self._structure = jax.tree.flatten(
-            jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), state)
+        states = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), state)
+        env_packing, self._packing = Packing.of(env), Packing.of(states)
+        self._env, self._states = (
+            jax.jit(env_packing.pack)(env),
+            jax.jit(self._packing.pack)(states),
         )
-        self._program = _program(Structure.of(env), self._structure)
+        self._program = _program(env_packing, self._packing)
         self._orders = np.zeros((count, 4), np.uint32)
 
     @property
     def states(self) -> PyTree:
-        return jax.tree.unflatten(self._structure, self._states)
+        return self._packing.unpack(jax.device_get(self._states))
 
     def begin(self, seed: int, first_episode: int) -> Seen:
         self._orders[:] = seed, first_episode, 0, 0
@@ -73,11 +75,9 @@ class Lanes:
 
 
 @functools.lru_cache(maxsize=16)  # Copies of an environment then share one compilation.
-def _program(env_structure: Structure, state_structure: Any) -> Callable[..., PyTree]:
-    """Takes and gives lists of arrays, since a call would spend longest on unpacking pytrees."""
-
-    def run(env_leaves: list[Array], leaves: list[Array], orders: Array) -> PyTree:
-        env = env_structure.treedef.unflatten(env_leaves)
+def _program(env_packing: Packing, packing: Packing) -> Callable[..., PyTree]:
+    def run(packed_env: list[Array], packed: list[Array], orders: Array) -> PyTree:
+        env = env_packing.unpack(packed_env)
         seeds, episodes, turns, actions = orders.T
         keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(seeds), episodes)
 
@@ -89,13 +89,13 @@ def _program(env_structure: Structure, state_structure: Any) -> Callable[..., Py
                 *env.step(turn_keys(key, turn - 1)[1], state, action.astype(jnp.int32))
             )
 
-        stepped = jax.vmap(step)(keys, state_structure.unflatten(leaves), turns, actions)
+        stepped = jax.vmap(step)(keys, packing.unpack(packed), turns, actions)
         states, rows = jax.lax.cond(
             (turns == 0).any(),
             lambda: jax.vmap(select)(turns == 0, jax.vmap(reset)(keys), stepped),
             lambda: stepped,
         )
-        return jax.tree.leaves(states), rows
+        return packing.pack(states), rows
 
     return jax.jit(run)
 

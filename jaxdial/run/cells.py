@@ -13,6 +13,12 @@ def columns_of(rows: Sequence[Row]) -> list[str]:
     return [name for name in names if name != "diverged" or any(row.get(name) for row in rows)]
 
 
+def table(rows: Sequence[Row]) -> list[list[str]]:
+    """The header, then the rows."""
+    columns = columns_of(rows)
+    return [columns, *([cell(row, n, "±") for n in columns] for row in rows)] if rows else []
+
+
 def cell(row: Row, name: str, plus_minus: str = "+-") -> str:
     value, error = row.get(name), row.get(f"{name}_se")
     if value is None or is_undefined(value):

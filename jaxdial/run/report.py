@@ -36,8 +36,10 @@ def page(results: "Results", title: str) -> str:
         runs=len(results),
         finished=finished,
         diverged=[run for run in results if run.diverged],
-        summary=_table(summary),
-        intervals=_table(_intervals(results) if finished and len(settings) < len(results) else []),
+        summary=cells.table(summary),
+        intervals=cells.table(
+            _intervals(results) if finished and len(settings) < len(results) else []
+        ),
         few_seeds=len(results) < 5 * len(settings),
         headline=results.metric_names[:1],
         curves={name: list(_charts(own)) for name, own in ({"": results} | stages).items()},
@@ -50,12 +52,6 @@ def page(results: "Results", title: str) -> str:
 
 def _caption(run: "Run") -> str:
     return ", ".join(f"{name} = {value}" for name, value in run.settings.items())
-
-
-def _table(rows: Sequence[cells.Row]) -> list[list[str]]:
-    """The header, then the rows."""
-    columns = cells.columns_of(rows)
-    return [columns, *([cells.cell(row, n, "±") for n in columns] for row in rows)] if rows else []
 
 
 def _intervals(results: "Results") -> list[dict[str, Any]]:
@@ -135,7 +131,7 @@ def _settings(runs: Sequence["Run"]) -> dict[str, Any]:
         {name: own[place] for name, own in values.items() if name not in common} | run.settings
         for place, run in enumerate(runs)
     ]
-    return {"common": common, "varied": _table(rows if len(runs) > 1 else [])}
+    return {"common": common, "varied": cells.table(rows if len(runs) > 1 else [])}
 
 
 def _short(value: Any) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError, unknown
-from jaxdial.run import tables
+from jaxdial.run import display, tables
 from jaxdial.run.checkpoints import Progress
 from jaxdial.run.store import replace_text
 from jaxdial.settings import resolve
@@ -76,6 +76,12 @@ class Run:
         progress = dataclasses.replace(self._progress, final=metrics)
         return dataclasses.replace(self, _progress=progress)
 
+    def _repr_html_(self) -> str:
+        state = "finished" if self.metrics else "stopped"
+        caption = f"Run {self.index}, seed {self.seed}: {state} after {self.spent:,} {self.unit}"
+        row = {**self.settings, **self.metrics, "diverged": self.diverged}
+        return display.html(caption, [row] if self.metrics else [])
+
     def _row(self, step: int, **metrics: float) -> dict[str, Any]:
         spent = {self.unit: step * self._units_per_update}
         flag = {"diverged": self.diverged and step >= (self._progress.diverged_at or 0)}
@@ -107,6 +113,10 @@ class Results:
         finished = sum(bool(run.metrics) for run in self)
         diverged = sum(run.diverged for run in self)
         return f"<Results: {len(self)} runs, {finished} finished, {diverged} diverged>"
+
+    def _repr_html_(self) -> str:
+        rows = [] if self.final.empty else self.summary().to_dict("records")
+        return display.html(repr(self).strip("<>"), rows)
 
     def where(self, **settings: Any) -> "Results":
         """The runs with these settings, such as `where(learning_rate=1e-3, diverged=False)`."""
