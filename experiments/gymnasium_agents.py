@@ -14,8 +14,8 @@ import jaxdial as jd
 from jaxdial.gym import DialogueEnv, DialogueVectorEnv
 
 RESULTS = Path(__file__).parent / "results"
-STEPS = {"zodiac": 16_384, "restaurant": 32_768}
-SEEDS, EPISODES = 3, 500
+STEPS = {"zodiac": 12_288, "restaurant": 24_576}
+SEEDS, EPISODES = 3, 300
 
 
 def turns_per_second(task, lanes, seed):

@@ -15,7 +15,7 @@ from jaxdial.agents import dialogues, transcripts
 from jaxdial.envs.slot_filling import spoken
 
 DISLIKED = "request_terrace"
-SEEDS, DIALOGUES, TRIALS = 5, 50, 2_000
+SEEDS, DIALOGUES, TRIALS = 3, 50, 2_000
 RATERS = {
     "task success": lambda success, actions: success,
     f"success without {DISLIKED}": lambda success, actions: success and DISLIKED not in actions,

@@ -81,7 +81,7 @@ def train(
     given = {task: labelled(built, values) for task, built in learners.items()}
     for name in given[tasks[0]].keys() & labelled(learners[tasks[0]], axes).keys():
         raise UsageError(f"setting {name!r} is in both --set and --grid")
-    for _, task_env in (fields_of(built)["env"] for built in learners.values()):
+    for task_env in (getattr(built, "env", None) for built in learners.values()):
         for own in getattr(task_env, "parts", [task_env]):
             if isinstance(own, OwnDomain) and cluster.is_leader():
                 print(own.summary(), end="\n\n", file=sys.stderr if json else None, flush=True)
