@@ -78,3 +78,5 @@ def test_bad_input_is_refused():
             step(action)
     with pytest.raises(jd.UsageError, match="expected an environment"):
         DialogueEnv("spelling")
+    with pytest.raises(jd.UsageError, match="is an utterance"):
+        DialogueEnv("negotiation")

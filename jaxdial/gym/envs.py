@@ -11,6 +11,7 @@ from gymnasium import spaces, vector
 from jaxdial.agents.transcripts import narration
 from jaxdial.api.tasks import make
 from jaxdial.core import Env, PyTree, require_env
+from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.errors import MAX_SEED, UsageError, unknown, whole_number
 from jaxdial.gym.lanes import Lanes, Seen
 from jaxdial.settings import override, validated
@@ -132,6 +133,8 @@ def _built(task: Task, settings: dict[str, Any]) -> Env:
     is_named = isinstance(task, str | os.PathLike)
     env: Any = make(task, **settings) if is_named else override(task, settings)  # type: ignore[arg-type]
     require_env(env)
+    if isinstance(env, Negotiation):
+        raise UsageError("a negotiation's action is an utterance, so it has no Gymnasium adapter")
     return validated(env)
 
 
