@@ -12,7 +12,10 @@ NOTEBOOKS = [
     pytest.param(path, id=path.name, marks=() if path.stem == "dqn" else pytest.mark.slow)
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
-SLOW_PAGES = [pytest.param(f"docs/{n}.md", marks=pytest.mark.slow) for n in ("chat", "gymnasium")]
+SLOW_PAGES = [
+    pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
+    for name in ("chat", "gymnasium", "negotiation")
+]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS)
@@ -24,7 +27,9 @@ def test_notebook_runs_and_draws(path, tmp_path):
     assert any("text/html" in output.get("data", {}) for output in outputs)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/environments.md", *SLOW_PAGES])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/environments.md", "docs/planning.md", *SLOW_PAGES]
+)
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
