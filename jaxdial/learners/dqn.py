@@ -155,7 +155,7 @@ class DQN(Interactive):
         values, next_values = online.values(transition.obs, key), target.values(transition.next_obs)
         ranking = online.values(transition.next_obs) if self.double else next_values
         next_value = next_values[choice.greedy(ranking, transition.next_mask)]
-        regret = values[choice.greedy(values, transition.mask)] - values[transition.action]
+        regret = jnp.where(transition.mask, values, -jnp.inf).max() - values[transition.action]
         y = transition.reward + transition.discount * next_value - self.action_gap * regret
         penalty = optax.huber_loss if self.huber else optax.l2_loss
         return penalty(values[transition.action], jax.lax.stop_gradient(y))

@@ -10,6 +10,7 @@ from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.learners.interactive import Interactive, averaged, linear, turns
 from jaxdial.ops import choice, returns
+from jaxdial.ops.fusion import computed_once
 from jaxdial.settings import setting
 
 
@@ -83,8 +84,8 @@ class PPO(Interactive):
         def epoch(number: Array, carry: PyTree) -> PyTree:
             *before, total = carry
             draws = jax.random.uniform(jax.random.fold_in(order_key, number), is_real.shape)
-            # The order of `argsort`, which is several times slower on a CPU.
-            _, order = jax.lax.top_k(-jnp.where(is_real, draws, 2), len(draws))
+            # With no entry to spare, XLA would turn this into its much slower sort.
+            _, order = jax.lax.top_k(-jnp.append(jnp.where(is_real, draws, 2), 3), len(draws))
 
             def mean_loss(weights: Networks, batch: Array) -> Array:
                 places = batch * size + jnp.arange(size)
@@ -115,7 +116,8 @@ class PPO(Interactive):
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratio * turn.advantage, clipped * turn.advantage)
         entropy = -(jnp.exp(log_policy) * log_policy).sum()
-        error = optax.l2_loss(self._value(weights.critic, turn.obs, key), turn.target)
+        value = self._greedy(weights.critic).values(turn.obs, key).mean()
+        error = optax.l2_loss(value, turn.target)
         surprise = -turn.advice_weight * log_policy[turn.advice]
         return error - gain - self.entropy_weight * entropy + surprise
 
@@ -125,14 +127,12 @@ class PPO(Interactive):
     def _log_policy(self, actor: PyTree, obs: PyTree, mask: Array, key: Key | None = None) -> Array:
         return choice.log_softmax(self._greedy(actor).values(obs, key) / self.temperature, mask)
 
-    def _value(self, critic: PyTree, obs: PyTree, key: Key | None = None) -> Array:
-        return self._greedy(critic).values(obs, key).mean()
-
     def _turns(
         self, weights: Networks, step: Array, history: dialogues.Dialogue, actions: Array
     ) -> Turn:
         """The turns [T] of one dialogue, with generalised advantages (Schulman et al. 2016)."""
-        values = jax.vmap(self._value, (None, 0))(weights.critic, history.timestep.obs)
+        outputs = jax.vmap(self._greedy(weights.critic).values)(history.timestep.obs)
+        values = computed_once(outputs).mean(-1)  # Fused with its mean, the last product crawls.
         before = jax.tree.map(lambda x: x[:-1], history.timestep)
         after = jax.tree.map(lambda x: x[1:], history.timestep)
         targets = returns.lambda_returns(
