@@ -2,6 +2,7 @@
 
 import functools
 import re
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pytest
 import jaxdial as jd
 from jaxdial.agents import dialogues
 from jaxdial.api import tasks
+from jaxdial.gym.lanes import Lanes
 from jaxdial.run.programs import Wave
 from jaxdial.run.stages import stages_of
 from jaxdial.run.workloads import equations
@@ -19,15 +21,32 @@ from jaxdial.run.workloads import equations
 MAY_ROUND = re.compile(r"/optax/|/jaxdial/(nets/|ops/recurrence|ops/lanes|learners/reinforce)")
 
 
-def learning(task, name, preset="tuned"):
+def programs(learner):
     """Starting, updating and testing two vmapped runs, which is all that a sweep compiles."""
 
     def run(wave, tested):
         carry = wave.advance(wave.start(None), 0, 1)
         return wave.policies(carry), tested.trial(carry, 0, 0, size=4)
 
-    learner = jd.learner(name, task, preset)
     return run, *(Wave.of([own], [0, 1], 2, set()) for own in (learner, learner.held_out()))
+
+
+def learning(task, name, preset="tuned"):
+    return programs(jd.learner(name, task, preset))
+
+
+def rated(task):
+    learner = jd.learner("dqn", task)
+    agent = jd.Agent(learner.env, jd.rule_policy(learner.env))
+    agent.respond("hello")
+    with tempfile.TemporaryDirectory() as folder:
+        agent.rate(f"{folder}/rated.jsonl", True)
+        return programs(jd.Rated.of(learner, f"{folder}/rated.jsonl"))
+
+
+def gymnasium(task):
+    lanes = Lanes(jd.make(task), 2)
+    return lanes._program, lanes._env, lanes._states, lanes._orders
 
 
 def stages(task, name):
@@ -64,11 +83,13 @@ QUICK = [
     case(playing, "restaurant"),
     case(replaying, "restaurant", "gnn"),
     case(playing, "movie"),
+    case(gymnasium, "zodiac"),
     case(learning, "spelling", "actor-critic"),
     case(learning, "negotiation", "badp"),
 ]
 FAMILIES = {task.data or name: name for name, task in tasks.TASKS.items()}.values()
 SLOW = [
+    case(rated, "zodiac", slow=True),
     case(playing, "pydial/LAP/3", slow=True),
     case(stages, "spelling", "actor-critic", slow=True),
     case(stages, "spelling", "reinforce", slow=True),
