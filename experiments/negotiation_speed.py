@@ -1,14 +1,12 @@
 """Training, self-play and planning beside the authors' programs, in CPU seconds on one core.
 
-    taskset -c 0 python experiments/negotiation_speed.py PYTHON NEGOTIATOR BADP [LIBRARY]
+    taskset -c 0 python experiments/negotiation_speed.py PYTHON NEGOTIATOR BADP
 
 PYTHON is an interpreter of your own with torch. NEGOTIATOR and BADP are checkouts of
-facebookresearch/end-to-end-negotiator and jys5609/BADP-RL. For LIBRARY, which makes torch faster
-on an AMD processor, see sequence_against_joey.py. Leave JAX's compilation cache off.
+facebookresearch/end-to-end-negotiator and jys5609/BADP-RL. Leave JAX's compilation cache off.
 """
 
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -24,9 +22,8 @@ HERE, TASK = Path(__file__).parent, "dealornodeal"
 
 
 def beside(work, checkout, name, ours, error=None, **notes):
-    preload = {"LD_PRELOAD": sys.argv[4]} if sys.argv[4:] else {}
     command = [sys.argv[1], HERE.resolve() / "peers/negotiator.py", checkout, name]
-    theirs = pd.Series(json.loads(subprocess.check_output(command, env=os.environ | preload)))
+    theirs = pd.Series(json.loads(subprocess.check_output(command)))
     row = {"work": work, "seconds": ours, "seconds_se": error, "authors": theirs.mean()}
     return row | {"authors_se": theirs.sem(), "ratio": theirs.mean() / ours, **notes}
 

@@ -95,6 +95,7 @@ def playing(plans):
 
 
 torch.set_num_threads(1)
+torch.set_flush_denormal(True)
 utils.set_seed(0)
 with contextlib.redirect_stdout(sys.stderr):
     seconds = training() if sys.argv[2] == "training" else playing(sys.argv[2] == "badp")

@@ -1,0 +1,21 @@
+"""Keeping a long process below Linux's limit on memory mappings.
+
+On a CPU, each compiled kernel takes a few. A dozen sweeps of slot-filling tasks reach the limit, and
+the compiler then aborts the process.
+"""
+
+import contextlib
+import gc
+from pathlib import Path
+
+import jax
+
+_MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+
+
+def make_room() -> None:
+    """Forgets JAX's compiled programs once half of the mappings are taken."""
+    with contextlib.suppress(OSError):  # Other systems have neither file.
+        if 2 * _MAPPINGS.read_bytes().count(b"\n") > int(_LIMIT.read_text()):
+            jax.clear_caches()
+            gc.collect()
