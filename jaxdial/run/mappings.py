@@ -1,7 +1,7 @@
 """Keeping a long process below Linux's limit on memory mappings.
 
-On a CPU, each compiled kernel takes a few. A dozen sweeps of slot-filling tasks reach the limit, and
-the compiler then aborts the process.
+On a CPU, each compiled kernel takes a few. A dozen sweeps of slot-filling tasks reach the limit,
+and the compiler then aborts the process.
 """
 
 import contextlib
