@@ -85,7 +85,7 @@ QUICK = [
     case(playing, "movie"),
     case(gymnasium, "zodiac"),
     case(learning, "spelling", "actor-critic"),
-    case(learning, "negotiation", "badp"),
+    pytest.param(learning, "negotiation", ("badp",), marks=pytest.mark.medium),
 ]
 FAMILIES = {task.data or name: name for name, task in tasks.TASKS.items()}.values()
 SLOW = [

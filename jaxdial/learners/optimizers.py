@@ -80,7 +80,7 @@ def build(
 
 
 def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """With gradients no longer than `norm`; 0 allows any."""
+    """With gradients cut to a length of `norm`; 0 allows any."""
     return optax.chain(optax.clip_by_global_norm(jnp.where(norm > 0, norm, jnp.inf)), optimizer)
 
 

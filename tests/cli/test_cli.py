@@ -50,6 +50,7 @@ def test_train_prints_a_curve_dialogues_and_a_score(run):
         assert part in text
 
 
+@pytest.mark.medium
 def test_the_paper_preset_runs_on_the_train_goals_and_fits_no_other_task(run, movie, tmp_path):
     (row,) = run(
         f"train movie --preset paper --budget 100 --set split=train --out {tmp_path} --json"

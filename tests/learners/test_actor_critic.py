@@ -89,6 +89,7 @@ def exact_values(trace):
     return np.float32([[values(tuple(row[:t])) for t in range(LIMIT)] for row in rows])
 
 
+@pytest.mark.medium
 def test_the_critic_converges_to_the_exact_values(trace, exact_values):
     own = learner(
         frozen=True,

@@ -81,6 +81,7 @@ def test_the_dueling_head_splits_value_from_advantage():
     assert net.apply(weights, obs).tolist() == [8, 9, 13]
 
 
+@pytest.mark.medium
 def test_an_optimizer_may_be_a_name_a_function_or_built():
     choices = [
         {"optimizer": "sgd", "learning_rate": 0.05},

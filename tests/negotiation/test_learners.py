@@ -33,6 +33,7 @@ def test_bad_settings_are_refused_by_name(babbler):
         jd.evaluate(jd.make("zodiac"), babbler, 2)
 
 
+@pytest.mark.medium
 def test_reinforce_scores_words_by_the_distribution_that_drew_them(env, babbler):
     """Under that distribution alone is the expected gradient of a log-probability zero."""
     learner, actor = jd.Reinforce(env, net=babbler.net), babbler.weights["actor"]
@@ -53,6 +54,7 @@ def test_reinforce_scores_words_by_the_distribution_that_drew_them(env, babbler)
     assert own < 0.12 < 0.3 < other
 
 
+@pytest.mark.medium
 def test_a_fit_learns_our_words_and_not_the_partners(env, babbler):
     learner = jd.BADP(
         env, net=babbler.net, fit_updates=60, learning_rate=0.03, mixing=0.0, batch_size=8

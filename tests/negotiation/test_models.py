@@ -109,6 +109,7 @@ def test_the_posterior_equals_brute_force(env, babbler, planned):
     assert largest_move > 0.3
 
 
+@pytest.mark.medium
 def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, planned):
     planner, history, _ = planned
     # Every turn of some games, with the carry that the planner had then.

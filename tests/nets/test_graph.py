@@ -175,6 +175,7 @@ class Whisper(struct.PyTreeNode):
         return jd.TimeStep(obs, jnp.arange(7) < 2, reward, done, jnp.bool_(False), success)
 
 
+@pytest.mark.medium
 def test_the_one_useful_edge_is_learned_and_plotted():
     net = jd.GNN((16, 16), (4, 4), graph="learned", edge_cost=1e-3)
     learner = jd.DQN(Whisper(), net, capacity=1000, reward_scale=1.0, learning_rate=0.01)

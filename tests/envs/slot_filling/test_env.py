@@ -25,6 +25,7 @@ ODD = Ontology(
 )
 
 
+@pytest.mark.medium
 def test_even_an_odd_domain_keeps_the_contract():
     jd.testing.check_env(SlotFilling.of(ODD, "odd").replace(masks=False))
 
@@ -107,6 +108,7 @@ def test_a_transcript_shows_the_goal_what_was_heard_and_why_it_failed():
     }
 
 
+@pytest.mark.medium
 def test_a_grid_of_users_trains_with_the_paper_preset_and_loads_again(tmp_path):
     learner = jd.learner("dqn", "restaurant", "paper", error_rate=0.0)
     options = {"eval_episodes": 200, "test_episodes": 200, "eval_every": 1_500, "progress": False}

@@ -13,6 +13,8 @@ from jaxdial.run.programs import program_of
 FALSE_ALARM = 0.01  # for all the comparisons of a test together
 DIALOGUES = 3_000
 
+pytestmark = pytest.mark.medium
+
 
 def limit(comparisons):
     return stats.norm.isf(FALSE_ALARM / 2 / comparisons)
