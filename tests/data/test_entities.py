@@ -288,7 +288,7 @@ PRICES = "name;price\na;1.200\nb;950\nc;80\nd;2.500"
         ("a.csv", "name,disk\na,1 tb\nb,500 gb", {"ranges": "disk"}, r"mixes units \(tb, gb\)"),
         ("a.csv", PRICES, {"ranges": "price"}, "1.200 .* set decimal"),
         ("a.csv", "name,phone\na,1\nb,2", {}, "no column has short values"),
-        ("a.json", '[{"a": 1},\n]', {}, "line 2 is not valid JSON"),
+        ("a.json", '[{"a": 1},\n}', {}, "line 2 is not valid JSON"),
         ("a.json", '[{"a": 1, "a": 2}]', {}, "key 'a' twice"),
         ("a.json", '[{"a": 1}, 2]', {}, "record 2 is not an object"),
         ("a.json", '{"a": {"0": 1}}', {}, "no list of records"),
