@@ -6,10 +6,17 @@ from hypothesis import settings
 
 import jaxdial as jd
 from jaxdial.data import sources
+from jaxdial.ops import mappings
 
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Lets programs go early and between tests, and so never amid one that counts compilations."""
+    mappings.make_room(share=0.35)
 
 
 @pytest.fixture(scope="session")

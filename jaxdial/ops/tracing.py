@@ -4,12 +4,14 @@ JAX 0.10 finds the treedefs of two dataclasses equal if their fields are alike, 
 sometimes reuses the wrong trace. Any jitted function of a user's policy or task needs this one.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
 
 from jaxdial.core import PyTree
+from jaxdial.ops import mappings
 
 
 class Structure(NamedTuple):
@@ -30,9 +32,12 @@ class Structure(NamedTuple):
 
 def jit_by_class(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`jax.jit` with a cache that tells classes apart. Keyword arguments are static."""
-    jitted = jax.jit(
-        lambda _, static, *arguments: function(*arguments, **dict(static)), static_argnums=(0, 1)
-    )
+
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def jitted(_: Structure, static: tuple[Any, ...], *arguments: PyTree) -> PyTree:
+        mappings.make_room()  # Only a call that is new gets here.
+        return function(*arguments, **dict(static))
+
     return lambda *arguments, **static: jitted(
         Structure.of(arguments), tuple(static.items()), *arguments
     )

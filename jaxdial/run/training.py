@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdial.core import Learner, PyTree
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.run import cluster, mappings
+from jaxdial.run import cluster
 from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine
 from jaxdial.run.grid import Grid, Variant, seed_list, variants
@@ -90,7 +90,6 @@ def sweep(
         raise UsageError(f"callback must be a function of one row, not {callback!r}")
     if out is None and jax.process_count() > 1:
         raise UsageError("several processes need out=, a folder that all of them can reach")
-    mappings.make_room()
     weights = [_first_weights(start, seed) for seed in seeds]
     jobs = _jobs(settings, dict(zip(seeds, weights, strict=True)), budget, eval_every)
 

@@ -13,9 +13,9 @@ import jax
 _MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
-def make_room() -> None:
-    """Forgets JAX's compiled programs once half of the mappings are taken."""
+def make_room(share: float = 0.5) -> None:
+    """Forgets JAX's compiled programs once that share of the mappings is taken."""
     with contextlib.suppress(OSError):  # Other systems have neither file.
-        if 2 * _MAPPINGS.read_bytes().count(b"\n") > int(_LIMIT.read_text()):
+        if _MAPPINGS.read_bytes().count(b"\n") > share * int(_LIMIT.read_text()):
             jax.clear_caches()
             gc.collect()
