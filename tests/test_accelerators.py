@@ -21,11 +21,16 @@ from jaxdial.run.workloads import equations
 MAY_ROUND = re.compile(r"/optax/|/jaxdial/(nets/|ops/recurrence|ops/lanes|learners/reinforce)")
 
 
+def first_update(wave):
+    # A program with compiler options of its own cannot be traced inside another.
+    return Wave.advance.__wrapped__(wave, wave.start(None), 0, 1)
+
+
 def programs(learner):
     """Starting, updating and testing two vmapped runs, which is all that a sweep compiles."""
 
     def run(wave, tested):
-        carry = wave.advance(wave.start(None), 0, 1)
+        carry = first_update(wave)
         return wave.policies(carry), tested.trial(carry, 0, 0, size=4)
 
     return run, *(Wave.of([own], [0, 1], 2, set()) for own in (learner, learner.held_out()))
@@ -51,7 +56,7 @@ def gymnasium(task):
 
 def stages(task, name):
     def run(waves):
-        return [wave.advance(wave.start(None), 0, 1) for wave in waves]
+        return list(map(first_update, waves))
 
     earlier = stages_of(jd.learner(name, task), started=False)
     return run, [Wave.of([stage.learner], [0, 1], 2, set()) for stage in earlier]

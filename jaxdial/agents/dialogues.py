@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
+from jaxdial.ops import draws
 
 
 class Dialogue(struct.PyTreeNode):
@@ -21,7 +22,7 @@ class Dialogue(struct.PyTreeNode):
 
     @classmethod
     def begin(cls, env: Env, policy: Policy, key: Key) -> Self:
-        state, timestep = env.reset(jax.random.fold_in(key, 0))
+        state, timestep = env.reset(draws.fold_in(key, 0))
         return cls(key, state, timestep, policy.init(timestep), jnp.int32(0), jnp.float32(0))
 
     def advance(self, env: Env, policy: Policy) -> tuple[Self, PyTree]:
@@ -43,7 +44,7 @@ class Dialogue(struct.PyTreeNode):
 
 def turn_keys(key: Key, turn: Array | int) -> tuple[Key, Key]:
     """The policy's key and the environment's, for one turn of the dialogue with this key."""
-    policy_key, env_key = jax.vmap(jax.random.fold_in, (None, 0))(key, 2 * turn + jnp.array([1, 2]))
+    policy_key, env_key = draws.fold_in(key, 2 * turn + jnp.array([1, 2]))
     return policy_key, env_key
 
 
@@ -54,16 +55,27 @@ def record(env: Env, policy: Policy, keys: Key) -> tuple[Dialogue, PyTree]:
     """
     first = jax.vmap(lambda key: Dialogue.begin(env, policy, key))(keys)
     advance = jax.vmap(lambda dialogue: dialogue.advance(env, policy))
-    idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, first)[1])
+    limit = env.max_turns
 
-    def turn(dialogues: Dialogue, _: None) -> tuple[Dialogue, tuple[Dialogue, PyTree]]:
-        finished = dialogues.timestep.done.all()
-        after, actions = jax.lax.cond(finished, lambda same: (same, idle), advance, dialogues)
-        return after, (dialogues, actions)
+    def goes_on(loop: PyTree) -> Array:
+        turn, dialogues, _, _ = loop
+        return (turn < limit) & ~dialogues.timestep.done.all()
 
-    _, (history, actions) = jax.lax.scan(turn, first, length=env.max_turns + 1)
-    history, actions = jax.tree.map(lambda x: x.swapaxes(0, 1), (history, actions))
-    return history, jax.tree.map(lambda x: x[:, :-1], actions)
+    def take_turn(loop: PyTree) -> PyTree:
+        turn, dialogues, history, taken = loop
+        dialogues, actions = advance(dialogues)
+        return turn + 1, dialogues, _put(history, turn + 1, dialogues), _put(taken, turn, actions)
+
+    history = jax.tree.map(lambda x: jax.lax.broadcast(x, (limit + 1,)), first)
+    taken = jax.eval_shape(advance, first)[1]
+    taken = jax.tree.map(lambda x: jnp.zeros((limit, *x.shape), x.dtype), taken)
+    last, _, history, taken = jax.lax.while_loop(goes_on, take_turn, (0, first, history, taken))
+    history = jax.tree.map(lambda x: x[jnp.minimum(jnp.arange(limit + 1), last)], history)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), (history, taken))
+
+
+def _put(rows: PyTree, place: Array, row: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, place, 0), rows, row)
 
 
 def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = None) -> Metrics:
@@ -75,7 +87,7 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
     lanes = min(count, lanes or (128 if jax.default_backend() == "cpu" else 16_384))
 
     def begin(number: Array) -> Dialogue:
-        return Dialogue.begin(env, policy, jax.random.fold_in(key, number))
+        return Dialogue.begin(env, policy, draws.fold_in(key, number))
 
     def is_over(dialogue: Dialogue) -> Array:
         return dialogue.timestep.done | (dialogue.turns >= env.max_turns)

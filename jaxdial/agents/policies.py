@@ -9,7 +9,7 @@ from flax import struct
 
 from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep
 from jaxdial.errors import UsageError
-from jaxdial.ops import choice
+from jaxdial.ops import choice, draws
 
 
 class Random(struct.PyTreeNode):
@@ -83,10 +83,10 @@ class Explorer(struct.PyTreeNode):
 
     def act(self, key: Key, carry: Exploring, timestep: TimeStep) -> tuple[Exploring, Array]:
         rule_carry, advice, mask = carry.rule_carry, carry.advice, timestep.action_mask
-        own_key, rule_key = jax.random.split(key)
-        draws = jax.random.uniform(own_key, (2 + len(mask),), minval=1e-9)
-        explore_coin, gumbel = draws[0], -jnp.log(-jnp.log(draws[2:]))
-        rule_coin = jnp.where(carry.rule_coin < 0, draws[1], carry.rule_coin)
+        own_key, rule_key = draws.split(key)
+        coins = draws.uniform(own_key, (2 + len(mask),)) + 1e-9
+        explore_coin, gumbel = coins[0], -jnp.log(-jnp.log(coins[2:]))
+        rule_coin = jnp.where(carry.rule_coin < 0, coins[1], carry.rule_coin)
         values = self.greedy.values_at(timestep)
         action = choice.greedy(values + self.temperature * gumbel, mask)
         if self.rule is not None:

@@ -15,6 +15,7 @@ from jaxdial.core import Array, Policy
 from jaxdial.learners.dqn import DQN
 from jaxdial.run import workloads
 from jaxdial.run.bench import Work
+from jaxdial.run.programs import WIDE_VECTORS
 from jaxdial.run.training import train
 from jaxdial.settings import fields_of, override, validated
 
@@ -123,7 +124,7 @@ def _gradient_steps(name: str, case: Case) -> Work:
         jax.block_until_ready(compiled(learner, state, seed))
         return _GRADIENT_STEPS
 
-    state, compiled = filled(learner), jax.jit(learn)
+    state, compiled = filled(learner), jax.jit(learn, compiler_options=WIDE_VECTORS)
     flops = workloads.product_flops(learn, learner, state, 0)
     return Work("gradient steps", run, learner.batch_size, flops)
 

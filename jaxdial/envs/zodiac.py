@@ -11,6 +11,7 @@ from jaxdial.core import Array, Key, TimeStep, hold_finished, require_actions
 from jaxdial.envs import zodiac_words
 from jaxdial.envs.speech import Live
 from jaxdial.envs.zodiac_words import SIGNS
+from jaxdial.ops import draws
 from jaxdial.ops.choice import index_below
 from jaxdial.settings import Configurable, setting
 
@@ -64,13 +65,13 @@ class Zodiac(Configurable):
 
     @jax.jit
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        signs, zero = index_below(jax.random.uniform(key, (2,)), len(SIGNS)), jnp.int32(0)
+        signs, zero = index_below(draws.uniform(key, (2,)), len(SIGNS)), jnp.int32(0)
         state = State(signs, zero, jnp.int32(SILENT), zero, zero, jnp.bool_(False))
         return state, self._timestep(state, jnp.float32(0))
 
     @jax.jit
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
-        off_topic_draw, leave_draw = jax.random.uniform(key, (2,))
+        off_topic_draw, leave_draw = draws.uniform(key, (2,))
         is_off_topic, leaves = off_topic_draw < self.off_topic_rate, leave_draw < self.leave_rate
         return self.advance(state, action, is_off_topic, leaves)
 

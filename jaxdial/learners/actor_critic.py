@@ -8,7 +8,7 @@ from jaxdial.core import Array
 from jaxdial.learners.descent import Weights
 from jaxdial.learners.fine_tuning import Episodes, FineTuner
 from jaxdial.nets.rnn import Trace
-from jaxdial.ops import tokens
+from jaxdial.ops import choice
 from jaxdial.ops.losses import policy_gradient_loss
 from jaxdial.settings import setting
 
@@ -36,7 +36,7 @@ class ActorCritic(FineTuner):
         if not self.all_actions:
             # The same sum estimated from one token, with the step's mean value as its baseline.
             chances = jax.lax.stop_gradient(jax.nn.softmax(actor.logits))
-            advantages = tokens.chosen(values, sample.tokens) - (chances * values).sum(-1)
+            advantages = choice.taken(values, sample.tokens) - (chances * values).sum(-1)
             loss = policy_gradient_loss(actor.logits, sample.tokens, sample.live, advantages)
             return loss, critic_loss
         return actor_loss(actor.logits, values, sample.live), critic_loss

@@ -9,7 +9,7 @@ from flax import struct
 from jaxdial.core import Array
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import AttentionRNN
-from jaxdial.ops import returns, tokens
+from jaxdial.ops import choice, returns
 from jaxdial.settings import Configurable, setting
 
 
@@ -45,6 +45,6 @@ class Critic(Configurable):
 
     def loss(self, values: Array, output: Array, live: Array, targets: Array) -> Array:
         """sum_t (Q(y_t) - q_t)^2 + penalty * sum_b (Q(b) - mean Q)^2, as a mean over the batch."""
-        error = tokens.chosen(values, output) - jax.lax.stop_gradient(targets)
+        error = choice.taken(values, output) - jax.lax.stop_gradient(targets)
         spread = jnp.square(values - values.mean(-1, keepdims=True)).sum(-1)
         return ((error**2 + self.penalty * spread) * live).sum() / len(output)

@@ -9,7 +9,7 @@ from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
 from jaxdial.learners.interactive import Interactive, averaged, linear, turns
-from jaxdial.ops import choice, returns
+from jaxdial.ops import choice, draws, returns
 from jaxdial.ops.replay import Replay
 from jaxdial.settings import setting
 
@@ -103,7 +103,7 @@ class DQN(Interactive):
         )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, learn_key = jax.random.split(key)
+        play_key, learn_key = draws.split(key)
         played = step * self.dialogues_per_update
         explorer = self._explorer(state.weights, played)
         history, actions, outcome = self._play(play_key, explorer)
@@ -118,9 +118,9 @@ class DQN(Interactive):
         target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
-            own_key = jax.random.fold_in(key, number)
+            own_key = draws.fold_in(key, number)
             batch = state.replay.sample(own_key, self.batch_size)
-            keys = jax.random.split(jax.random.fold_in(own_key, 2**31 - 1), self.batch_size)
+            keys = draws.split(draws.fold_in(own_key, 2**31 - 1), self.batch_size)
             losses = jax.vmap(self.loss, (None, None, 0, 0))(weights, target, batch, keys)
             return losses.mean() + self._penalty(weights)
 
@@ -155,10 +155,11 @@ class DQN(Interactive):
         values, next_values = online.values(transition.obs, key), target.values(transition.next_obs)
         ranking = online.values(transition.next_obs) if self.double else next_values
         next_value = next_values[choice.greedy(ranking, transition.next_mask)]
-        regret = jnp.where(transition.mask, values, -jnp.inf).max() - values[transition.action]
+        value = choice.taken(values, transition.action)
+        regret = jnp.where(transition.mask, values, -jnp.inf).max() - value
         y = transition.reward + transition.discount * next_value - self.action_gap * regret
         penalty = optax.huber_loss if self.huber else optax.l2_loss
-        return penalty(values[transition.action], jax.lax.stop_gradient(y))
+        return penalty(value, jax.lax.stop_gradient(y))
 
     def policy(self, state: State) -> Greedy:
         return self._greedy(state.average_weights)

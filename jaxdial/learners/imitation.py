@@ -9,7 +9,7 @@ from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.errors import UsageError
 from jaxdial.learners.interactive import Interactive, linear, turns
-from jaxdial.ops import choice
+from jaxdial.ops import choice, draws
 from jaxdial.ops.replay import Replay
 from jaxdial.settings import setting
 
@@ -56,7 +56,7 @@ class Imitation(Interactive):
         return State(weights, self._optimizer.init(weights), replay)
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, learn_key = jax.random.split(key)
+        play_key, learn_key = draws.split(key)
         progress = step * self.dialogues_per_update / self.rule_horizon
         leads = linear(1, self.rule_probability_end, progress)
         player = Explorer(self._greedy(state.weights), self.epsilon, 0.0, self._teacher, leads)
@@ -69,9 +69,9 @@ class Imitation(Interactive):
         )
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
-            batch_key, noise_key = jax.random.split(jax.random.fold_in(learn_key, number))
+            batch_key, noise_key = draws.split(draws.fold_in(learn_key, number))
             batch = replay.sample(batch_key, self.batch_size)
-            keys = jax.random.split(noise_key, self.batch_size)
+            keys = draws.split(noise_key, self.batch_size)
             losses = jax.vmap(self.loss, (None, 0, 0))(weights, batch, keys)
             return losses.mean() + self._penalty(weights)
 

@@ -14,6 +14,7 @@ from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_env
 from jaxdial.learners import optimizers
 from jaxdial.nets.graph import GNN
 from jaxdial.nets.mlp import MLP
+from jaxdial.ops import draws
 from jaxdial.settings import Configurable, setting
 
 
@@ -99,7 +100,7 @@ class Interactive(Configurable):
 
     def _play(self, key: Key, policy: Policy) -> tuple[dialogues.Dialogue, Array, Metrics]:
         """Histories [B, T + 1] with encoded observations, actions [B, T], and the mean outcome."""
-        keys = jax.random.split(key, self.dialogues_per_update)
+        keys = draws.split(key, self.dialogues_per_update)
         history, actions = dialogues.record(self.env, policy, keys)
         obs = jax.vmap(jax.vmap(self._encode))(history.timestep.obs)
         outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())

@@ -9,7 +9,8 @@ from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.learners.interactive import Interactive, averaged, linear, turns
-from jaxdial.ops import choice, returns
+from jaxdial.ops import choice, draws, returns
+from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
 from jaxdial.settings import setting
 
@@ -61,12 +62,12 @@ class PPO(Interactive):
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         obs, _ = self._example(key)
-        actor, critic = (self._net.init(own, obs) for own in jax.random.split(key))
+        actor, critic = (self._net.init(own, obs) for own in draws.split(key))
         both = Networks(actor if weights is None else weights, critic)
         return State(both, both.actor, self._optimizer.init(both))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, order_key, noise_key = jax.random.split(key, 3)
+        play_key, order_key, noise_key = draws.split(key, 3)
         player = Explorer(self._greedy(state.weights.actor), 0.0, self.temperature, self._teacher)
         history, actions, outcome = self._play(play_key, player)
         played = turns(
@@ -77,30 +78,25 @@ class PPO(Interactive):
             advantage = jax.nn.standardize(played.advantage, where=is_real)
             played = played.replace(advantage=advantage)
 
-        # Batches hold real turns only, so that short dialogues cost little.
-        size, count = self.batch_size or len(is_real), is_real.sum()
-        batches = -(-count // size)
+        # Batches hold real turns only, and run on from one pass into the next, so they are full.
+        real, count = jnp.flatnonzero(is_real, size=len(is_real)), is_real.sum()
+        size = self.batch_size or len(is_real)
+        stride, total = jnp.minimum(size, count), self.epochs * count
 
-        def epoch(number: Array, carry: PyTree) -> PyTree:
-            *before, total = carry
-            draws = jax.random.uniform(jax.random.fold_in(order_key, number), is_real.shape)
-            # With no entry to spare, XLA would turn this into its much slower sort.
-            _, order = jax.lax.top_k(-jnp.append(jnp.where(is_real, draws, 2), 3), len(draws))
+        def mean_loss(weights: Networks, batch: Array) -> Array:
+            places = batch * stride + jnp.arange(size)
+            dice = Dice.of(order_key).fork(places // count)
+            rows = computed_once(real[dice.shuffle(places % count, count)])
+            keys = draws.split(draws.fold_in(noise_key, batch), size)
+            chosen = jax.tree.map(lambda x: x[rows], played)
+            losses = jax.vmap(self.loss, (None, 0, 0))(weights, chosen, keys)
+            counts = places < jnp.minimum((batch + 1) * stride, total)
+            penalty = self._penalty(weights.actor) + self._penalty(weights.critic)
+            return losses.sum(where=counts) / stride + penalty
 
-            def mean_loss(weights: Networks, batch: Array) -> Array:
-                places = batch * size + jnp.arange(size)
-                own_key = jax.random.fold_in(noise_key, number * batches + batch)
-                keys = jax.random.split(own_key, size)
-                chosen = jax.tree.map(lambda x: x[order[places % count]], played)
-                losses = jax.vmap(self.loss, (None, 0, 0))(weights, chosen, keys)
-                penalty = self._penalty(weights.actor) + self._penalty(weights.critic)
-                return losses.sum(where=places < count) / jnp.minimum(size, count) + penalty
-
-            *after, loss = self._descend(mean_loss, batches, *before)
-            return *after, total + loss / self.epochs
-
-        carry = state.weights, state.optimizer_state, jnp.float32(0)
-        weights, optimizer_state, loss = jax.lax.fori_loop(0, self.epochs, epoch, carry)
+        weights, optimizer_state, loss = self._descend(
+            mean_loss, -(-total // stride), state.weights, state.optimizer_state
+        )
         average = averaged(weights.actor, state.average_actor, self.average_rate, step)
         return State(weights, average, optimizer_state), {**outcome, "loss": loss}
 
@@ -112,13 +108,13 @@ class PPO(Interactive):
         Early on, -log pi(the rule's action | s) is added (kickstarting, Schmitt et al. 2018).
         """
         log_policy = self._log_policy(weights.actor, turn.obs, turn.mask, key)
-        ratio = jnp.exp(log_policy[turn.action] - turn.log_probability)
+        ratio = jnp.exp(choice.taken(log_policy, turn.action) - turn.log_probability)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratio * turn.advantage, clipped * turn.advantage)
         entropy = -(jnp.exp(log_policy) * log_policy).sum()
         value = self._greedy(weights.critic).values(turn.obs, key).mean()
         error = optax.l2_loss(value, turn.target)
-        surprise = -turn.advice_weight * log_policy[turn.advice]
+        surprise = -turn.advice_weight * choice.taken(log_policy, turn.advice)
         return error - gain - self.entropy_weight * entropy + surprise
 
     def policy(self, state: State) -> Greedy:

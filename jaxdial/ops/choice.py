@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
+from jaxdial.ops import draws
+from jaxdial.ops.fusion import computed_once
 
 BLOCK = 16  # `categorical` is fastest on a multiple of this
 
@@ -15,14 +17,22 @@ def index_below(uniform: Array, count: Array | int) -> Array:
 
 
 def greedy(values: Array, mask: Array) -> Array:
-    """The legal action of highest value."""
-    return jnp.argmax(jnp.where(mask, values, -jnp.inf))
+    """The first legal action of highest value."""
+    # Two plain reductions, which a CPU vectorises, are five times as fast as `argmax`.
+    legal = computed_once(jnp.where(mask, values, -jnp.inf))
+    return jnp.where(mask & ~(legal < legal.max()), jnp.arange(len(mask)), len(mask) - 1).min()
 
 
 def uniform(key: Key, mask: Array) -> Array:
     """A uniformly drawn legal action."""
     legal_so_far = jnp.cumsum(mask)
-    return (legal_so_far <= index_below(jax.random.uniform(key), legal_so_far[-1])).sum()
+    return (legal_so_far <= index_below(draws.uniform(key), legal_so_far[-1])).sum()
+
+
+def taken(values: Array, actions: Array) -> Array:
+    """From a number per action or token [..., A], those of `actions` [...]."""
+    # A mask rather than an index, whose gradient would be a slow scatter.
+    return values.sum(-1, where=jnp.expand_dims(actions, -1) == jnp.arange(values.shape[-1]))
 
 
 def log_softmax(logits: Array, mask: Array) -> Array:

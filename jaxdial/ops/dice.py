@@ -12,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
+from jaxdial.ops.choice import index_below
 
 _GOLDEN = 0x9E3779B9
+_SWAPS = 12  # Neighbours stay together through all of them once in 4,096 times.
 
 
 class Dice:
@@ -48,6 +50,18 @@ class Dice:
         tries = jnp.log1p(-self.uniform()) / jnp.log(jnp.minimum(probability, 1 - 1e-7))
         return jnp.minimum(tries, 32).astype(jnp.int32)
 
+    def shuffle(self, places: Array, count: Array) -> Array:
+        """Where one random permutation of the numbers below `count` takes each of `places`.
+
+        It is swap-or-not (Hoang et al. 2012), which needs neither a sort nor a static count.
+        """
+        for _ in range(_SWAPS):
+            partners = index_below(self.uniform(), count) - places
+            partners += count * (partners < 0)
+            swaps = self.fork(jnp.maximum(places, partners)).chance(jnp.float32(0.5))
+            places = jnp.where(swaps, partners, places)
+        return places
+
     def _count(self, shape: tuple[int, ...]) -> np.ndarray:
         start, self._dealt = self._dealt, self._dealt + math.prod(shape)
         return (np.arange(start + 1, self._dealt + 1) * _GOLDEN).astype(np.uint32).reshape(shape)
@@ -57,7 +71,7 @@ class Dice:
 def _hash(seed: tuple[Array, ...], bits: Array) -> Array:
     """A round of MurmurHash3's finaliser for each word of the seed."""
     for word in seed:
-        bits += word
+        bits = bits + word
         bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
         bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
         bits ^= bits >> 16

@@ -21,9 +21,3 @@ def length(tokens: Array) -> Array:
 def previous(tokens: Array) -> Array:
     """What a decoder reads while it writes `tokens`: `START`, then all but the last."""
     return jnp.roll(tokens, 1, axis=-1).at[..., 0].set(START)
-
-
-def chosen(values: Array, tokens: Array) -> Array:
-    """From a number per token of the vocabulary [..., V], those of `tokens` [...]."""
-    # A mask rather than an index, whose gradient would be a slow scatter.
-    return jnp.where(tokens[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)

@@ -16,9 +16,12 @@ from flax import struct
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxdial.core import Array, Key, Learner, Metrics, PyTree
+from jaxdial.ops import draws
 from jaxdial.ops.tracing import Structure, jit_by_class
 
 INIT, UPDATE, VALIDATION, TEST = range(4)  # the purposes of keys
+# XLA keeps to 256 bits unless told, and Adam's divisions then take twice as long.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _BY_RUN, _WHOLE = PartitionSpec("runs"), PartitionSpec()
 
 
@@ -35,7 +38,7 @@ class Seed(struct.PyTreeNode):
 def _key(seed: Seed, purpose: int, step: Array | int = 0) -> Key:
     # The high bit keeps these apart from the dialogues of `evaluate` with the same seed.
     stream = jnp.uint32(2**31) + seed.offset + jnp.uint32(purpose)
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed.number), stream), step)
+    return draws.fold_in(draws.fold_in(jax.random.key(seed.number), stream), step)
 
 
 def program_of(learner: PyTree) -> Any:
@@ -151,7 +154,7 @@ class Wave(struct.PyTreeNode):
 
         return self._map(start, weights)
 
-    @functools.partial(jax.jit, donate_argnames="carry")
+    @functools.partial(jax.jit, donate_argnames="carry", compiler_options=WIDE_VECTORS)
     def advance(self, carry: Carry, first: int, last: int) -> Carry:
         """Makes the updates from `first` up to `last`. Any count uses the same program."""
 

@@ -16,7 +16,7 @@ from jaxdial.data.vocabulary import Codec
 from jaxdial.envs.sequences.corpus import SLACK, Corpus, Pairs
 from jaxdial.envs.sequences.metrics import ErrorRate
 from jaxdial.learners.fine_tuning import Episodes, FineTuner
-from jaxdial.ops import decoding, tokens
+from jaxdial.ops import choice, decoding, tokens
 from jaxdial.ops.tokens import END
 from jaxdial.settings import override
 
@@ -62,7 +62,7 @@ ACTOR, WEIGHTS = learner().actor, {"actor": random_weights(learner())["actor"]}
 
 
 def chances(logits):
-    return jnp.exp((tokens.chosen(jax.nn.log_softmax(logits), OUTPUTS) * LIVE).sum(1))
+    return jnp.exp((choice.taken(jax.nn.log_softmax(logits), OUTPUTS) * LIVE).sum(1))
 
 
 @pytest.fixture(scope="module")

@@ -76,6 +76,24 @@ def test_the_critic_finds_the_exact_values_of_a_coin_tossing_policy(env, values)
     np.testing.assert_allclose(rows.mean(1)[: len(values)], values, rtol=0.05)
 
 
+class Tally(jd.PPO):
+    """Its loss adds up, in the critic's weights, how often each state's turns are visited."""
+
+    def loss(self, weights, turn, key=None):
+        return -(turn.obs @ weights.critic["params"]["rows"])[0]
+
+
+@pytest.mark.parametrize(("batch_size", "stride"), [(7, 7), (64, 30), (0, 30)])
+def test_each_pass_visits_each_real_turn_once(batch_size, stride):
+    # At this temperature all ten dialogues walk the corridor's three states.
+    plain = {"optimizer": "sgd", "learning_rate": 1.0, "temperature": 1e-3, "epochs": 3}
+    learner = Tally(Corridor(), Table(), batch_size=batch_size, **plain)
+    state = learner.init(jax.random.key(0), table([1.0, 0, 0]))
+    state, _ = jax.jit(Tally.update)(learner, jax.random.key(1), state, 0)
+    visits = stride * state.weights.critic["params"]["rows"][:, 0]
+    np.testing.assert_allclose(visits, [30, 30, 30, 0], rtol=1e-5)
+
+
 def test_one_a2c_step_follows_the_exact_policy_gradient():
     exact = {"discount": 1.0, "trace_decay": 1.0, "reward_scale": 1.0, "temperature": 1.0}
     exact |= {"normalise": False, "entropy_weight": 0.0, "optimizer": "sgd", "learning_rate": 1.0}

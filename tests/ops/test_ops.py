@@ -72,8 +72,9 @@ def test_a_draw_splits_the_unit_interval_evenly_among_members(members):
 @given(lists(st.integers(-9, 9)), lists(st.booleans()).filter(any))
 def test_choices_are_legal(values, mask):
     best = choice.greedy(np.float32(values), np.array(mask))
-    assert mask[best]
-    assert values[best] == max(v for v, legal in zip(values, mask, strict=True) if legal)
+    assert best == np.where(mask, values, -np.inf).argmax()
+    for lost in (np.nan, -np.inf):  # A network that has diverged still keeps to the mask.
+        assert mask[choice.greedy(np.full(TURNS, lost, np.float32), np.array(mask))]
     keys = jax.random.split(jax.random.key(0), 4000)
     drawn = jax.vmap(choice.uniform, (0, None))(keys, np.array(mask))
     assert np.bincount(drawn, minlength=TURNS) / 4000 == pytest.approx(

@@ -12,6 +12,7 @@ from jaxdial.data.movie import ABSENT, ACTS, SLOTS, MovieData
 from jaxdial.envs.movie import text, tracker, user
 from jaxdial.envs.movie.acts import ACTION_ACTS, ACTION_NAMES, ACTION_SLOTS, THANKS, Utterance
 from jaxdial.envs.script import Script
+from jaxdial.ops import draws
 from jaxdial.ops.choice import index_below
 from jaxdial.settings import Configurable, fixed, setting
 
@@ -53,7 +54,7 @@ class Movie(Configurable):
 
     @jax.jit
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        goal_draw, constraint_draw, question_draw = jax.random.uniform(key, (3,))
+        goal_draw, constraint_draw, question_draw = draws.uniform(key, (3,))
         goals = {
             "all": jnp.arange(len(self.data.wanted)),
             "train": self.data.train_goals,
@@ -81,7 +82,7 @@ class Movie(Configurable):
         goal = user.Goal.of(self.data, state.goal)
         system = tracker.speak(self.data, state.tracker, act, slot)
         person = user.react(
-            jax.random.uniform(key), self.data, state.user, goal, state.reply, system, slot
+            draws.uniform(key), self.data, state.user, goal, state.reply, system, slot
         )
         # Without noise this is a real branch, which saves most of a turn's random numbers.
         noisy = (self.slot_error > 0) | (self.intent_error > 0)
@@ -107,8 +108,8 @@ class Movie(Configurable):
         return state, self._timestep(state, reward)
 
     def _corrupt(self, key: Key, said: Utterance) -> Utterance:
-        draws = jax.random.uniform(jax.random.fold_in(key, 1), (1 + len(SLOTS),))
-        act_draw, slot_draws = draws[0], draws[1:]
+        all_draws = draws.uniform(draws.fold_in(key, 1), (1 + len(SLOTS),))
+        act_draw, slot_draws = all_draws[0], all_draws[1:]
         # A draw below a chance, divided by that chance, is uniform again and picks the value.
         redraw_chance = self.slot_error * jnp.array(_REDRAWN_SHARE)[self.slot_error_mode]
         picks = index_below(slot_draws / redraw_chance, self.data.noise_counts)

@@ -16,7 +16,7 @@ from jaxdial.errors import UsageError
 from jaxdial.learners.descent import CorpusLearner, State, Weights
 from jaxdial.nets import cells
 from jaxdial.nets.negotiator import Generator, NegotiatorRNN, Selector
-from jaxdial.ops import tokens
+from jaxdial.ops import choice
 from jaxdial.ops.losses import cross_entropy
 from jaxdial.settings import fixed, setting
 
@@ -54,7 +54,7 @@ def choice_loss(selector: Selector, views: Views) -> Array:
     deals, shares = jax.vmap(selector.log_chances)(
         selector.follow(views), views.counts, views.values
     )
-    of_deal = deals[:, 1] + tokens.chosen(shares, views.share).sum(1)
+    of_deal = deals[:, 1] + choice.taken(shares, views.share).sum(1)
     return -(
         jnp.where(views.outcome == DEAL, of_deal, deals[:, 0]) * (views.outcome != UNSETTLED)
     ).mean()

@@ -1,0 +1,59 @@
+"""`jax.random`'s `fold_in`, `split` and `uniform`, bit for bit, for a few numbers at a time.
+
+On a CPU, JAX runs its cipher as a loop of about eighty kernels, which costs a turn of ten dialogues
+more than their network does. Written out, it is one kernel.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdial.core import Array, Key
+from jaxdial.ops.fusion import computed_once
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+@jax.jit
+def fold_in(key: Key, numbers: Array | int) -> Key:
+    """A key for each of `numbers`, which may have any shape."""
+    numbers = jnp.asarray(numbers, jnp.uint32)
+    if not _is_threefry(key):
+        each = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers.ravel())
+        return each.reshape(numbers.shape + key.shape)
+    words = computed_once(jnp.stack(_threefry(key, numbers), -1))
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def split(key: Key, count: int = 2) -> Key:
+    return fold_in(key, jnp.arange(count))
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
+    """From [0, 1), in float32."""
+    if not _is_threefry(key):
+        return jax.random.uniform(key, shape, jnp.float32)
+    first, second = _threefry(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
+    return computed_once(((first ^ second) >> 9).astype(jnp.int32) * jnp.float32(2**-23))
+
+
+def _is_threefry(key: Key) -> bool:
+    return jax.random.key_impl(key) == "threefry2x32"
+
+
+def _threefry(key: Key, counts: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), of the blocks (0, count)."""
+    low, high = jax.random.key_data(key)
+    schedule = low, high, low ^ high ^ _PARITY
+    x, y = low, counts + high
+    for group in range(1, 6):
+        for bits in _ROTATIONS[(group - 1) % 2]:
+            x += y
+            y = (y << bits | y >> 32 - bits) ^ x
+        x, y = x + schedule[group % 3], y + schedule[(group + 1) % 3] + group
+    return x, y

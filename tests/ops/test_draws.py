@@ -1,0 +1,52 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from jaxdial.ops import draws
+from jaxdial.ops.dice import Dice
+
+WORDS = st.integers(0, 2**32 - 1).map(np.uint32)
+
+
+def same(ours, theirs):
+    return np.array_equal(jax.random.key_data(ours), jax.random.key_data(theirs))
+
+
+@given(WORDS, WORDS, WORDS)
+def test_draws_are_those_of_jax_bit_for_bit(low, high, number):
+    raw = jnp.array([low, high])
+    for key in (raw, jax.random.wrap_key_data(raw)):
+        assert same(draws.fold_in(key, number), jax.random.fold_in(key, number))
+        assert same(draws.split(key, 5), jax.random.split(key, 5))
+        for shape in ((), (3, 7)):
+            assert np.array_equal(draws.uniform(key, shape), jax.random.uniform(key, shape))
+
+
+def test_another_kind_of_key_keeps_its_generator():
+    key = jax.random.key(3, impl="rbg")
+    assert same(draws.split(key)[1], jax.random.fold_in(key, 1))
+    assert np.array_equal(draws.uniform(key, (4,)), jax.random.uniform(key, (4,)))
+
+
+@jax.jit
+def shuffled(key, count):
+    return Dice.of(key).shuffle(jnp.arange(300), count)
+
+
+@given(WORDS, st.integers(1, 300))
+def test_a_shuffle_is_a_permutation(seed, count):
+    assert sorted(shuffled(jax.random.key(seed), count).tolist()[:count]) == list(range(count))
+
+
+@pytest.mark.parametrize("count", [5, 16])
+def test_a_shuffle_takes_two_neighbours_to_any_two_places_alike(count):
+    keys = jax.random.split(jax.random.key(0), 20_000)
+    places = np.asarray(jax.vmap(shuffled, (0, None))(keys, count))[:, :2]
+    counts = [(places == pair).all(1).sum() for pair in itertools.permutations(range(count), 2)]
+    assert stats.chisquare(counts).pvalue > 1e-3
