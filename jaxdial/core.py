@@ -75,7 +75,8 @@ class Learner(Protocol):
 
     Optional members: `stages(started)` gives the `Stage`s to train before this learner, where
     `started` says whether first weights were given; `accepts(weights)` says whether such weights
-    will do, in place of a comparison of shapes.
+    will do, in place of a comparison of shapes; `least_budget` is that below which it would learn
+    nothing.
     """
 
     @property

@@ -56,6 +56,18 @@ class Configurable(struct.PyTreeNode):
         return super().__new__(cls)
 
 
+class Tunable(Configurable):
+    """A setting left at None takes its `tuned` value, which depends on the task."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if field.default is None and getattr(self, field.name) is None:
+                object.__setattr__(self, field.name, self._tuned()[field.name])
+
+    def _tuned(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 def walk(owner: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
     """Every field below `owner`, as (dotted name, field, value). Fixed fields are not entered."""
     is_part = dataclasses.is_dataclass(owner) and not isinstance(owner, type)

@@ -11,7 +11,8 @@ from jaxdial.agents import dialogues, ratings
 from jaxdial.agents.ratings import Turn
 from jaxdial.core import Key, Policy, PyTree, TimeStep, require_policy
 from jaxdial.envs.speech import Act, checked_hypotheses, live_of
-from jaxdial.errors import MAX_SEED, UsageError, whole_number
+from jaxdial.errors import UsageError, whole_number
+from jaxdial.ops import draws
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
 
@@ -26,7 +27,7 @@ class Agent:
         require_policy(policy)
         self.env, self.policy = validated(env), policy
         self._live = live_of(self.env)
-        self._key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+        self._key = draws.key_of(seed)
         self._episode = -1
         self.reset()
         # A policy for another task is refused now, and not after the person's first line.
@@ -109,5 +110,5 @@ class Agent:
 def _act(
     policy: Policy, key: Key, episode: int, turn: int, carry: PyTree, timestep: TimeStep
 ) -> tuple[PyTree, PyTree, Key]:
-    policy_key, env_key = dialogues.turn_keys(jax.random.fold_in(key, episode), turn)
+    policy_key, env_key = dialogues.turn_keys(draws.fold_in(key, episode), turn)
     return *policy.act(policy_key, carry, timestep), env_key

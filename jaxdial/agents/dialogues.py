@@ -78,13 +78,17 @@ def _put(rows: PyTree, place: Array, row: PyTree) -> PyTree:
     return jax.tree.map(lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, place, 0), rows, row)
 
 
+def usual_lanes() -> int:
+    return 128 if jax.default_backend() == "cpu" else 16_384
+
+
 def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = None) -> Metrics:
     """The outcomes [count] of dialogues, of which `lanes` run at a time.
 
     A lane whose dialogue ends takes the next one, so short dialogues do not wait for long ones.
     Dialogue i depends on `key` and i alone.
     """
-    lanes = min(count, lanes or (128 if jax.default_backend() == "cpu" else 16_384))
+    lanes = min(count, lanes or usual_lanes())
 
     def begin(number: Array) -> Dialogue:
         return Dialogue.begin(env, policy, draws.fold_in(key, number))

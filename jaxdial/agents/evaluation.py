@@ -9,7 +9,8 @@ from jaxdial.agents import dialogues, texts
 from jaxdial.agents.negotiation import scoring
 from jaxdial.core import Metrics, Policy, require_env, require_policy
 from jaxdial.envs.negotiation.env import Negotiation
-from jaxdial.errors import MAX_SEED, whole_number
+from jaxdial.errors import whole_number
+from jaxdial.ops import draws
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
 
@@ -52,7 +53,7 @@ def evaluate(
     function from a list of strings to a list of strings.
     """
     count = whole_number("episodes", episodes, high=MAX_EPISODES)
-    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+    key = draws.key_of(seed)
     if texts.is_corpus(env):
         return (texts.table if per_episode else texts.evaluate)(env, policy, key, count)
     require_env(env)

@@ -7,7 +7,8 @@ import jax
 
 from jaxdial.agents import dialogues, texts
 from jaxdial.core import Array, Env, PyTree, require_env, require_policy
-from jaxdial.errors import MAX_SEED, whole_number
+from jaxdial.errors import whole_number
+from jaxdial.ops import draws
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
 
@@ -42,8 +43,7 @@ def replayed(env: Env, policy: Any, seed: int, episode: int) -> tuple[dialogues.
 
 
 def _key_and_episode(seed: int, episode: int) -> tuple[Array, int]:
-    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
-    return key, whole_number("episode", episode, low=0)
+    return draws.key_of(seed), whole_number("episode", episode, low=0)
 
 
 def narration(env: Env, states: Sequence[PyTree], actions: Sequence[Array]) -> Iterator[str]:

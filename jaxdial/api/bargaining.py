@@ -1,6 +1,5 @@
 """A person's negotiation with a policy. The person takes the partner's side."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ from jaxdial.core import Array, PyTree, require, require_policy
 from jaxdial.data.bargains import MARKS, SELECTION
 from jaxdial.envs.negotiation import rules, text
 from jaxdial.envs.negotiation.env import Negotiation
-from jaxdial.errors import MAX_SEED, whole_number
+from jaxdial.ops import draws
 from jaxdial.ops.tracing import jit_by_class
 
 _DONE = ("/done", MARKS[SELECTION])
@@ -25,7 +24,7 @@ class Bargain:
         require(env, "a game such as make('negotiation')", "deal")
         require_policy(policy)
         env.require_words(policy)
-        key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+        key = draws.key_of(seed)
         table_key, self._key = jax.random.split(key)
         self._env, self._policy, self.is_over = env, policy, False
         self._table = env.deal(table_key)[0]
@@ -41,8 +40,8 @@ class Bargain:
             return self._ending(text.share(line, self._table.counts.tolist()))
         line = _DONE[1] if line.lower() in _DONE else line
         self._table = self._table.after(self._env.utterance(line))
-        if line != _DONE[1] and (unknown := dict.fromkeys(self._env.vocabulary.unknown(line))):
-            warnings.warn(f"the model does not know {', '.join(map(repr, unknown))}", stacklevel=1)
+        if line != _DONE[1]:
+            self._env.vocabulary.warn_of_unknown(line)
         return self._answer() if self._table.turns_left else _QUESTION
 
     def _action(self) -> Array:

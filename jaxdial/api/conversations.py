@@ -50,9 +50,8 @@ def start(
         of_task, own = planners.divided(settings)
         env = tasks.make(task, **{"max_words": _TYPED_WORDS} | of_task)
         # A person is far less predictable than a model at its usual temperature.
-        player = planners.player(
-            policy, planner, "tuned", {"assumed_temperature": 1.0} if planner else {}
-        )
+        assumed = {"assumed_temperature": 1.0} if planner == "badp" else {}
+        player = planners.player(policy, planner, "tuned", assumed)
         table = secrets.randbelow(MAX_SEED) if seed is None else seed
         return Bargain(env, validated(override(player, own)), table)
     if planner:
@@ -121,6 +120,5 @@ class _Writing:
         if not (line := line.strip()):
             return ""
         output = self._writer(line)
-        if unknown := dict.fromkeys(self._writer.codec.source.unknown(line)):
-            warnings.warn(f"the model does not know {', '.join(map(repr, unknown))}", stacklevel=1)
+        self._writer.codec.source.warn_of_unknown(line)
         return output

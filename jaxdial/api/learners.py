@@ -30,7 +30,6 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
     "badp": BADP,
 }
 PRESETS = ("tuned", "paper")  # `tuned` is each learner's defaults.
-_PAPER = {**papers.PAPER}
 
 
 def learner(name: str, task: str, preset: str = "tuned", **settings: Any) -> Learner:
@@ -46,5 +45,5 @@ def learner(name: str, task: str, preset: str = "tuned", **settings: Any) -> Lea
         built = override(built, sequence_presets.paper(name, env))
     elif preset == "paper":
         family = task.partition("/")[0] if task in tasks.TASKS else None
-        built = override(built, _PAPER[name, family if (name, family) in _PAPER else None])
+        built = override(built, papers.PAPER.get((name, family)) or papers.PAPER[name, None])
     return validated(override(built, settings))

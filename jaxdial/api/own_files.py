@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxdial.data import columns, entities, formats, pairs, roles, rules_file
+from jaxdial.data import casting, columns, formats, pairs, roles, rules_file
 from jaxdial.data.table import Extent
 from jaxdial.errors import UsageError
 from jaxdial.settings import fields_of, override
@@ -22,7 +22,7 @@ def is_domain(address: str, settings: Mapping[str, Any]) -> bool:
     path, *others = pairs.files(address)
     if others or rules_file.is_one(path):
         return not others
-    of_domain, of_pairs = (reading_settings(k.Reading(), settings) for k in (entities, pairs))
+    of_domain, of_pairs = (reading_settings(k.Reading(), settings) for k in (casting, pairs))
     if of_domain.keys() != of_pairs.keys():
         return bool(of_domain.keys() - of_pairs.keys())
 

@@ -10,8 +10,8 @@ from typing import Any
 from jaxdial.api import own_files
 from jaxdial.data import (
     bargainers,
+    casting,
     dealornodeal,
-    entities,
     movie,
     pairs,
     pydial,
@@ -19,13 +19,13 @@ from jaxdial.data import (
     sources,
 )
 from jaxdial.data.ontology import Ontology
-from jaxdial.envs.mixture import Mixture
 from jaxdial.envs.movie.env import Movie
 from jaxdial.envs.negotiation.corpus import NegotiationCorpus
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences import tasks as sequences
 from jaxdial.envs.sequences.own import OwnPairs
 from jaxdial.envs.slot_filling.env import SlotFilling
+from jaxdial.envs.slot_filling.mixture import Mixture
 from jaxdial.envs.slot_filling.own import OwnDomain
 from jaxdial.envs.zodiac import Zodiac
 from jaxdial.errors import UsageError, unknown
@@ -141,7 +141,7 @@ def find(
     if not is_path:
         raise unknown("task", task, TASKS)
     read_domain, read_pairs = (functools.partial(own.read, task) for own in (OwnDomain, OwnPairs))
-    domain = Task("one's own domain", read_domain, None, _SLOT_LEARNERS, entities.Reading())
+    domain = Task("one's own domain", read_domain, None, _SLOT_LEARNERS, casting.Reading())
     texts = _sequence_task("one's own pairs", read_pairs, reading=pairs.Reading())
     if len(files) == 1 and learner in domain.learners + texts.learners:
         return domain if learner in domain.learners else texts

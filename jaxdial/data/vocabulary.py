@@ -6,6 +6,7 @@ import functools
 import itertools
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
@@ -77,8 +78,9 @@ class Vocabulary:
         text = unicodedata.normalize("NFC", text)
         return split(text.lower() if self.lowercase else text, self.unit)
 
-    def unknown(self, text: str) -> list[str]:
-        return [token for token in self.split(text) if token not in self._numbers]
+    def warn_of_unknown(self, text: str) -> None:
+        if unknown := dict.fromkeys(t for t in self.split(text) if t not in self._numbers):
+            warnings.warn(f"the model does not know {', '.join(map(repr, unknown))}", stacklevel=1)
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         return self.numbered([self.split(text) for text in texts])

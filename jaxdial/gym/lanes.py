@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxdial.agents.dialogues import turn_keys
 from jaxdial.core import Array, Env, PyTree, TimeStep, select
+from jaxdial.ops import draws
 from jaxdial.ops.packing import Packing
 
 _SEED, _EPISODE, _TURN, _ACTION = range(4)  # of a lane's orders; turn 0 is the reset
@@ -79,10 +80,10 @@ def _program(env_packing: Packing, packing: Packing) -> Callable[..., PyTree]:
     def run(packed_env: list[Array], packed: list[Array], orders: Array) -> PyTree:
         env = env_packing.unpack(packed_env)
         seeds, episodes, turns, actions = orders.T
-        keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(seeds), episodes)
+        keys = jax.vmap(draws.fold_in)(jax.vmap(jax.random.key)(seeds), episodes)
 
         def reset(key: Array) -> PyTree:
-            return _with_row(*env.reset(jax.random.fold_in(key, 0)))
+            return _with_row(*env.reset(draws.fold_in(key, 0)))
 
         def step(key: Array, state: PyTree, turn: Array, action: Array) -> PyTree:
             return _with_row(

@@ -3,7 +3,6 @@
 A subclass gives its batches, its loss, and the parts of the weights that it trains.
 """
 
-import dataclasses
 import functools
 from typing import Any, ClassVar
 
@@ -13,10 +12,10 @@ import numpy as np
 import optax
 from flax import struct
 
-from jaxdial.core import Array, Key, Metrics, PyTree
+from jaxdial.core import Array, Key, Metrics, PyTree, select
 from jaxdial.data.buckets import Bucket
 from jaxdial.learners import optimizers
-from jaxdial.settings import Configurable, setting
+from jaxdial.settings import Tunable, setting
 
 Weights = dict[str, PyTree]  # by part: "actor", "critic", "baseline"
 _GOLDEN = np.uint32(2654435769)  # Its multiples modulo 2**32 spread as evenly as any can.
@@ -33,16 +32,12 @@ class State(struct.PyTreeNode):
     cursors: Array  # [buckets], how far each has been read
 
 
-class CorpusLearner(Configurable):
-    """A setting left at None takes its `tuned` value for the corpus."""
-
+class CorpusLearner(Tunable):
     env: Any
     net: Any = struct.field(pytree_node=False, default=None)
 
     batch_size: int = setting(None, "examples per update", low=1, high=2**16, static=True)
-    optimizer: optimizers.Optimizer = setting(
-        None, "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
-    )
+    optimizer: optimizers.Optimizer = optimizers.setting(None)
     learning_rate: float = setting(None, "the actor's step size at its peak", low=0)
     warm_up: int = setting(50, "updates over which step sizes rise from zero", low=0)
     decay_start: int = setting(0, "update from which they fall", low=0)
@@ -57,11 +52,6 @@ class CorpusLearner(Configurable):
 
     unit: ClassVar[str] = "updates"
     units_per_update: ClassVar[int] = 1
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if field.default is None and getattr(self, field.name) is None:
-                object.__setattr__(self, field.name, self._tuned(field.name))
 
     def loss(self, weights: Weights, slow: Weights, key: Key, batch: Any) -> tuple[Array, Metrics]:
         raise NotImplementedError
@@ -81,12 +71,13 @@ class CorpusLearner(Configurable):
 
     @property
     def default_budget(self) -> int:
-        return self._tuned("budget")
+        return self._tuned()["budget"]
 
     def check(self) -> None:
         self.env.check()
         ignored = ("learning_rate", "weight_decay", "decay_horizon")
-        optimizers.check(self.optimizer, [n for n in ignored if getattr(self, n) != self._tuned(n)])
+        changed = [name for name in ignored if getattr(self, name) != self._tuned()[name]]
+        optimizers.check(self.optimizer, changed)
 
     def accepts(self, weights: PyTree) -> bool:
         """Whether `init` can start from these: an actor, and any other parts in our shapes."""
@@ -138,9 +129,6 @@ class CorpusLearner(Configurable):
             state = state.replace(best_weights=best[0], best_merit=best[1])
         return state, metrics
 
-    def _tuned(self, name: str) -> Any:
-        raise NotImplementedError
-
     def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Any:
         raise NotImplementedError
 
@@ -151,8 +139,7 @@ class CorpusLearner(Configurable):
     def _kept(self, state: State) -> Weights:
         """The best weights so far; before any validation, the latest."""
         latest = state.weights | {"actor": state.average_actor}
-        choose = functools.partial(jnp.where, jnp.isfinite(state.best_merit))
-        return jax.tree.map(choose, state.best_weights, latest)
+        return select(jnp.isfinite(state.best_merit), state.best_weights, latest)
 
     def _optimizer(self, part: str, share: Any) -> optax.GradientTransformation:
         decay = self.weight_decay if part == "actor" else 0.0
@@ -186,15 +173,14 @@ class CorpusLearner(Configurable):
         )
         if "actor" not in gradient:
             return state
-        # A young run averages over about its last tenth, so that its start fades.
-        rate = jnp.maximum(self.average_rate, 10 / (step + 10))
-        return state.replace(
-            average_actor=optax.incremental_update(weights["actor"], state.average_actor, rate)
+        average = optimizers.averaged(
+            weights["actor"], state.average_actor, self.average_rate, step, parts=10
         )
+        return state.replace(average_actor=average)
 
     def _best(self, state: State) -> tuple[Weights, Array]:
         """The better of the best weights and the present ones."""
         weights = state.weights | {"actor": state.average_actor}
         merit = self._validate(weights)
-        choose = functools.partial(jnp.where, merit >= state.best_merit)
-        return jax.tree.map(choose, (weights, merit), (state.best_weights, state.best_merit))
+        best = state.best_weights, state.best_merit
+        return select(merit >= state.best_merit, (weights, merit), best)

@@ -44,9 +44,7 @@ class FineTuner(SequenceLearner):
     mixing: float = setting(None, "weight of the likelihood loss; 0 for none", low=0)
     pretraining_updates: int = setting(None, "by likelihood, unless there is a start", low=0)
     pretraining_rate: float = setting(None, "the step size of those", low=0)
-    pretraining_optimizer: optimizers.Optimizer = setting(
-        None, "and their optimizer", choices=tuple(optimizers.NAMED), static=True
-    )
+    pretraining_optimizer: optimizers.Optimizer = optimizers.setting(None, "and their optimizer")
     critic_updates: int = setting(None, "of the critic or baseline alone, after those", low=0)
     frozen: bool = setting(False, "train only the critic or baseline", static=True)
 

@@ -31,9 +31,7 @@ class Interactive(Configurable):
         "mlp", "a name, or a linen module", named={"mlp": MLP(), "gnn": GNN()}, static=True
     )
     dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
-    optimizer: optimizers.Optimizer = setting(
-        "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
-    )
+    optimizer: optimizers.Optimizer = optimizers.setting("adam")
     learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
     weight_decay: float = setting(0.0, "of the matrices, decoupled as in AdamW", low=0)
 
@@ -129,11 +127,6 @@ class Interactive(Configurable):
 def linear(start: float, end: float, progress: Array) -> Array:
     """A schedule that reaches `end` at a progress of 1, and stays there."""
     return end + (start - end) * jnp.maximum(1 - progress, 0)
-
-
-def averaged(weights: PyTree, average: PyTree, least_rate: float, step: Array) -> PyTree:
-    """A young run averages over about its last fifth, so that its random start fades."""
-    return optax.incremental_update(weights, average, jnp.maximum(least_rate, 5 / (step + 5)))
 
 
 def turns(tree: PyTree) -> PyTree:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from jaxdial import settings
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError
 
@@ -68,6 +69,10 @@ NAMED: dict[str, Factory] = {
 }
 
 
+def setting(default: str | None, doc: str = "a name, or one from optax") -> Any:
+    return settings.setting(default, doc, choices=tuple(NAMED), static=True)
+
+
 def build(
     optimizer: Optimizer, learning_rate: float, weight_decay: float
 ) -> optax.GradientTransformation:
@@ -82,6 +87,14 @@ def build(
 def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """With gradients cut to a length of `norm`; 0 allows any."""
     return optax.chain(optax.clip_by_global_norm(jnp.where(norm > 0, norm, jnp.inf)), optimizer)
+
+
+def averaged(
+    weights: PyTree, average: PyTree, least_rate: float, step: Array, parts: int = 5
+) -> PyTree:
+    """A young run averages over about the last of so many `parts`, so that its start fades."""
+    rate = jnp.maximum(least_rate, parts / (step + parts))
+    return optax.incremental_update(weights, average, rate)
 
 
 def check(optimizer: Optimizer, changed: Sequence[str]) -> None:

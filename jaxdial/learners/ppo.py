@@ -8,7 +8,8 @@ from flax import struct
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Explorer, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
-from jaxdial.learners.interactive import Interactive, averaged, linear, turns
+from jaxdial.learners.interactive import Interactive, linear, turns
+from jaxdial.learners.optimizers import averaged
 from jaxdial.ops import choice, draws, returns
 from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once

@@ -94,10 +94,10 @@ class SequenceLearner(CorpusLearner):
     def _split(self) -> str:
         return self.env.split if self.is_final else "validation"
 
-    def _tuned(self, name: str) -> Any:
+    def _tuned(self) -> dict[str, Any]:
         if not isinstance(self.env, Corpus):
             raise UsageError(f"expected a corpus such as make('spelling'), not {self.env!r:.40}")
-        return sequence_defaults.tuned(self.method, self.env.kind)[name]
+        return sequence_defaults.tuned(self.method, self.env.kind)
 
     def _writer(self, weights: Weights) -> Writer:
         limits = self.env.input_limit, self.env.output_limit

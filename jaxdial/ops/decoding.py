@@ -3,7 +3,7 @@
 All that they see of a model is `step(carry, token) -> (carry, logits)`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ Step = Callable[[PyTree, Array], tuple[PyTree, Array]]
 
 class Sample(struct.PyTreeNode):
     tokens: Array  # [T], padded with END
-    live: Array  # [T], true up to and including the token that stopped it
+    live: Array  # [T], true up to and including the first END
     logits: Array  # [T, V], from which each token was drawn
     carries: PyTree  # [T, ...], that came with those logits; the last live one is held
 
@@ -31,40 +31,22 @@ class _Beam(struct.PyTreeNode):
     stopped: Array  # [K]
 
 
-def sample(
-    key: Key,
-    step: Step,
-    carry: PyTree,
-    limit: int,
-    *,
-    temperature: Array | float = 1.0,
-    first: Array | int = START,
-    stop: Sequence[int] = (END,),
-) -> Sample:
-    """Draws up to `limit` tokens after `first`, ending with one of `stop`."""
+def sample(key: Key, step: Step, carry: PyTree, limit: int) -> Sample:
+    """Draws up to `limit` tokens, ending with `END`."""
 
     def draw(so_far: PyTree, key: Key) -> tuple[PyTree, Sample]:
         before, token, live = so_far
         after, logits = step(before, token)
         after = select(live, after, before)
-        token = jnp.argmax(logits + temperature * jax.random.gumbel(key, logits.shape))
+        token = jnp.argmax(logits + jax.random.gumbel(key, logits.shape))
         token = jnp.where(live, token, END)
-        return (after, token, live & ~_among(token, stop)), Sample(token, live, logits, after)
+        return (after, token, live & (token != END)), Sample(token, live, logits, after)
 
-    start = carry, jnp.int32(first), jnp.bool_(True)
+    start = carry, jnp.int32(START), jnp.bool_(True)
     return jax.lax.scan(draw, start, jax.random.split(key, limit))[1]
 
 
-def beam(
-    step: Step,
-    carry: PyTree,
-    limit: int,
-    width: int,
-    *,
-    bonus: Array | float = 0.0,
-    first: Array | int = START,
-    stop: Sequence[int] = (END,),
-) -> Array:
+def beam(step: Step, carry: PyTree, limit: int, width: int, bonus: Array | float = 0.0) -> Array:
     """The tokens [limit] of highest log-probability plus `bonus` per token that a beam finds.
 
     A width of 1 is greedy decoding. A sequence that has stopped keeps its place in the beam.
@@ -83,20 +65,16 @@ def beam(
             last=token,
             tokens=beam.tokens[parent].at[:, beam.time].set(token),
             score=score,
-            stopped=beam.stopped[parent] | _among(token, stop) | jnp.isneginf(score),
+            stopped=beam.stopped[parent] | (token == END) | jnp.isneginf(score),
         )
 
     start = _Beam(
         time=jnp.int32(0),
         carry=jax.tree.map(lambda x: jnp.broadcast_to(x, (width, *jnp.shape(x))), carry),
-        last=jnp.full(width, first, jnp.int32),
+        last=jnp.full(width, START, jnp.int32),
         tokens=jnp.full((width, limit), END, jnp.int32),
         score=jnp.where(jnp.arange(width) == 0, 0, -jnp.inf).astype(jnp.float32),
         stopped=jnp.zeros(width, bool),
     )
     end = jax.lax.while_loop(lambda b: (b.time < limit) & ~b.stopped.all(), extend, start)
     return end.tokens[0]
-
-
-def _among(token: Array, stop: Sequence[int]) -> Array:
-    return (token[..., None] == jnp.array(stop)).any(-1)

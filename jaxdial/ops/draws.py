@@ -12,10 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
+from jaxdial.errors import MAX_SEED, whole_number
 from jaxdial.ops.fusion import computed_once
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
+
+
+def key_of(seed: int) -> Key:
+    """Of a user's seed, which is checked on the host."""
+    return jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
 
 
 @jax.jit

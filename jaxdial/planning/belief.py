@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdial.core import Array, Key
-from jaxdial.ops import choice
+from jaxdial.ops import choice, draws
 
 
 def updated(log_belief: Array, log_likelihood: Array) -> Array:
@@ -14,4 +14,4 @@ def updated(log_belief: Array, log_likelihood: Array) -> Array:
 
 
 def draw(key: Key, log_belief: Array) -> Array:
-    return choice.categorical(jax.random.uniform(key), log_belief)
+    return choice.categorical(draws.uniform(key), log_belief)

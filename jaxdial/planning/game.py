@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, PyTree, require
+from jaxdial.core import Array, Key, PyTree, require, select
 
 OURS, THEIRS, OVER = range(3)
 
@@ -59,8 +59,7 @@ class ListedGame(struct.PyTreeNode):
         raise NotImplementedError
 
     def play(self, state: PyTree, move: Array) -> PyTree:
-        is_over = self.turn(state) == OVER
-        return jax.tree.map(lambda a, b: jnp.where(is_over, a, b), state, self.after(state, move))
+        return select(self.turn(state) == OVER, state, self.after(state, move))
 
     def step(self, key: Key, state: PyTree, goal: Array) -> tuple[PyTree, Array]:
         move = jax.random.categorical(key, jnp.log(self.chances(state)[goal]))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree, select
-from jaxdial.ops import lanes
+from jaxdial.ops import draws, lanes
 from jaxdial.planning import belief
 from jaxdial.planning.game import OURS, OVER, THEIRS, Game, ListedGame
 
@@ -45,7 +45,7 @@ class _Pending(struct.PyTreeNode):
 
 def expand(game: Game, key: Key, parent: Node, slot: Array) -> tuple[Node, Array]:
     """A new child, and its value: a rollout's, or the expected payoff if the game is over."""
-    goal_key, move_key, leaf_key, rollout_key = jax.random.split(key, 4)
+    goal_key, move_key, leaf_key, rollout_key = draws.split(key, 4)
     is_reply = parent.turn == THEIRS
     if isinstance(game, ListedGame):
         state, move, goal = game.play(parent.state, slot), slot, jnp.int32(0)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxdial.core import Learner, PyTree
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.run import cluster
+from jaxdial.run.bulletins import Announcer, Callback, TableWriter
 from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine
 from jaxdial.run.grid import Grid, Variant, seed_list, variants
@@ -20,7 +21,6 @@ from jaxdial.run.jobs import Job
 from jaxdial.run.manifest import manifest_of, results_of
 from jaxdial.run.placement import GB, Placer
 from jaxdial.run.programs import policy_shapes
-from jaxdial.run.reporting import Announcer, Callback, TableWriter
 from jaxdial.run.results import Results, Run
 from jaxdial.run.stages import with_stages
 from jaxdial.run.store import Folder
@@ -150,6 +150,10 @@ def _schedule(
         return math.ceil(units / learner.units_per_update)
 
     total = updates(whole_number("budget", learner.default_budget if budget is None else budget))
+    if total < updates(least := getattr(learner, "least_budget", 1)):
+        raise UsageError(
+            f"{type(learner).__name__} learns nothing from a budget under {least:,} {learner.unit}"
+        )
     if eval_every is None:
         return total, tuple(map(updates, _MARKS))
     interval = updates(whole_number("eval_every", eval_every))

@@ -42,7 +42,7 @@ _play = jit_by_class(dialogues.play)
 
 def simulation(env: Env, policy: Policy, lanes: int | None = None) -> Work:
     """Dialogues as `evaluate` plays them, `lanes` at a time."""
-    lanes = lanes or (128 if jax.default_backend() == "cpu" else 16_384)
+    lanes = lanes or dialogues.usual_lanes()
 
     def run(seed: int) -> float:
         key = jax.random.key(seed)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial.data import entities, pydial, sources, table
-from jaxdial.data.entities import Reading
+from jaxdial.data.casting import Reading
 
 HEADER = ("name", "area", "parking", "stars", "postcode")
 HOTELS = [

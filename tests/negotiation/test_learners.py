@@ -25,6 +25,10 @@ def test_bad_settings_are_refused_by_name(babbler):
         jd.learner("badp", "negotiation", dialogues_per_round=150)
     with pytest.raises(jd.UsageError, match="expected a game"):
         jd.BADP(jd.make("zodiac"))
+    with pytest.raises(jd.UsageError, match="nothing from a budget under 300 dialogues"):
+        jd.train(jd.learner("badp", "negotiation"), budget=200)
+    with pytest.raises(jd.UsageError, match="goodwill has no effect with goals=own"):
+        jd.learner("badp", "negotiation", goals="own", goodwill=0.5)
     with pytest.raises(jd.UsageError, match="simulations"):
         jd.planner("badp", babbler, simulation=3)
     with pytest.raises(jd.UsageError, match="negotiation run"):

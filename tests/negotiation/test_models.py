@@ -11,7 +11,7 @@ from jaxdial.agents import dialogues
 from jaxdial.agents.negotiation import language, scoring
 from jaxdial.data import bargains
 from jaxdial.envs.negotiation import rules
-from jaxdial.learners.negotiation.likelihood import word_logits
+from jaxdial.learners.negotiation.negotiating import word_logits
 
 KEYS = jax.random.split(jax.random.key(0), 24)
 

@@ -4,7 +4,6 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -26,7 +25,7 @@ def step(table, prefix, token):
     return prefix, jnp.asarray(table)[prefix]
 
 
-def enumerated(table, bonus=0.0, stop=(END,)):
+def enumerated(table, bonus=0.0):
     """Every output, padded, with its log-probability plus the bonus."""
     found = {}
     for sequence in itertools.product(range(SIZE), repeat=LIMIT):
@@ -34,7 +33,7 @@ def enumerated(table, bonus=0.0, stop=(END,)):
         for token in sequence:
             total, prefix = total + table[prefix, token] + bonus, prefix * SIZE + token
             kept.append(token)
-            if token in stop:
+            if token == END:
                 break
         found[(*kept, *[END] * LIMIT)[:LIMIT]] = total
     return found
@@ -60,25 +59,22 @@ def test_a_beam_of_one_is_greedy(seed):
     assert search(table, 1, 2.0).tolist() == [*expected, *[END] * LIMIT][:LIMIT]
 
 
-@pytest.mark.parametrize(("temperature", "stop"), [(1.0, (END,)), (2.0, (END, 2))])
-def test_samples_follow_the_enumerated_distribution(temperature, stop):
+def test_samples_follow_the_enumerated_distribution():
     table = model(0) / 3
     draw = functools.partial(
         decoding.sample,
         step=functools.partial(step, table),
         carry=jnp.int32(0),
         limit=LIMIT,
-        temperature=temperature,
-        stop=stop,
     )
     samples = jax.device_get(jax.vmap(draw)(jax.random.split(jax.random.key(0), 20_000)))
-    outputs = enumerated(special.log_softmax(table / temperature, -1), stop=stop)
+    outputs = enumerated(special.log_softmax(table, -1))
     counts = [(samples.tokens == output).all(1).sum() for output in outputs]
     assert sum(counts) == 20_000
     assert (
         stats.chisquare(counts, special.softmax(np.float64([*outputs.values()])) * 20_000).pvalue
         > 1e-3
     )
-    # The carry is held from the last live step on, so that a dialogue can go on from it.
+    # The carry is held from the last live step on.
     last = samples.live.sum(1) - 1
     assert (samples.carries[:, -1] == samples.carries[np.arange(20_000), last]).all()

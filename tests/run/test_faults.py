@@ -16,7 +16,7 @@ from toys import QUICK, Drift, assert_same
 
 import jaxdial as jd
 from jaxdial.api.learners import LEARNERS
-from jaxdial.run import checkpoints, engine, reporting, store
+from jaxdial.run import bulletins, checkpoints, engine, store
 from jaxdial.run.programs import Wave
 
 KILLS = 20
@@ -207,5 +207,5 @@ def test_the_csv_files_are_written_along_the_way(tmp_path, monkeypatch):
             time.sleep(0.05)
 
     children.save_always(monkeypatch.setattr)
-    monkeypatch.setattr(reporting, "TABLE_SECONDS", 0)
+    monkeypatch.setattr(bulletins, "TABLE_SECONDS", 0)
     assert jd.train(Drift(), budget=11, out=tmp_path, callback=wait_for_rows, **QUICK).metrics

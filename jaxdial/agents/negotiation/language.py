@@ -12,7 +12,8 @@ from jaxdial.core import Array, Key, Metrics
 from jaxdial.data.bargains import DEAL, NO_DEAL, SELECTION, UNSETTLED, Views
 from jaxdial.envs.negotiation import rules
 from jaxdial.envs.negotiation.env import Negotiation
-from jaxdial.errors import MAX_SEED, UsageError, whole_number
+from jaxdial.errors import UsageError, whole_number
+from jaxdial.ops import draws
 from jaxdial.ops.tokens import END
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
@@ -58,7 +59,7 @@ def games(env: Negotiation, policy: Any, episodes: int = 500, seed: int = 0) -> 
     if not isinstance(env, Negotiation) or not hasattr(policy, "likelihood_model"):
         raise UsageError("this takes a negotiation task, and a negotiator or planner")
     count = whole_number("episodes", episodes, high=10**6)
-    key = jax.random.key(whole_number("seed", seed, low=0, high=MAX_SEED))
+    key = draws.key_of(seed)
     batches = -(-count // _AT_ONCE)
     numbers = np.arange(batches * -(-count // batches)).reshape(batches, -1)
     parts = [jax.device_get(_measure(validated(env), policy, key, batch)) for batch in numbers]
@@ -76,7 +77,7 @@ def games(env: Negotiation, policy: Any, episodes: int = 500, seed: int = 0) -> 
 def _measure(
     env: Negotiation, policy: Any, key: Key, numbers: Array
 ) -> tuple[Metrics, Array, Array]:
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)
+    keys = draws.fold_in(key, numbers)
     views, outcomes = played(env, policy, keys, env.max_utterances * env.max_words)
     own = views.is_own & views.live
     surprise = scoring.surprise(policy.likelihood_model.speaker.generator, views, own)

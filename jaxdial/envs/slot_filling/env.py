@@ -13,8 +13,8 @@ from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import Ontology
 from jaxdial.envs.slot_filling import actions, acts, goal, noise, text, tracker, user
 from jaxdial.envs.slot_filling.acts import System, SystemAct
+from jaxdial.envs.slot_filling.chat.live import LiveSlotFilling
 from jaxdial.envs.slot_filling.habits import USERS, Habits
-from jaxdial.envs.slot_filling.live import LiveSlotFilling
 from jaxdial.envs.slot_filling.noise import ERROR_MODELS, ErrorModel
 from jaxdial.envs.slot_filling.rule import Rule, Teacher
 from jaxdial.envs.slot_filling.user import User

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from jaxdial.data import entities, rules_file
 from jaxdial.data import goals as goal_tables
+from jaxdial.data.casting import Reading
 from jaxdial.data.domain import Domain
-from jaxdial.data.entities import Reading
 from jaxdial.data.ontology import Ontology
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.envs.slot_filling.rule import Rule

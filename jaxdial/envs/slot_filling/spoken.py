@@ -8,8 +8,9 @@ from jaxdial.core import Array
 from jaxdial.data.confusions import USER_ACTS
 from jaxdial.data.ontology import ABSENT, DONT_CARE, VALUE_BITS, Ontology
 from jaxdial.envs import phrases
-from jaxdial.envs.slot_filling import acts, glossary
+from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
+from jaxdial.envs.slot_filling.chat import glossary
 from jaxdial.envs.slot_filling.noise import HYPOTHESES
 from jaxdial.envs.speech import ANY, Act, Item
 from jaxdial.errors import UsageError, unknown

@@ -11,7 +11,7 @@ from jaxdial.agents.negotiation.planner import Planner, Planning
 from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.data.bargains import Views
 from jaxdial.errors import UsageError
-from jaxdial.learners.negotiation import likelihood
+from jaxdial.learners.negotiation.negotiating import losses
 from jaxdial.learners.negotiation.self_play import SelfPlay
 from jaxdial.settings import setting
 
@@ -37,6 +37,10 @@ class BADP(SelfPlay):
     @property
     def default_budget(self) -> int:
         return 3 * self.dialogues_per_round
+
+    @property
+    def least_budget(self) -> int:
+        return self.dialogues_per_round
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         weights = self.first_weights(key, weights)
@@ -69,9 +73,7 @@ class BADP(SelfPlay):
         def loss(actor: PyTree, key: Key) -> Array:
             rows_key, loss_key, corpus_key = jax.random.split(key, 3)
             views = played[jax.random.randint(rows_key, (self.batch_size,), 0, len(played.length))]
-            words, choice = likelihood.losses(
-                self, actor, loss_key, views, views.is_own & views.live
-            )
+            words, choice = losses(self, actor, loss_key, views, views.is_own & views.live)
             return words + choice + self.corpus_loss(actor, corpus_key)
 
         def descend(step: Array, now: PyTree) -> PyTree:
@@ -87,11 +89,9 @@ class BADP(SelfPlay):
             0, self.fit_updates, descend, (actor, self.transformation().init(actor))
         )[0]
 
-    def policy(self, state: State) -> Any:
-        return self.negotiator(**state.weights)
-
     def check(self) -> None:
         super().check()
+        self.planning.check()
         if self.dialogues_per_round % self.dialogues_per_update:
             raise UsageError(
                 f"dialogues_per_round={self.dialogues_per_round} must be a multiple of "

@@ -1,6 +1,6 @@
 """REINFORCE against the frozen likelihood partner (Lewis et al. 2017)."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax import struct
 from jaxdial.agents.negotiation.speaker import sayable
 from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.data.bargains import Views
-from jaxdial.learners.negotiation.likelihood import word_logits
+from jaxdial.learners.negotiation.negotiating import word_logits
 from jaxdial.learners.negotiation.self_play import SelfPlay
 from jaxdial.ops.losses import policy_gradient_loss
 from jaxdial.ops.tokens import END
@@ -68,6 +68,3 @@ class NegotiationReinforce(SelfPlay):
         return policy_gradient_loss(
             sayable(logits, places, self.env.max_words), views.words, own, returns
         )
-
-    def policy(self, state: State) -> Any:
-        return self.negotiator(**state.weights)

@@ -1,6 +1,5 @@
 """What the learners that negotiate share: they start from likelihood, and play against it."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -13,22 +12,18 @@ from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Stage
 from jaxdial.data.bargains import Views
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.learners import optimizers
-from jaxdial.learners.negotiation import likelihood
-from jaxdial.learners.negotiation.likelihood import Negotiating, NegotiationLikelihood
+from jaxdial.learners.negotiation.likelihood import NegotiationLikelihood
+from jaxdial.learners.negotiation.negotiating import Negotiating, losses, tuned
 from jaxdial.nets.negotiator import NegotiatorRNN
-from jaxdial.settings import Configurable, fixed, setting
+from jaxdial.settings import Tunable, fixed, setting
 
 
-class SelfPlay(Negotiating, Configurable):
-    """A setting left at None takes its `tuned` value for the corpus."""
-
+class SelfPlay(Negotiating, Tunable):
     env: Negotiation
     net: NegotiatorRNN = struct.field(pytree_node=False, default=None)
     pretraining_updates: int = setting(None, "by likelihood, unless there is a start", low=0)
     dialogues_per_update: int = setting(32, "played at once", low=1, high=2**16, static=True)
-    optimizer: optimizers.Optimizer = setting(
-        "adam", "a name, or one from optax", choices=tuple(optimizers.NAMED), static=True
-    )
+    optimizer: optimizers.Optimizer = optimizers.setting("adam")
     learning_rate: float = setting(1e-3, "the step size", low=0)
     clip_norm: float = setting(0.0, "longest gradient; 0 for any", low=0)
     mixing: float = setting(0.25, "weight of the likelihood loss on the corpus", low=0)
@@ -37,11 +32,6 @@ class SelfPlay(Negotiating, Configurable):
     is_final: bool = fixed(default=False)
 
     unit: ClassVar[str] = "dialogues"
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if field.default is None and getattr(self, field.name) is None:
-                object.__setattr__(self, field.name, self._tuned()[field.name])
 
     @property
     def units_per_update(self) -> int:
@@ -61,6 +51,9 @@ class SelfPlay(Negotiating, Configurable):
     def first_weights(self, key: Key, given: PyTree) -> dict[str, PyTree]:
         return given or dict.fromkeys(("actor", "likelihood"), self.actor.init(key))
 
+    def policy(self, state: Any) -> Any:
+        return self.negotiator(**state.weights)
+
     def play(self, key: Key, policy: Policy) -> tuple[Views, Metrics]:
         """Our views of games on the training scenarios, and their outcomes."""
         keys = jax.random.split(key, self.dialogues_per_update)
@@ -71,7 +64,7 @@ class SelfPlay(Negotiating, Configurable):
         train = self.env.corpus.train
         rows = jax.random.randint(rows_key, (self.mixed_dialogues,), 0, len(train.length))
         views = train[rows].cut(self.longest)
-        words, choice = likelihood.losses(self, actor, loss_key, views, views.live)
+        words, choice = losses(self, actor, loss_key, views, views.live)
         return self.mixing * (words + NegotiationLikelihood.choice_weight * choice)
 
     def transformation(self, share: Any = 1.0) -> optax.GradientTransformation:
@@ -79,5 +72,5 @@ class SelfPlay(Negotiating, Configurable):
         return optimizers.clipped(self.clip_norm, optimizers.build(self.optimizer, rate, 0.0))
 
     def _tuned(self) -> dict[str, Any]:
-        first = likelihood.tuned(self.env)
+        first = tuned(self.env)
         return {"net": first["net"], "pretraining_updates": first["budget"]}

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 import jaxdial as jd
 from jaxdial.data import pydial, restaurant
 from jaxdial.data.ontology import Ontology
-from jaxdial.envs.slot_filling import glossary, sentences, spoken, understanding
-from jaxdial.envs.slot_filling.understanding import Context
+from jaxdial.envs.slot_filling import spoken
+from jaxdial.envs.slot_filling.chat import glossary, sentences, understanding
+from jaxdial.envs.slot_filling.chat.understanding import Context
 from jaxdial.envs.speech import Act, checked_hypotheses
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from jaxdial.data.ontology import Ontology
 from jaxdial.envs.phrases import Lexicon, Meaning, Token
-from jaxdial.envs.slot_filling import glossary, mentions
-from jaxdial.envs.slot_filling.mentions import Mention
+from jaxdial.envs.slot_filling.chat import glossary, mentions
+from jaxdial.envs.slot_filling.chat.mentions import Mention
 from jaxdial.envs.speech import ANY, Act, Item, Reading
 
 NOT_UNDERSTOOD = "Sorry, I did not catch that."

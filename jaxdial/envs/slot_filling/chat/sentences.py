@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterable
 
 from jaxdial.data.ontology import SPECIAL_VALUES, UNKNOWN, Ontology
-from jaxdial.envs.slot_filling import glossary
-from jaxdial.envs.slot_filling.glossary import label
+from jaxdial.envs.slot_filling.chat import glossary
+from jaxdial.envs.slot_filling.chat.glossary import label
 from jaxdial.envs.speech import ANY, Act
 
 _MOST_LISTED = 7

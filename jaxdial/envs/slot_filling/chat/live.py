@@ -11,8 +11,9 @@ import numpy as np
 from jaxdial.core import Array, Key, PyTree, TimeStep
 from jaxdial.data.ontology import ABSENT
 from jaxdial.envs.phrases import Lexicon
-from jaxdial.envs.slot_filling import glossary, sentences, spoken, tracker, understanding
+from jaxdial.envs.slot_filling import spoken, tracker
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
+from jaxdial.envs.slot_filling.chat import glossary, sentences, understanding
 from jaxdial.envs.slot_filling.tracker import Tracker
 from jaxdial.envs.speech import Act, Reading
 from jaxdial.ops.dice import Dice

@@ -1,0 +1,101 @@
+"""What every learner of negotiations shares: its defaults, its losses and its trials."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxdial.agents.negotiation import scoring
+from jaxdial.agents.negotiation.negotiator import Negotiator
+from jaxdial.core import Array, Key, Metrics, PyTree
+from jaxdial.data.bargains import DEAL, UNSETTLED, Views
+from jaxdial.envs.negotiation.env import Negotiation
+from jaxdial.errors import UsageError
+from jaxdial.nets import cells
+from jaxdial.nets.negotiator import Generator, NegotiatorRNN, Selector
+from jaxdial.ops import choice
+from jaxdial.ops.losses import cross_entropy
+
+_HUMAN = {
+    "net": NegotiatorRNN(),
+    "batch_size": 32,
+    "optimizer": "muon",
+    "learning_rate": 1e-2,
+    "clip_norm": 50.0,
+    "weight_decay": 0.25,
+    "validate_every": 500,
+    "budget": 2_500,
+}
+_SCRIPTED = _HUMAN | {"net": NegotiatorRNN(32, 64, 32, 0.0), "validate_every": 200, "budget": 600}
+
+
+def tuned(env: Any) -> dict[str, Any]:
+    """Settings by name, and the default `budget`, over which the step size falls."""
+    if not isinstance(env, Negotiation):
+        raise UsageError(f"expected a game such as make('negotiation'), not {env!r:.40}")
+    settings: dict[str, Any] = _SCRIPTED if env.task == "negotiation" else _HUMAN
+    return settings | {"decay_horizon": settings["budget"]}
+
+
+def word_logits(
+    generator: Generator, views: Views, rate: float = 0, key: Key | None = None
+) -> Array:
+    """[B, T, V], before each token. A `key` turns dropout on."""
+    states = cells.dropped(generator.follow(views), rate, key)
+    return generator.logits(states, views.counts[:, None], views.values[:, None], views.is_own)
+
+
+def choice_loss(selector: Selector, views: Views) -> Array:
+    """-log p(choice), as a mean over the batch. A dialogue that was not settled adds nothing."""
+    deals, shares = jax.vmap(selector.log_chances)(
+        selector.follow(views), views.counts, views.values
+    )
+    of_deal = deals[:, 1] + choice.taken(shares, views.share).sum(1)
+    return -(
+        jnp.where(views.outcome == DEAL, of_deal, deals[:, 0]) * (views.outcome != UNSETTLED)
+    ).mean()
+
+
+def losses(
+    learner: "Negotiating",
+    weights: PyTree,
+    key: Key,
+    views: Views,
+    counted: Array,
+) -> tuple[Array, Array]:
+    """Per dialogue: the loss of the words that are `counted` [B, T], and that of the choice."""
+    word_key, state_key, order_key = jax.random.split(key, 3)
+    models: Any = learner.actor.apply(weights, word_key)
+    logits = word_logits(models[0], views, learner.net.dropout, state_key)
+    # Choices are few, and stay true when books, hats and balls trade names.
+    renamed = learner.env.corpus.renamed(order_key, views)
+    return cross_entropy(logits, views.words, counted), choice_loss(models[1], renamed)
+
+
+class Negotiating:
+    env: Negotiation
+    net: NegotiatorRNN
+    is_final: Any  # a leaf, so that one program serves the curve and the final evaluation
+
+    @property
+    def actor(self) -> NegotiatorRNN:
+        return self.net.clone(vocabulary_size=len(self.env.vocabulary))
+
+    def negotiator(self, actor: PyTree, likelihood: PyTree) -> Negotiator:
+        temperature: Any = jnp.float32(Negotiator.temperature)  # an array, as a checkpoint needs
+        weights = {"actor": actor, "likelihood": likelihood}
+        return Negotiator(weights, self.actor, self.env.vocabulary, temperature)
+
+    def trial(self, key: Key, policy: Any, size: int) -> Metrics:
+        """Games with no search on the validation scenarios; finally, on those of `env.split`."""
+        return scoring.trial(self.env.on("validation", unless=self.is_final), policy, key, size)
+
+    def held_out(self: Any) -> Any:
+        return self.replace(is_final=True)
+
+    def score(self, outcomes: Metrics) -> dict[str, float]:
+        return scoring.summarise(outcomes)
+
+    def check_net(self) -> None:
+        if not isinstance(self.net, NegotiatorRNN):
+            raise UsageError(f"net must be a NegotiatorRNN, not {self.net!r:.60}")
