@@ -1,5 +1,6 @@
 """The command line. Each verb imports JAX only once its arguments are parsed."""
 
+import gc
 import os
 import signal
 import sys
@@ -30,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Only as a process of our own: a program that calls `main` keeps its JAX settings.
     if arguments is None and _CACHED.intersection(sys.argv[1:2]):
         os.environ.update(cache.variables(os.environ))
+        gc.set_threshold(50_000)  # Imports and tracing make many objects, and little garbage.
     try:
         tyro.extras.subcommand_cli_from_dict(
             _VERBS,

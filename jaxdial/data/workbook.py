@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import io
 import itertools
 import re
 import unicodedata
@@ -21,6 +22,7 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _UNCOMPUTED = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
 )
+_INLINE_TEXT = re.compile(rb't="inlineStr"><is><t>([^<]*)</t></is>')
 _DIGIT_MASK = re.compile(r"0[0 -]*0")  # a number format that keeps leading zeros, as for postcodes
 
 
@@ -28,12 +30,14 @@ def read(path: Path, sheet_name: str, extent: Extent) -> Table:
     try:
         with _opened(path) as book:
             sheet = _chosen(path, book, sheet_name)
-            limit = extent.head or (extent.most and extent.most + TOP_ROWS + 1)
-            rows = list(itertools.islice(_rows(sheet), limit))
-            extent.check(path, len(rows))
             # Streaming is several times as fast as loading, but hides merges and formulas.
             with sheet._get_source() as source:
                 markup = source.read()
+            if not extent.head:  # openpyxl takes twice as long over a text in its richer form.
+                sheet._get_source = lambda: io.BytesIO(_INLINE_TEXT.sub(_as_value, markup))
+            limit = extent.head or (extent.most and extent.most + TOP_ROWS + 1)
+            rows = list(itertools.islice(_rows(sheet), limit))
+            extent.check(path, len(rows))
     except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError) as error:
         raise UsageError(
             f"{path} is not an intact, unencrypted .xlsx workbook ({error})"
@@ -48,6 +52,10 @@ def read(path: Path, sheet_name: str, extent: Extent) -> Table:
     if first is None:
         raise UsageError(f"{path}: sheet {sheet.title!r} holds no table of two columns or more")
     return Table(rows[:first], table.aligned(rows[first:]))
+
+
+def _as_value(text: re.Match[bytes]) -> bytes:
+    return b't="str"><v>%b</v>' % text[1]
 
 
 @contextlib.contextmanager

@@ -186,6 +186,14 @@ def test_a_workbooks_cells_read_as_they_show(tmp_path):
     assert ontology.rows[0][2:] == ("2020-03-04", "09:30", "true", "0.3", "15%", "01-067")
 
 
+def test_a_workbooks_texts_stay_texts(tmp_path):
+    texts = ["a & <b>", "007", "1e5", "2020-03-04", "TRUE", "咖啡"]
+    workbook([("name", "kind", *"abcdef"), *((name, "k", *texts) for name in "xy")]).save(
+        path := tmp_path / "a.xlsx"
+    )
+    assert read(path, constraints="kind")[0].rows[0][2:] == tuple(texts)
+
+
 def test_a_workbook_in_doubt_is_refused(tmp_path, clean):
     path = tmp_path / "hotels.xlsx"
     workbook([("a", "b"), (1, 2)], TABLE).save(path)
