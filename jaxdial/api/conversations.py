@@ -49,11 +49,12 @@ def start(
         _require_trained_on(task, run)
         of_task, own = planners.divided(settings)
         env = tasks.make(task, **{"max_words": _TYPED_WORDS} | of_task)
-        # A person is far less predictable than a model at its usual temperature.
-        assumed = {"assumed_temperature": 1.0} if planner == "badp" else {}
-        player = planners.player(policy, planner, "tuned", assumed)
+        player = planners.player(policy, planner, "tuned", own)
+        if planner and not any(name.endswith("assumed_temperature") for name in own):
+            # A person is far less predictable than a model at its usual temperature.
+            player = override(player, {"assumed_temperature": 1.0})
         table = secrets.randbelow(MAX_SEED) if seed is None else seed
-        return Bargain(env, validated(override(player, own)), table)
+        return Bargain(env, player, table)
     if planner:
         raise UsageError("--planner is for the run folder of a negotiation task")
     if run and isinstance(policy, Writer):

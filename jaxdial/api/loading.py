@@ -14,7 +14,7 @@ from jaxdial.api import tasks
 from jaxdial.api.own_files import reading_settings
 from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError
-from jaxdial.run.description import describe, type_name
+from jaxdial.run.description import describe, placeless, type_name
 from jaxdial.run.manifest import results_of
 from jaxdial.run.programs import policy_shapes
 from jaxdial.run.results import Results, Run
@@ -82,14 +82,12 @@ def _exported() -> dict[str, type]:
     """The classes that `jaxdial` exports, by the names that a folder gives them."""
     members = [getattr(jaxdial, name) for name in jaxdial.__all__]
     members += [getattr(member, "negotiating", None) for member in members]
-    return {type_name(member): member for member in members if isinstance(member, type)}
+    return {placeless(type_name(member)): member for member in members if isinstance(member, type)}
 
 
 def _builtin(variant: dict[str, Any], rebuild_task: Callable[[], Any]) -> Learner:
-    kind, task = (
-        _exported().get(variant["settings"]["learner"]),
-        variant["settings"].get("env.task"),
-    )
+    kind = _exported().get(placeless(variant["settings"]["learner"]))
+    task = variant["settings"].get("env.task")
     if kind is None or not hasattr(kind, "update") or not isinstance(task, str):
         raise UsageError("this run has a learner or environment of its own; pass like=learner")
     try:
@@ -103,8 +101,9 @@ def _configured(learner: Learner, saved: dict[str, Any]) -> Learner:
     nets = {name: kind for name, kind in _exported().items() if issubclass(kind, linen.Module)}
     for name, value in saved.items():  # A part comes before its own parts.
         _, own = fields_of(learner).get(name, (None, None))
-        if str(value) in nets and name in fields_of(learner) and type(own) is not nets[value]:
-            learner = override(learner, {name: nets[value]()})
+        net = nets.get(placeless(str(value)))
+        if net and name in fields_of(learner) and type(own) is not net:
+            learner = override(learner, {name: net()})
 
     current, fields = describe(learner), fields_of(learner)
     parts = {"learner", *(name.rpartition(".")[0] for name in saved if "." in name)}

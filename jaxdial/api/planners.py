@@ -28,7 +28,11 @@ def planner(name: str, policy: Any, preset: str = "tuned", **settings: Any) -> P
         raise unknown("preset", preset, PLANNERS[name])
     if not isinstance(policy, Negotiator):
         raise UsageError(f"only the policy of a negotiation run can plan, not {policy!r:.40}")
-    return validated(override(Planner(policy, PLANNERS[name][preset]), settings))
+    built = validated(override(Planner(policy, PLANNERS[name][preset]), settings))
+    for given in settings if built.planning.goals == "own" else ():
+        if given.endswith(("goodwill", "assumed_temperature")):
+            raise UsageError(f"{given} has no effect with goals=own, which models no partner")
+    return built
 
 
 def player(policy: Any, name: str | None, preset: str, settings: Mapping[str, Any]) -> Any:

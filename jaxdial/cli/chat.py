@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,15 +54,25 @@ def _collect(agent: "Conversation", file: str) -> int:
     if not isinstance(agent, Agent):
         raise UsageError("--save is for zodiac and slot-filling tasks")
     ratings.require_appendable(file)
-    refused = 0
+    refused, turns = 0, agent.turns
+
+    def keep(success: bool | None = None) -> None:
+        if len(turns) > 1:
+            ratings.append(file, getattr(agent.env, "task", None), turns, success)
+
+    def follow() -> None:
+        nonlocal turns
+        if agent.turns is not turns:  # The person has started over.
+            keep()
+            turns = agent.turns
+
     while True:
-        success = None
+        success, turns = None, agent.turns
         try:
-            refused += _converse(agent)
-            success = _rating() if len(agent.turns) > 1 else None
+            refused += _converse(agent, follow)
+            success = _rating() if len(turns) > 1 else None
         finally:  # A dialogue that is broken off is kept, unrated.
-            if len(agent.turns) > 1:
-                agent.rate(file, success)
+            keep(success)
         if not agent.is_over or len(agent.turns) == 1:
             return refused
         print()
@@ -79,10 +90,13 @@ def _rating() -> bool | None:
 
 
 def _read() -> str:
-    return input("> " if sys.stdin.isatty() else "")
+    try:
+        return input("> " if sys.stdin.isatty() else "")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"the input is not {error.encoding} text") from error
 
 
-def _converse(conversation: "Conversation") -> int:
+def _converse(conversation: "Conversation", after_reply: Callable[[], None] = lambda: None) -> int:
     """Until it or the input ends. Returns how many lines were refused."""
     refused = 0
     if conversation.opening:
@@ -92,6 +106,7 @@ def _converse(conversation: "Conversation") -> int:
             line = _read()
             try:
                 print(conversation.reply(line), flush=True)
+                after_reply()
             except UsageError as error:
                 print(f"jaxdial: {error}", file=sys.stderr)
                 print(flush=True)  # Piped replies stay in line with their inputs.

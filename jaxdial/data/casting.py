@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 
 from jaxdial.data import formats, ranges, roles, rules_file
 from jaxdial.data.columns import Column, slot_name
@@ -11,6 +12,7 @@ from jaxdial.errors import UsageError, unknown
 from jaxdial.settings import setting
 
 _NONE = "none"
+_COLUMN_LISTS = ("name_column", "constraints", "facts", "ignore", "ranges")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Reading:
         choices=("auto", "rows", "pydial"),
         static=True,
     )
-    missing: str = setting("n/a", "cells that mean no value, besides empty ones", static=True)
+    missing: str = setting("", "cells that mean no value, besides empty ones and n/a", static=True)
     decimal: str = setting(
         "auto", "the mark in amounts", choices=("auto", "point", "comma"), static=True
     )
@@ -42,9 +44,11 @@ class Reading:
         for field in dataclasses.fields(self):  # A static value has to be hashable and plain.
             value = getattr(self, field.name)
             if field.type is str:
-                items = value if isinstance(value, list | tuple) else [value]
-                text = ",".join(_NONE if item is None else str(item) for item in items)
-                object.__setattr__(self, field.name, text if items else _NONE)
+                items = value if isinstance(value, list | tuple) else [value] * (value is not None)
+                nothing = _NONE if field.name in _COLUMN_LISTS else ""
+                object.__setattr__(
+                    self, field.name, ",".join(map(str, items)) if items else nothing
+                )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +62,7 @@ def choose(
     by_name: dict[str, Column], reading: Reading, entity: str, rules: rules_file.Rules | None
 ) -> Cast:
     """What is set comes first, then what PyDial's rules say, then what the columns look like."""
-    given = {
-        role: _picked(by_name, getattr(reading, role))
-        for role in ("name_column", "constraints", "facts", "ignore", "ranges")
-    }
+    given = {role: _picked(by_name, getattr(reading, role)) for role in _COLUMN_LISTS}
     taken: dict[str, str] = {}
     for role in ("name_column", "constraints", "facts", "ignore"):
         for column in given[role] or ():
@@ -95,7 +96,13 @@ def choose(
     for amounts in given["ranges"] or ():
         if ranges.name_for(amounts.name) in by_name:
             raise UsageError(f"there is a column {ranges.name_for(amounts.name)!r} already")
-        constraints = [*constraints, ranges.of(amounts, reading.decimal)]
+        constraints = [*constraints, ranged := ranges.of(amounts, reading.decimal)]
+        lost = [
+            cell for cell, own in zip(amounts.cells, ranged.cells, strict=True) if cell and not own
+        ]
+        if lost:
+            cells = f"{len(lost):,} of the cells of {amounts.name!r}, such as {lost[0]!r},"
+            warnings.warn(f"{cells} cannot be read as amounts, so lie in no range", stacklevel=1)
     if not constraints:
         raise UsageError(
             "no column has short values that repeat, for a user to search by; set constraints, or "

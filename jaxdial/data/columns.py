@@ -17,10 +17,11 @@ NAME_WORDS = (
 )  # fmt: skip
 # Cells that never hold a value: PyDial's two marks, and a spreadsheet's errors.
 _NO_VALUE = (
-    "", "not available", "dontcare",
+    "", "n/a", "not available", "dontcare",
     "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!",
 )  # fmt: skip
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|合计|总计|合計")
+_SUMMARY = re.compile(r"(total|average|avg\.?|mean)( \w+)?:?")
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\u00ad\u200b\u2060\ufeff]")
 _WHOLE = re.compile(r"-?\d+\.00?")  # Programs write 3 as 3.0 in a column with gaps.
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
@@ -113,12 +114,15 @@ def _header(path: Path, rows: list[Row], line: int) -> int:
                 return place
         raise UsageError(f"header_line={line}, but that line of {path} is not a row of the table")
     top = [row for row in rows[:TOP_ROWS] if 2 * row.filled > len(row.cells)] or rows[:1]
-    for row in top:
-        if has_name_word(row) and 2 * _recurring(row, rows) < row.filled:
-            return rows.index(row)
 
     def is_data(row: Row) -> bool:
         return any(map(_NUMBER.fullmatch, row.cells)) or _recurring(row, rows) > 0
+
+    for place, row in enumerate(top):
+        # A city may be called Nome, and a book Title.
+        is_outranked = is_data(row) and any(above.filled >= row.filled for above in top[:place])
+        if has_name_word(row) and 2 * _recurring(row, rows) < row.filled and not is_outranked:
+            return rows.index(row)
 
     fullest = max(top, key=lambda row: (not is_data(row), row.filled))
     earlier = top[: top.index(fullest)]
@@ -149,10 +153,12 @@ def _is_same(row: Row, other: Row) -> bool:
 
 
 def _is_total(row: Row) -> bool:
-    cells = filter(None, row.cells)
-    return bool(_TOTAL.fullmatch(next(cells).lower())) and all(
-        re.fullmatch(r"\W*\d[\d\W]*", cell) for cell in cells
+    label, *figures = filter(None, row.cells)
+    # "Total Wine" may be a shop, but then its row has words, or at least no gap.
+    is_label = _TOTAL.fullmatch(label.lower()) or (
+        "" in row.cells and _SUMMARY.fullmatch(label.lower())
     )
+    return bool(is_label) and all(re.fullmatch(r"\W*\d[\d\W]*\D{0,4}", cell) for cell in figures)
 
 
 def _is_whole(text: str) -> bool:

@@ -93,7 +93,9 @@ def _rows(address: str, reading: Reading) -> list[Row]:
 
 def _from_parallel(source: Path, target: Path) -> list[Row]:
     # Not `splitlines`, which also breaks at form feeds and Unicode's separators.
-    sides = [table.read_text(path).rstrip().split("\n") for path in (source, target)]
+    sides = [table.read_text(path).removesuffix("\n").split("\n") for path in (source, target)]
+    if len(sides[0]) != len(sides[1]):  # Blank lines at the end of one file are then no pairs.
+        sides = ["\n".join(lines).rstrip().split("\n") for lines in sides]
     counts = [len(lines) if lines != [""] else 0 for lines in sides]
     if counts[0] != counts[1]:
         raise UsageError(

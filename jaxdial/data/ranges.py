@@ -10,6 +10,7 @@ from jaxdial.errors import UsageError
 RANGES = 4
 _LEAST_SHARE = 0.8  # of the filled cells that are amounts; the rest are in no range
 _AMOUNT = re.compile(r"([$€£¥₹]?) ?([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?) ?(\D{0,8})")
+_SIGN_FIRST = re.compile(r"^([-+])([$€£¥₹])")
 # By decimal mark: the form of a number, and how to rewrite it for Python.
 _CONVENTIONS = {
     name: (
@@ -43,9 +44,8 @@ def name_for(column: str) -> str:
 
 def _in_order(column: Column, decimal: str) -> list[str]:
     """The values that are amounts in the column's usual unit, from the least."""
-    parts = {
-        value: found for value in column.counts if (found := _AMOUNT.fullmatch(meaning(value)))
-    }
+    signed = {value: _SIGN_FIRST.sub(r"\2\1", meaning(value)) for value in column.counts}
+    parts = {value: found for value, text in signed.items() if (found := _AMOUNT.fullmatch(text))}
     units = collections.Counter(found.group(1, 3) for found in parts.values())
     if len(units) > 1:
         first, second = ("".join(unit) or "none" for unit, _ in units.most_common(2))
@@ -61,7 +61,9 @@ def _in_order(column: Column, decimal: str) -> list[str]:
     if not order or _rows(column, order) < _LEAST_SHARE * column.counts.total():
         raise UsageError(f"column {column.name!r} does not hold amounts, so has no ranges")
     if any(len(other) == len(order) and other != order for other in others):
-        doubted = next(v for v in order if re.search(r"[.,]\d{3}", v))
+        doubted = next((v for v in order if re.search(r"[.,]\d{3}", v)), None)
+        if doubted is None:
+            raise UsageError(f"column {column.name!r} mixes decimal points and commas")
         raise UsageError(
             f"{doubted} in column {column.name!r} could be a fraction or thousands; "
             "set decimal=point or decimal=comma"

@@ -1,6 +1,7 @@
 """JSON records as a table: a list of objects, alone or inside an object, or one object a line."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 from jaxdial.data import table
 from jaxdial.data.table import Extent, Row, Table
 from jaxdial.errors import UsageError
+
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # as where a text was cut within an emoji
 
 
 def read(path: Path, extent: Extent) -> Table:
@@ -94,7 +97,8 @@ def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 def _text(value: Any) -> str:
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value).strip()
+        whole = _HALF_CHARACTER.sub("\N{REPLACEMENT CHARACTER}", value)
+        return unicodedata.normalize("NFC", whole).strip()
     if isinstance(value, list):
         return ", ".join(filter(None, map(_text, value)))
     return "" if value is None else json.dumps(value, ensure_ascii=False)

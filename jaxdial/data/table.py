@@ -146,6 +146,8 @@ def _fit(rows: list[Row]) -> int:
 
 def _rectangular(path: Path, rows: list[Row], delimiter: str) -> Table:
     width = _widths(rows).most_common(1)[0][0]
+    while width > 2 and not any(row.cells[width - 1] for row in rows if len(row.cells) >= width):
+        width -= 1  # Some programs end each row but the header with a delimiter.
     # Notes on an export may be in several cells, but fewer than the table has.
     wide = (n for n, row in enumerate(rows) if row.filled > 1 and len(row.cells) >= width)
     first = next(wide, 0)

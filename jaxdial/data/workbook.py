@@ -135,9 +135,10 @@ def _unmerged(rows: list[Row], areas: list[str]) -> list[Row]:
     from openpyxl.utils import range_boundaries
 
     by_line = {row.line: row.cells for row in rows}
+    last = max(by_line, default=0)
     for left, top, _, bottom in map(range_boundaries, areas):
         value = "".join(by_line.get(top, ())[left - 1 : left])
-        for line in range(top + 1, min(bottom, rows[-1].line) + 1):
+        for line in range(top + 1, min(bottom, last) + 1):
             if cells := by_line.get(line):
                 before = (*cells, *[""] * left)[: left - 1]
                 by_line[line] = (*before, value, *cells[left:])

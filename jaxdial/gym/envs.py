@@ -57,6 +57,8 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
 
     def action_masks(self) -> np.ndarray:
         """True where legal, under the name that sb3-contrib's `MaskablePPO` looks for."""
+        if self._seed is None:
+            raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
         return self._seen.action_mask[0].astype(bool)
 
     def render(self) -> Any:

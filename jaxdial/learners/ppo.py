@@ -82,7 +82,7 @@ class PPO(Interactive):
         # Batches hold real turns only, and run on from one pass into the next, so they are full.
         real, count = jnp.flatnonzero(is_real, size=len(is_real)), is_real.sum()
         size = self.batch_size or len(is_real)
-        stride, total = jnp.minimum(size, count), self.epochs * count
+        stride, total = jnp.clip(count, 1, size), self.epochs * count
 
         def mean_loss(weights: Networks, batch: Array) -> Array:
             places = batch * stride + jnp.arange(size)

@@ -20,7 +20,8 @@ def greedy(values: Array, mask: Array) -> Array:
     """The first legal action of highest value."""
     # Two plain reductions, which a CPU vectorises, are five times as fast as `argmax`.
     legal = computed_once(jnp.where(mask, values, -jnp.inf))
-    return jnp.where(mask & ~(legal < legal.max()), jnp.arange(len(mask)), len(mask) - 1).min()
+    is_best = jnp.logical_and(mask, ~(legal < legal.max()))
+    return jnp.where(is_best, jnp.arange(len(mask)), len(mask) - 1).min()
 
 
 def uniform(key: Key, mask: Array) -> Array:

@@ -1,7 +1,7 @@
-"""`jax.random`'s `fold_in`, `split` and `uniform`, bit for bit, for a few numbers at a time.
+"""`jax.random`'s `fold_in`, `split` and `uniform`, for a few numbers at a time.
 
-On a CPU, JAX runs its cipher as a loop of about eighty kernels, which costs a turn of ten dialogues
-more than their network does. Written out, it is one kernel.
+On a CPU, JAX runs its cipher as a loop of about eighty kernels. Written out, it is one kernel, and
+gives the same bits as JAX does with its default settings.
 """
 
 import functools

@@ -35,7 +35,7 @@ def jit_by_class(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def jitted(_: Structure, static: tuple[Any, ...], *arguments: PyTree) -> PyTree:
-        mappings.make_room()  # Only a call that is new gets here.
+        mappings.make_room()
         return function(*arguments, **dict(static))
 
     return lambda *arguments, **static: jitted(

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -33,6 +34,12 @@ def describe(learner: Any) -> dict[str, Any]:
 
 def type_name(kind: Any) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def placeless(value: Any) -> Any:
+    """The name of one of our classes without its module, which may differ between releases."""
+    is_ours = isinstance(value, str) and re.fullmatch(r"jaxdial(\.\w+)+\.[A-Z]\w*", value)
+    return f"jaxdial.{value.rpartition('.')[2]}" if is_ours else value
 
 
 def labelled(owner: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -97,7 +104,7 @@ def _pieces(value: Any, enclosing: frozenset[int]) -> Iterator[Any]:
     elif isinstance(value, type):
         yield type_name(value)
     else:
-        yield type_name(type(value)), getattr(value, "__name__", None)
+        yield placeless(type_name(type(value))), getattr(value, "__name__", None)
         parts = [part for name, _, part in settings.walk(value) if "." not in name]
     if id(value) not in enclosing:
         for part in parts:

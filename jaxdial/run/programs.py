@@ -16,7 +16,7 @@ from flax import struct
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxdial.core import Array, Key, Learner, Metrics, PyTree
-from jaxdial.ops import draws
+from jaxdial.ops import draws, mappings
 from jaxdial.ops.tracing import Structure, jit_by_class
 
 INIT, UPDATE, VALIDATION, TEST = range(4)  # the purposes of keys
@@ -134,6 +134,7 @@ class Wave(struct.PyTreeNode):
             # A vmap of one would round otherwise than a run on a single device.
             return jax.tree.map(lambda x: x[None], one(shared, jax.tree.map(lambda x: x[0], own)))
 
+        mappings.make_room()
         mapped: Callable[..., PyTree] = one if self.width == 1 else jax.vmap(one, (None, 0))
         if self.mesh is not None:
             mapped = jax.shard_map(

@@ -23,6 +23,7 @@ import numpy as np
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
 from jaxdial.run.checkpoints import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
+from jaxdial.run.description import placeless
 
 FORMAT = 1
 BATCH_BYTES = 32 * 10**6  # of snapshots that may wait to be written together
@@ -250,5 +251,5 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str
     pairs += [(stages(a), stages(b)) for a, b in both]
     for before, after in pairs:
         for name in before | after:
-            if before.get(name) != after.get(name):
+            if placeless(before.get(name)) != placeless(after.get(name)):
                 yield name, before.get(name), after.get(name)

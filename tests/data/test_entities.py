@@ -276,6 +276,7 @@ def test_a_wide_table_keeps_the_columns_that_fit(path):
     )  # fmt: skip
 
 
+MIXED_MARKS = "name;price\na;45.5\nb;62,5\n" + "".join(f"inn {n};{n}\n" for n in range(9))
 PRICES = "name;price\na;1.200\nb;950\nc;80\nd;2.500"
 
 
@@ -295,6 +296,7 @@ PRICES = "name;price\na;1.200\nb;950\nc;80\nd;2.500"
         ("a.csv", CLEAN, {"ranges": "area"}, "does not hold amounts"),
         ("a.csv", "name,disk\na,1 tb\nb,500 gb", {"ranges": "disk"}, r"mixes units \(tb, gb\)"),
         ("a.csv", PRICES, {"ranges": "price"}, "1.200 .* set decimal"),
+        ("a.csv", MIXED_MARKS, {"ranges": "price"}, "mixes decimal points and commas"),
         ("a.csv", "name,phone\na,1\nb,2", {}, "no column has short values"),
         ("a.json", '[{"a": 1},\n}', {}, "line 2 is not valid JSON"),
         ("a.json", '[{"a": 1, "a": 2}]', {}, "key 'a' twice"),
@@ -308,6 +310,37 @@ PRICES = "name;price\na;1.200\nb;950\nc;80\nd;2.500"
 def test_bad_tables_are_refused_with_their_cause(tmp_path, name, content, settings, message):
     with pytest.raises(jd.UsageError, match=message):
         read(tmp_path / name, content, **settings)
+
+
+@pytest.mark.parametrize(
+    "total", ["Total,,,22 pcs,", "Total rooms,,,22,", "Average:,,,3.7,"], ids=str
+)
+def test_a_row_that_sums_up_is_left_out(path, clean, total):
+    ontology, notes = read(path, f"{CLEAN}{total}\n")
+    assert ontology == clean and "1 row of totals (line 8)" in notes
+
+
+def test_a_delimiter_after_each_row_but_the_header_makes_no_difference(path, clean):
+    assert read(path, written([HEADER, *((*row, "") for row in HOTELS)])) == (clean, "")
+
+
+def test_a_value_that_could_head_a_column_does_not(path):
+    text = "port,city,size,state\nA,Juneau,big,x\nB,Sitka,small,y\nC,Nome,big,z\nD,Kenai,small,w"
+    ontology, notes = read(path, text)
+    assert (len(ontology.rows), notes) == (4, "")
+
+
+def test_marks_for_gaps_only_add_to_the_usual_ones(path, clean):
+    assert read(path, CLEAN, missing=[])[0] == read(path, missing=None)[0] == clean
+    ontology, _ = read(path, CLEAN.replace("Südstadt", "n/a"), missing="NA", constraints="area")
+    assert dict(ontology.listed)["area"] == ("东城",)
+
+
+def test_amounts_that_lie_in_no_range_are_told(path):
+    prices = ["-$10", *(f"${n}" for n in range(8)), "ask"]
+    text = written([("name", "price"), *((f"inn {n}", p) for n, p in enumerate(prices))])
+    ontology, notes = read(path, text, ranges="price")
+    assert column(ontology, "price_range")[0].startswith("-$10 to") and "such as 'ask'" in notes
 
 
 def test_a_setting_settles_each_doubt(path):

@@ -89,6 +89,8 @@ def test_parallel_files_pair_up_by_line(tmp_path):
     found, notes = read(tmp_path, "\ufeffa\r\n\r\nb\u2028c\r\nd\r\ne\r\n", "1\n\n2\n\n4")
     assert found == [("a", "1"), ("b c", "2"), ("e", "4")]
     assert "1 row with one side empty (line 4)" in notes
+    found, notes = read(tmp_path, "a\nb\nc\nd\n", "1\n2\n3\n\n")
+    assert len(found) == 3 and "1 row with one side empty (line 4)" in notes
 
 
 def test_long_pairs_are_counted_and_never_cut(tmp_path):

@@ -79,13 +79,13 @@ def test_blame_finds_the_action_that_spoils_and_none_in_chance_ratings():
 
 def test_chat_saves_ratings_and_train_reads_them(trained, tmp_path, monkeypatch, capsys):
     (folder, run), file = trained, tmp_path / "new" / "rated.jsonl"
-    typed = [*LINES, "what?", "Yes", "hi", "bye", "n", "hello", "我属龙"]
+    typed = [*LINES, "what?", "Yes", "hi", "bye", "n", "hi", "start over", "hello", "我属龙"]
     monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(typed)))
     assert main(["chat", "zodiac", "--policy", str(folder), "--save", str(file)]) == 0
     assert "The dog and the pig" in capsys.readouterr().out
     saved = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
-    assert [dialogue["success"] for dialogue in saved] == [True, False, None]
-    assert saved[2]["turns"][-1]["line"] == "我属龙"
+    assert [dialogue["success"] for dialogue in saved] == [True, False, None, None]
+    assert saved[3]["turns"][-1]["line"] == "我属龙"
 
     command = f"train zodiac --start {folder} --rated {file} --budget 20 --out {tmp_path}/b --json"
     assert main(command.split()) == 0

@@ -27,14 +27,6 @@ def test_bad_settings_are_refused_by_name(babbler):
         jd.BADP(jd.make("zodiac"))
     with pytest.raises(jd.UsageError, match="nothing from a budget under 300 dialogues"):
         jd.train(jd.learner("badp", "negotiation"), budget=200)
-    with pytest.raises(jd.UsageError, match="goodwill has no effect with goals=own"):
-        jd.learner("badp", "negotiation", goals="own", goodwill=0.5)
-    with pytest.raises(jd.UsageError, match="simulations"):
-        jd.planner("badp", babbler, simulation=3)
-    with pytest.raises(jd.UsageError, match="negotiation run"):
-        jd.planner("badp", jd.rule_policy(jd.make("zodiac")))
-    with pytest.raises(jd.UsageError, match="negotiation task"):
-        jd.evaluate(jd.make("zodiac"), babbler, 2)
 
 
 @pytest.mark.medium
@@ -126,3 +118,9 @@ def test_the_likelihood_model_is_as_good_as_the_original(needs_data):
     needs_data("dealornodeal")
     metrics = jd.train(jd.Likelihood(jd.make("dealornodeal")), eval_every=10**6).metrics
     assert metrics["perplexity"] <= 5.5 and metrics["agreed"] >= 0.85 and 5 < metrics["score"] < 5.8
+
+
+def test_a_planner_refuses_a_setting_that_it_would_not_use(babbler):
+    assert jd.planner("badp", babbler, "paper", goals="own").planning.goals == "own"
+    with pytest.raises(jd.UsageError, match="goodwill has no effect with goals=own"):
+        jd.planner("rollouts", babbler, goodwill=0.5)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -210,6 +211,15 @@ def test_the_stored_folder_of_format_1_opens():
     score = jd.evaluate(run.learner.env, run.policy, episodes=2_000)
     assert run.metrics["success"] > 0.3
     assert score["reward"] == pytest.approx(run.metrics["reward"], abs=5 * score["reward_se"])
+
+
+def test_a_folder_opens_and_resumes_after_our_classes_have_moved(saved, copy):
+    text = (copy / "manifest.json").read_text()
+    moved = re.sub(r"jaxdial\.(learners|nets|envs)\.", "jaxdial.elsewhere.", text)
+    assert moved.count("elsewhere") >= 3
+    (copy / "manifest.json").write_text(moved)
+    assert_same(jd.load(copy), saved[1])
+    assert_same(jd.sweep(LEARNER, GRID, out=copy, **OPTIONS), saved[1])
 
 
 def test_a_folder_that_lacks_a_setting_or_has_a_retired_one_opens(saved, copy):

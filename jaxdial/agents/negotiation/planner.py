@@ -8,7 +8,6 @@ from jaxdial.agents.negotiation.talk import Bargaining, Soliloquy, Talk
 from jaxdial.core import Array, Key, TimeStep
 from jaxdial.data.vocabulary import Vocabulary
 from jaxdial.envs.negotiation import rules
-from jaxdial.errors import UsageError
 from jaxdial.planning import belief
 from jaxdial.planning.rollouts import Rollouts
 from jaxdial.planning.search import Search
@@ -42,11 +41,6 @@ class Planning(Configurable):
     own_temperature: float = setting(0.5, "of our utterances in rollouts", low=0.01)
     assumed_temperature: float = setting(0.5, "that the partner is taken to have", low=0.01)
 
-    def check(self) -> None:
-        for name in ("goodwill", "assumed_temperature") if self.goals == "own" else ():
-            if getattr(self, name) != getattr(Planning, name):
-                raise UsageError(f"{name} has no effect with goals=own, which models no partner")
-
 
 class Planner(struct.PyTreeNode):
     """Its model of the partner is the likelihood model that its negotiator started from."""
@@ -61,9 +55,6 @@ class Planner(struct.PyTreeNode):
     @property
     def likelihood_model(self) -> Negotiator:
         return self.negotiator.likelihood_model
-
-    def check(self) -> None:
-        self.planning.check()
 
     def game(self, width: int) -> Bargaining:
         planning = self.planning

@@ -91,7 +91,6 @@ class BADP(SelfPlay):
 
     def check(self) -> None:
         super().check()
-        self.planning.check()
         if self.dialogues_per_round % self.dialogues_per_update:
             raise UsageError(
                 f"dialogues_per_round={self.dialogues_per_round} must be a multiple of "
