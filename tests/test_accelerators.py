@@ -17,8 +17,9 @@ from jaxdial.run.stages import stages_of
 from jaxdial.run.workloads import equations
 
 # Where a product may round as an accelerator does by default: in networks and their optimizers.
-# The networks in a loop of `lanes` are traced to that file.
-MAY_ROUND = re.compile(r"/optax/|/jaxdial/(nets/|ops/recurrence|ops/lanes|learners/reinforce)")
+MAY_ROUND = r"/optax/|/jaxdial/(nets/|ops/recurrence|learners/reinforce)"
+# Under vmap, all in a loop of `lanes` is traced to that file. A test of one game looks inside.
+IN_LANES = r"/jaxdial/ops/lanes"
 
 
 def first_update(wave):
@@ -131,7 +132,7 @@ def rounding_products(function, *arguments):
             frames = equation.source_info.traceback.frames
             frame = next(f for f in frames if not re.search("/(jax|flax)/", f.file_name))
             places.add(f"{frame.file_name}:{frame.line_num}")
-    return {place for place in places if not MAY_ROUND.search(place)}
+    return {place for place in places if not re.search(MAY_ROUND, place)}
 
 
 @pytest.mark.parametrize(("build", "task", "arguments"), QUICK + SLOW)
@@ -139,8 +140,17 @@ def test_it_stays_on_the_device_and_only_networks_round(build, task, arguments, 
     if data := tasks.TASKS[task].data:
         needs_data(data)
     program = build(task, *arguments)
-    assert not rounding_products(*program)
+    assert all(re.search(IN_LANES, place) for place in rounding_products(*program))
     assert not host_calls(*program)
+
+
+def test_only_networks_round_within_a_planned_turn():
+    def turn(learner, key):
+        planner = jd.planner("badp", learner.policy(learner.init(key)))
+        timestep = learner.env.view(learner.env.deal(key)[0], 0)
+        return planner.act(key, planner.init(timestep), timestep)
+
+    assert not rounding_products(turn, jd.learner("likelihood", "negotiation"), jax.random.key(0))
 
 
 def test_both_checks_see_inside_loops():

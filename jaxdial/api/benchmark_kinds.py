@@ -57,7 +57,7 @@ def kinds_of(task: str) -> dict[str, Kind]:
         kinds["beam"] = Kind(functools.partial(_decoding, _BEAM))
     if hasattr(env, "facing"):
         kinds["self-play"] = Kind(functools.partial(_games, None))
-        kinds["search"] = Kind(functools.partial(_games, "badp"))
+        kinds["search"] = Kind(functools.partial(_games, "badp"), learner="badp")
         kinds["rollouts"] = Kind(functools.partial(_games, "rollouts"))
     for name in tasks.find(task).learners:
         kinds[name] = Kind(functools.partial(_updates, name), ("batch", "width"), name)
@@ -93,7 +93,12 @@ def _negotiator(task: str) -> Any:
 def _games(planner: str | None, case: Case) -> Work:
     policy, lanes = _negotiator(case.task), case.batch or 128
     player = planners.planner(planner, policy, case.preset) if planner else policy
-    return workloads.games(case.learner().env, player, lanes * (2 if planner else 30), lanes)
+    if planner == "badp":  # The learner of that name holds the search's settings.
+        learner = case.learner(planner)
+        player = player.replace(planning=learner.planning)
+    else:
+        learner = case.learner()
+    return workloads.games(learner.env, player, lanes * (2 if planner else 30), lanes)
 
 
 def _whole_runs(name: str, case: Case) -> Work:
