@@ -31,7 +31,7 @@ class Tracker(struct.PyTreeNode):
 def track(data: MovieData, known: Array, *utterances: Utterance) -> Tracker:
     for utterance in utterances:
         known = jnp.where(utterance.stated != ABSENT, utterance.stated, known)
-    match, _ = jax.lax.scan(
+    match, _ = jax.lax.scan(  # Unrolled, this chain of look-ups takes XLA minutes to compile.
         lambda match, value: (data.narrowed[value, match], None),
         jnp.int16(ALL_ROWS),
         known[_COLUMN_SLOTS],

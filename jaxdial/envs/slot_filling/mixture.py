@@ -84,7 +84,10 @@ class Mixture(Configurable):
             for number, own in enumerate(timesteps)
         ]
         timestep = jax.tree.map(lambda *each: jnp.stack(each)[which], *widened)
-        return Mixed(states, which), timestep.replace(obs=Mixed(tuple(seen), which), info=timesteps)
+        # The other tasks stop with the chosen one, so that a finished dialogue stays put.
+        states = tuple(state.replace(done=state.done | timestep.done) for state in states)
+        info = tuple(own.replace(reward=None, terminated=None) for own in timesteps)
+        return Mixed(states, which), timestep.replace(obs=Mixed(tuple(seen), which), info=info)
 
     def rule_policy(self) -> Policy:
         """Each task's teacher, since the tasks' full acts differ in shape."""
