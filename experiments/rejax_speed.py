@@ -5,7 +5,8 @@
 
 jaxdial trains on 1,000 dialogues. rejax then gets as many turns and gradient steps, from 45 to 100
 environments side by side. Helped, its DQN draws from its replay with replacement as ours does,
-which spares it a pass over the whole replay at each step. Nothing is evaluated.
+which spares it a pass over the whole replay at each step. Narrow, its PPO plays ten environments
+side by side as ours does. Nothing is evaluated.
 """
 
 import math
@@ -32,7 +33,7 @@ from jaxdial.run.programs import Wave
 
 TASKS = ("zodiac", "movie", "pydial/CR/3")
 CASES = (("dqn", 10), ("ppo", 10), ("ppo", 100))  # with dialogues per update; 10 is the default
-DIALOGUES, REPEATS, REPEAT_SECONDS = 1_000, 3, 0.5
+DIALOGUES, REPEATS, REPEAT_SECONDS = 1_000, 5, 0.4
 
 
 class Gymnax:
@@ -75,7 +76,7 @@ def ours(learner):
     return run
 
 
-def theirs(learner, turns, steps, helped):
+def theirs(learner, turns, steps, helped, narrow):
     """The same for rejax."""
     shape = {"hidden_layer_sizes": learner.net.hidden, "activation": nn.relu}
     actions = len(learner.env.action_names)
@@ -102,13 +103,14 @@ def theirs(learner, turns, steps, helped):
             **common,
         )
     else:
-        # Our last batch of an epoch is part padding, so theirs may be smaller than ours.
+        # Our last batch of an update is part padding, so theirs may be smaller than ours.
         batch = math.ceil(learner.epochs * turns / steps)
+        width, length = (10, batch) if narrow else (batch, 10)
         algorithm = rejax.PPO(
             actor=networks.DiscretePolicy(actions, **shape),
             critic=Critic(action_dim=actions, **shape),
-            num_envs=batch,
-            num_steps=10,
+            num_envs=width,
+            num_steps=length,
             num_minibatches=10,
             num_epochs=learner.epochs,
             **common,
@@ -144,8 +146,9 @@ def compare(task, name, width):
         learner = learner.replace(capacity=DIALOGUES * learner.env.max_turns)
     programs = {"jaxdial": ours(learner)}
     turns, steps = programs["jaxdial"](0)
-    for program in ["rejax", "rejax, helped"] if name == "dqn" else ["rejax"]:
-        programs[program] = theirs(learner, turns, steps, helped="helped" in program)
+    others = ["rejax, helped"] if name == "dqn" else ["rejax, narrow"] * (width == 10)
+    for program in ["rejax", *others]:
+        programs[program] = theirs(learner, turns, steps, "helped" in program, "narrow" in program)
         programs[program](0)
     rows = [{"program": p, **timed(run)} for _ in range(REPEATS) for p, run in programs.items()]
     runs = pd.DataFrame(rows).eval("rate = turns / seconds").eval("ratio = steps / turns")

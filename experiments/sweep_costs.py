@@ -21,6 +21,7 @@ import jaxdial as jd
 from jaxdial.run import engine, store
 
 RATES = {"learning_rate": [1e-4, 2e-4, 3e-4, 5e-4, 7e-4, 1e-3, 2e-3, 3e-3, 5e-3, 1e-2]}
+SHARED_BUDGETS = {"zodiac": 1_000, "movie": 1_500}  # of the runs that two cores share
 spans, unsaved = [], []
 
 
@@ -117,17 +118,19 @@ def cores():
         for chosen in (first, second, f"{first},{second}")
     ]
 
-    def seconds(count, *chosen):
+    def seconds(task, count, *chosen):
         for server in chosen:
-            print(count // len(chosen), file=server.stdin, flush=True)
+            print(task, count // len(chosen), file=server.stdin, flush=True)
         return max(json.loads(server.stdout.readline())["seconds"] for server in chosen)
 
-    seconds(3, *servers)
+    for task in SHARED_BUDGETS:
+        seconds(task, 3, *servers)
     print("compiled", flush=True)
     arms = {"one_core": [a], "two_cores": [both], "two_processes": [a, b]}
     rows = [
-        {"runs": runs} | {name: seconds(runs, *arm) for name, arm in arms.items()}
-        for runs in [10] * 4 + [40] * 3
+        {"task": task, "runs": runs}
+        | {name: seconds(task, runs, *arm) for name, arm in arms.items()}
+        for task, runs in [("zodiac", 10), ("zodiac", 40), ("movie", 4)] * 4
     ]
     for server in servers:
         server.communicate()
@@ -138,7 +141,8 @@ if __name__ == "__main__":
     watch_saves()
     if sys.argv[1] == "serve":
         for line in sys.stdin:
-            measure("zodiac", int(line))
+            task, count = line.split()
+            measure(task, int(count), SHARED_BUDGETS[task])
     else:
         cases = {case.__name__: case for case in (runs, budget, pydial, saving, paired, cores)}
         table = pd.DataFrame(cases[sys.argv[1]]()).round(3)

@@ -12,11 +12,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
 from jaxdial.run import cluster
 from jaxdial.run.checkpoints import Snapshot
@@ -165,17 +163,17 @@ class Engine:
     def _validate(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> Carry:
         """Adds a point to each run's curve, and starts its training totals again."""
         outcomes = wave.trial(carry, VALIDATION, jobs[0].progress.step, self.placer.eval_size)
-        outcomes, totals, policies = jax.device_get((outcomes, carry.totals, wave.policies(carry)))
+        carry, *settled = wave.settle(carry)
+        outcomes, (totals, is_finite) = jax.device_get((outcomes, settled))
         for run, job in enumerate(jobs):
             progress, score = job.progress, job.learner.score(wave.pick(outcomes, run))
             updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
             means = {f"train_{k}": float(v) / updates for k, v in wave.pick(totals, run).items()}
-            weights = wave.pick(getattr(policies, "weights", None), run)
-            if progress.diverged_at is None and not _is_finite((wave.pick(totals, run), weights)):
+            if progress.diverged_at is None and not wave.pick(is_finite, run):
                 progress.diverged_at = progress.step
             progress.curve.append({"step": progress.step, **score, **means})
             self._announce(job)
-        return carry.replace(totals=wave.place(jax.tree.map(np.zeros_like, totals)))
+        return carry
 
     def _test(self, group: Group, jobs: Sequence[Job], carry: Carry) -> None:
         """The final evaluation, in trials of the curve's size so that it needs no new program."""
@@ -203,8 +201,3 @@ class Engine:
                 state = wave.pick(states, run)
                 snapshot = Snapshot.of(job.index, job.progress, state=state, policy=job.policy)
                 self.folder.add(snapshot, unsaved_since)
-
-
-def _is_finite(tree: PyTree) -> bool:
-    floats = (x for x in jax.tree.leaves(tree) if jax.dtypes.issubdtype(x.dtype, jnp.inexact))
-    return all(np.isfinite(leaf).all() for leaf in floats)

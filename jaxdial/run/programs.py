@@ -175,6 +175,20 @@ class Wave(struct.PyTreeNode):
 
         return self._map(trial, carry.state)
 
+    @functools.partial(jax.jit, donate_argnames="carry")
+    def settle(self, carry: Carry) -> tuple[Carry, Metrics, Array]:
+        """Starts the totals again. Also gives them, and whether they and the weights are finite."""
+
+        def settle(learner: Learner, _: Seed, carry: Carry) -> tuple[Carry, Metrics, Array]:
+            weights = getattr(learner.policy(carry.state), "weights", None)
+            leaves = [jnp.ravel(x) for x in jax.tree.leaves((carry.totals, weights))]
+            floats = [x for x in leaves if jnp.issubdtype(x.dtype, jnp.inexact)]
+            is_finite = jnp.isfinite(jnp.concatenate([jnp.zeros(0), *floats])).all()
+            zeros = jax.tree.map(jnp.zeros_like, carry.totals)
+            return carry.replace(totals=zeros), carry.totals, is_finite
+
+        return self._map(settle, carry)
+
     @jax.jit
     def policies(self, carry: Carry) -> PyTree:
         return self._map(lambda learner, _, state: learner.policy(state), carry.state)
