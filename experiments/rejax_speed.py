@@ -65,10 +65,10 @@ class Critic(networks.DiscreteQNetwork):
 
 
 def ours(learner):
-    """A function from a seed to the turns played and the gradient steps taken."""
+    """A function that trains with seed 0, and gives the turns played and the gradient steps."""
+    wave = Wave.of([learner], [0], width=1, swept=set())
 
-    def run(seed):
-        wave = Wave.of([learner], [seed], width=1, swept=set())
+    def run():
         carry = wave.advance(wave.start(None), 0, DIALOGUES // learner.dialogues_per_update)
         turns = float(carry.totals["turns"]) * learner.dialogues_per_update
         return turns, int(optax.tree.get(carry.state.optimizer_state, "count"))
@@ -124,7 +124,7 @@ def theirs(learner, turns, steps, helped, narrow):
         trained = [state.q_ts] if isinstance(learner, jd.DQN) else [state.actor_ts, state.critic_ts]
         return state.global_step, trained[0].step, [each.params for each in trained]
 
-    return lambda seed: tuple(map(int, jax.block_until_ready(train(algorithm, seed))[:2]))
+    return lambda: tuple(map(int, jax.block_until_ready(train(algorithm, 0))[:2]))
 
 
 def with_replacement(buffer, count, key):
@@ -135,21 +135,22 @@ def with_replacement(buffer, count, key):
 def timed(run):
     began, calls = time.process_time(), 0
     while (seconds := time.process_time() - began) < REPEAT_SECONDS:
-        (turns, steps), calls = run(0), calls + 1
+        (turns, steps), calls = run(), calls + 1
     return {"turns": turns, "steps": steps, "seconds": seconds / calls}
 
 
 def compare(task, name, width):
     """The programs take turns, so that all meet the same load. Each repeat is of seed 0."""
     learner = jd.learner(name, task, dialogues_per_update=width)
+    turns, steps = ours(learner)()
     if name == "dqn":  # Neither program is to be timed clearing a replay that it never fills.
-        learner = learner.replace(capacity=DIALOGUES * learner.env.max_turns)
+        learner = learner.replace(capacity=round(turns))
     programs = {"jaxdial": ours(learner)}
-    turns, steps = programs["jaxdial"](0)
+    programs["jaxdial"]()
     others = ["rejax, helped"] if name == "dqn" else ["rejax, narrow"] * (width == 10)
     for program in ["rejax", *others]:
         programs[program] = theirs(learner, turns, steps, "helped" in program, "narrow" in program)
-        programs[program](0)
+        programs[program]()
     rows = [{"program": p, **timed(run)} for _ in range(REPEATS) for p, run in programs.items()]
     runs = pd.DataFrame(rows).eval("rate = turns / seconds").eval("ratio = steps / turns")
     table = runs.groupby("program").agg(
