@@ -33,7 +33,8 @@ def uniform(key: Key, mask: Array) -> Array:
 def taken(values: Array, actions: Array) -> Array:
     """From a number per action or token [..., A], those of `actions` [...]."""
     # A mask rather than an index, whose gradient would be a slow scatter.
-    return values.sum(-1, where=jnp.expand_dims(actions, -1) == jnp.arange(values.shape[-1]))
+    is_taken = jnp.expand_dims(actions, -1) == jnp.arange(values.shape[-1])
+    return jnp.where(is_taken, values, 0).sum(-1)
 
 
 def log_softmax(logits: Array, mask: Array) -> Array:

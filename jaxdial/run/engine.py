@@ -91,19 +91,27 @@ class Engine:
             mininterval=0.2 if sys.stderr.isatty() else 5,
             disable=not self.show_progress or not cluster.is_leader(),
         )
+        ready = threading.Event()
         with self._bar, concurrent.futures.ThreadPoolExecutor(workers) as pool:
             try:
-                futures = [pool.submit(self._work, waves) for _ in range(workers)]
+                # No wave begins until all workers have: the pool does not wait for a thread
+                # whose start a Ctrl-C cut into, so its work would not be saved in time.
+                futures = [pool.submit(self._work, waves, ready) for _ in range(workers)]
+                ready.set()
                 while concurrent.futures.wait(futures, timeout=1).not_done:
                     check()
                     self.on_idle()
             finally:
                 self._stopping.set()
+                ready.set()
                 pool.shutdown()
                 if self._failures:  # This outranks a Ctrl-C, after which all would seem saved.
                     raise self._failures[0]
 
-    def _work(self, waves: collections.deque[tuple[Group, Sequence[Job]]]) -> None:
+    def _work(
+        self, waves: collections.deque[tuple[Group, Sequence[Job]]], ready: threading.Event
+    ) -> None:
+        ready.wait()
         while not self._stopping.is_set():
             with self._lock:
                 if not waves:
