@@ -74,9 +74,10 @@ class Learner(Protocol):
     """A training method with its environment, network and hyperparameters.
 
     Optional members: `stages(started)` gives the `Stage`s to train before this learner, where
-    `started` says whether first weights were given; `accepts(weights)` says whether such weights
-    will do, in place of a comparison of shapes; `least_budget` is that below which it would learn
-    nothing.
+    `started` says whether first weights were given; `adopt(policy)` gives the first weights that
+    mean here what that policy's meant to it, or refuses; `accepts(weights)` says whether such
+    weights will do, in place of a comparison of shapes; `least_budget` is that below which it would
+    learn nothing.
     """
 
     @property

@@ -30,12 +30,16 @@ def setting(
     choices: Sequence[str] = (),
     named: Mapping[str, Any] | None = None,
     static: bool = False,
+    formerly: Any = dataclasses.MISSING,
 ) -> Any:
     """A field that users may set. Unless `static`, it is a leaf and sweeps without compiling.
+
+    A run folder from before the setting existed takes `formerly`, or else the default.
 
     With `named`, a name stands for a part of the same structure, so those sweep as leaves too.
     """
     about = {"doc": doc, "low": low, "high": high, "choices": choices, "named": named or {}}
+    about["formerly"] = default if formerly is dataclasses.MISSING else formerly
     default = named[default] if named else default
     return struct.field(pytree_node=not static, default=default, metadata=about)
 

@@ -11,7 +11,7 @@ from jaxdial.agents.policies import rule_policy
 from jaxdial.agents.writer import Writer
 from jaxdial.api import planners, tasks
 from jaxdial.api.bargaining import Bargain
-from jaxdial.api.loading import task_for
+from jaxdial.api.trained_tasks import task_for
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences.corpus import Corpus
 from jaxdial.envs.slot_filling.env import SlotFilling

@@ -1,26 +1,23 @@
 """Opening run folders. Nothing in one is run as code: its names are looked up in our tables."""
 
-import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from flax import linen
 
 import jaxdial
 from jaxdial.api import tasks
-from jaxdial.api.own_files import reading_settings
 from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError
 from jaxdial.run.description import describe, placeless, type_name
 from jaxdial.run.manifest import results_of
 from jaxdial.run.programs import policy_shapes
-from jaxdial.run.results import Results, Run
+from jaxdial.run.results import Results
 from jaxdial.run.stages import stages_of
 from jaxdial.run.store import Folder
-from jaxdial.settings import fields_of, override, validated
+from jaxdial.settings import fields_of, override
 
 
 def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
@@ -61,21 +58,6 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
         return folder.restore(job, "policy", policy_shapes(learner(job)))
 
     return results_of(manifest, folder.progress, learner, policy)
-
-
-def task_for(task: str, run: Run, settings: Mapping[str, Any]) -> Any:
-    """`make`, but the domain that a run was trained on is read as it was then.
-
-    If its files are gone, the run's own copy stands in for them.
-    """
-    if run.description.get("env.task") != task or "env.reading.constraints" not in run.description:
-        return tasks.make(task, **settings)
-    trained: Any = fields_of(run.learner)["env"][1]
-    if not Path(task).expanduser().exists():
-        return validated(override(tasks.restore(task, trained.saved()), settings))
-    given = reading_settings(trained.reading, settings)
-    as_then = {n: v for n, v in dataclasses.asdict(trained.reading).items() if n not in given}
-    return tasks.make(task, **as_then, **settings)
 
 
 def _exported() -> dict[str, type]:

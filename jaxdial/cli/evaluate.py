@@ -38,7 +38,7 @@ def evaluate(
         json: Print only a JSON list, with one object per setting.
     """
     from jaxdial.api import planners, tasks
-    from jaxdial.api.loading import task_for
+    from jaxdial.api.trained_tasks import task_for
     from jaxdial.envs.sequences.corpus import Corpus
     from jaxdial.run.description import labelled
 

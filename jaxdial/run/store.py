@@ -22,8 +22,8 @@ import numpy as np
 
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
+from jaxdial.run import identity
 from jaxdial.run.checkpoints import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
-from jaxdial.run.description import placeless
 
 FORMAT = 1
 BATCH_BYTES = 32 * 10**6  # of snapshots that may wait to be written together
@@ -98,15 +98,10 @@ class Folder:
             reached = old["updates"][0] * old["variants"][0]["units_per_update"]
             if text := final.read_text("utf-8"):  # Longer runs are about to replace these rows.
                 self.write(f"final-{reached}.csv", text)
-        is_news = old["history"][-1:] != new["history"]
-        history = old["history"] + new["history"] * is_news
-        return old | {"history": history, "updates": new["updates"]}
+        return identity.continued(old, new)
 
     def require_same(self, manifest: dict[str, Any]) -> None:
-        for name, old, new in _differences(self.manifest(), json.loads(json.dumps(manifest))):
-            raise UsageError(
-                f"{self.path} holds a sweep with {name}={old}, not {new}; use another folder"
-            )
+        identity.require_same(self.path, self.manifest(), manifest)
 
     def scan(self, verify: Sequence[str] = ()) -> list[Path]:
         """Finds each run's newest checkpoint whose items `verify` are intact.
@@ -234,22 +229,3 @@ def replace_text(file: Path, text: str) -> None:
 
 def _updates_by_job(manifest: dict[str, Any]) -> list[int]:
     return [updates for updates in manifest["updates"] for _ in manifest["protocol"]["seeds"]]
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    def essentials(manifest: dict[str, Any]) -> dict[str, Any]:
-        count = sum(variant["stage"] is None for variant in manifest["variants"])
-        return {"settings": count, **manifest["protocol"]}
-
-    def stages(variant: dict[str, Any]) -> dict[str, Any]:
-        return {"stages": [variant[name] for name in ("before", "stage", "budget")]}
-
-    both = list(zip(old["variants"], new["variants"], strict=False))
-    pairs = [(essentials(old), essentials(new))]
-    pairs += [(a[part], b[part]) for a, b in both for part in ("settings", "labels")]
-    # Last, since the setting that changed a stage is the better thing to name.
-    pairs += [(stages(a), stages(b)) for a, b in both]
-    for before, after in pairs:
-        for name in before | after:
-            if placeless(before.get(name)) != placeless(after.get(name)):
-                yield name, before.get(name), after.get(name)

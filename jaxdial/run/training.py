@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxdial.core import Learner, PyTree
+from jaxdial.core import Learner
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.run import cluster
+from jaxdial.run import cluster, starts
 from jaxdial.run.bulletins import Announcer, Callback, TableWriter
 from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine
@@ -20,7 +19,6 @@ from jaxdial.run.grid import Grid, Variant, seed_list, variants
 from jaxdial.run.jobs import Job
 from jaxdial.run.manifest import manifest_of, results_of
 from jaxdial.run.placement import GB, Placer
-from jaxdial.run.programs import policy_shapes
 from jaxdial.run.results import Results, Run
 from jaxdial.run.stages import with_stages
 from jaxdial.run.store import Folder
@@ -90,12 +88,12 @@ def sweep(
         raise UsageError(f"callback must be a function of one row, not {callback!r}")
     if out is None and jax.process_count() > 1:
         raise UsageError("several processes need out=, a folder that all of them can reach")
-    weights = [_first_weights(start, seed) for seed in seeds]
-    jobs = _jobs(settings, dict(zip(seeds, weights, strict=True)), budget, eval_every)
+    policies = {seed: starts.first_policy(start, seed) for seed in seeds}
+    jobs = _jobs(settings, policies, budget, eval_every)
 
     folder = None if out is None else Folder(out)
     protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
-    protocol["start"] = None if start is None else digest(weights)
+    protocol["start"] = None if start is None else digest([p.weights for p in policies.values()])
     manifest = manifest_of(settings, protocol, [job.updates for job in jobs[:: len(seeds)]])
     results = results_of(
         manifest,
@@ -120,24 +118,22 @@ def sweep(
 
 def _jobs(
     settings: Sequence[Variant],
-    weights: Mapping[int, PyTree],
+    policies: Mapping[int, Any],
     budget: int | None,
     eval_every: int | None,
 ) -> list[Job]:
-    """A job for each variant and, within it, for each seed of `weights`."""
+    """A job for each variant and, within it, for each seed of the first `policies`."""
     rows: list[list[Job]] = []
     for number, variant in enumerate(settings):
         schedule = _schedule(variant.learner, variant.budget or budget, eval_every)
-        numbered = enumerate(weights, number * len(weights))
+        numbered = enumerate(policies, number * len(policies))
         rows.append([Job(i, variant.learner, s, *schedule, variant.stage) for i, s in numbered])
     for variant, row in zip(settings, rows, strict=True):
         for place, job in enumerate(row):
             job.source = rows[variant.before[-1]][place] if variant.before else None
-            job.weights = None if variant.before else weights[job.seed]
-        given = weights[row[0].seed]
-        if variant.stage is None and given is not None:
-            first = settings[variant.before[0]] if variant.before else variant
-            _check_fit(variant.learner, first.learner, given)
+            if variant.stage is None and (policy := policies[job.seed]) is not None:
+                first = rows[variant.before[0]][place] if variant.before else job
+                first.weights = starts.first_weights(job.learner, first.learner, policy)
     return [job for row in rows for job in row]
 
 
@@ -158,29 +154,3 @@ def _schedule(
         return total, tuple(map(updates, _MARKS))
     interval = updates(whole_number("eval_every", eval_every))
     return total, range(interval, total + interval, interval)
-
-
-def _first_weights(start: Results | Run | None, seed: int) -> PyTree:
-    if start is None:
-        return None
-    if not isinstance(start, Results | Run):
-        raise UsageError(f"start takes a run or results, such as jd.load(folder), not {start!r}")
-    runs = [start] if isinstance(start, Run) else list(start)
-    matches: list[Any] = runs if len(runs) == 1 else [run for run in runs if run.seed == seed]
-    if len(matches) != 1:
-        raise UsageError(f"start needs one run with seed {seed}, but has {len(matches)}")
-    if not matches[0].metrics:
-        raise UsageError(f"run {matches[0].index} of start is not finished; resume it first")
-    return matches[0].policy.weights
-
-
-def _check_fit(learner: Learner, first_stage: Learner, weights: PyTree) -> None:
-    judge = learner if hasattr(learner, "accepts") else first_stage
-    if hasattr(judge, "accepts"):
-        fits = judge.accepts(weights)
-    else:
-        fits = jax.tree.map(np.shape, policy_shapes(judge).weights) == jax.tree.map(
-            np.shape, weights
-        )
-    if not fits:
-        raise UsageError("the weights of start do not fit: they are of another network or task")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial.api import tasks
-from jaxdial.api.loading import task_for
+from jaxdial.api.trained_tasks import task_for
 from jaxdial.cli import main
 from jaxdial.data import pairs
 from jaxdial.data.ontology import ABSENT, DONT_CARE, FIRST_VALUE, SEATS, UNKNOWN
