@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from jaxdial.core import Learner, Policy
+from jaxdial.errors import UsageError
 from jaxdial.run.checkpoints import Progress
 from jaxdial.run.grid import Variant
 from jaxdial.run.results import Results, Run
@@ -63,13 +64,21 @@ def _entry(variant: Variant) -> dict[str, Any]:
     }
 
 
+def task_of(learner: Learner) -> Any:
+    if (env := getattr(learner, "env", None)) is None:
+        raise UsageError("its learner has no task")
+    return env
+
+
 def results_of(
     manifest: Manifest,
     progress: Callable[[int], Progress],
     learner: Callable[[int], Learner],
     policy: Callable[[int], Policy],
+    env: Callable[[int], Any] | None = None,
 ) -> Results:
     """The callables take the number of a job: variant by variant, and within each by seed."""
+    env = env or (lambda job: task_of(learner(job)))
     variants, seeds = manifest["variants"], manifest["protocol"]["seeds"]
 
     def run(setting: int, number: int, place: int, stages: dict[str, Run]) -> Run:
@@ -85,6 +94,7 @@ def results_of(
             _progress=progress(job),
             _get_learner=functools.partial(learner, job),
             _get_policy=functools.partial(policy, job),
+            _get_env=functools.partial(env, job),
         )
 
     def stages(setting: int, place: int) -> dict[str, Run]:

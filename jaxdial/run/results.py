@@ -39,6 +39,12 @@ class Run:
     _progress: Progress = dataclasses.field(repr=False)
     _get_learner: Callable[[], Learner] = dataclasses.field(repr=False)
     _get_policy: Callable[[], Policy] = dataclasses.field(repr=False)
+    _get_env: Callable[[], Any] = dataclasses.field(repr=False)
+
+    @property
+    def env(self) -> Any:
+        """The task that it was trained on."""
+        return self._get_env()
 
     @property
     def learner(self) -> Learner:
