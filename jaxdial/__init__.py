@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from jaxdial import testing as testing
     from jaxdial.agents.agent import Agent as Agent

@@ -1,7 +1,7 @@
 """What a sweep is, as plain data, and its results in those terms."""
 
 import functools
-import importlib.metadata
+import importlib
 import json
 import platform
 from collections.abc import Callable, Sequence
@@ -16,11 +16,11 @@ from jaxdial.run.grid import Variant
 from jaxdial.run.results import Results, Run
 
 Manifest = dict[str, Any]
-_LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "numpy")
 
 
 def manifest_of(
-    variants: Sequence[Variant], protocol: dict[str, Any], updates: list[int]
+    variants: Sequence[Variant], protocol: dict[str, Any], updates: list[int], traced: bool = False
 ) -> Manifest:
     entries = [_entry(variant) for variant in variants]
     # A saved task may be a large table, so a repeat is only the number of the first to have it.
@@ -40,7 +40,7 @@ def manifest_of(
 
 
 def _platform() -> dict[str, Any]:
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    versions = {name: importlib.import_module(name).__version__ for name in _LIBRARIES}
     return {
         "versions": {"python": platform.python_version(), **versions},
         "system": f"{platform.system()} {platform.machine()}",
