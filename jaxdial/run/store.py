@@ -12,7 +12,7 @@ import re
 import shutil
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,9 @@ class Folder:
         return manifest
 
     @contextlib.contextmanager
-    def claim(self, manifest: dict[str, Any]) -> Iterator[None]:
+    def claim(
+        self, manifest: dict[str, Any], check: Callable[[Any], object] = id
+    ) -> Iterator[None]:
         """Holds the folder for one sweep. It must be new, empty or that same sweep's."""
         manifest = {"jaxdial_format": FORMAT, **manifest}
         ours = {_LOCK, f"{_MANIFEST}.new"}
@@ -79,15 +81,18 @@ class Folder:
                     raise UsageError(
                         f"{self.path} has tables but no checkpoints to resume; use another folder"
                     )
-                manifest = self._continued(manifest)
+                manifest = self._continued(manifest, check)
             if not has_runs or manifest != self.manifest():
                 self.write(_MANIFEST, json.dumps(manifest, indent=1))
             self._updates = _updates_by_job(manifest)
             yield
 
-    def _continued(self, new: dict[str, Any]) -> dict[str, Any]:
+    def _continued(self, new: dict[str, Any], check: Callable[[Any], object]) -> dict[str, Any]:
         """The folder's manifest with this call's platform and budget."""
-        for damaged in self.scan(verify=ITEMS):
+        harmed = self.scan(verify=ITEMS)
+        if any(self._kept.values()):
+            check(self)
+        for damaged in harmed:
             with self._writing():
                 (self.path / "damaged").mkdir(exist_ok=True)
                 shutil.move(damaged, self.path / "damaged")

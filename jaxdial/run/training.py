@@ -11,7 +11,7 @@ import jax
 
 from jaxdial.core import Learner
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.run import cluster, starts
+from jaxdial.run import cluster, probe, starts
 from jaxdial.run.bulletins import Announcer, Callback, TableWriter
 from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine
@@ -94,7 +94,8 @@ def sweep(
     folder = None if out is None else Folder(out)
     protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
     protocol["start"] = None if start is None else digest([p.weights for p in policies.values()])
-    manifest = manifest_of(settings, protocol, [job.updates for job in jobs[:: len(seeds)]])
+    updates = [job.updates for job in jobs[:: len(seeds)]]
+    manifest = manifest_of(settings, protocol, updates, traced=folder is not None)
     results = results_of(
         manifest,
         lambda job: jobs[job].progress,
@@ -103,15 +104,21 @@ def sweep(
     )
     placer = Placer(eval_episodes, parallel, workers, memory and memory * GB, folder is not None)
     tables, announce = TableWriter(folder, manifest), Announcer(results, callback)
+
+    def check(saved: Folder) -> None:
+        probe.require_same_results(saved, manifest, jobs, eval_episodes)
+
     with contextlib.ExitStack() as stack:
         with cluster.together():
             if folder and cluster.is_leader():
-                stack.enter_context(folder.claim(manifest))
+                stack.enter_context(folder.claim(manifest, check))
                 stack.enter_context(tables)
         with cluster.together():
             if folder and not cluster.is_leader():
                 folder.require_same(manifest)
                 folder.scan()
+                if any(folder.progress(job.index).step for job in jobs):
+                    check(folder)
         Engine(placer, test_episodes, folder, progress, announce, tables.refresh).run(jobs)
     return results
 
