@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Env, Key, PyTree, TimeStep, require_env
-from jaxdial.errors import UsageError
-from jaxdial.ops import choice
+from jaxdial.errors import UsageError, whole_number
+from jaxdial.ops import choice, draws
+from jaxdial.ops.modes import narrowed
+from jaxdial.ops.tracing import jit_by_class
 
 _TURNS_PAST_THE_END = 2
 
@@ -25,14 +27,14 @@ def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
         require_env(env)
     except UsageError as error:
         raise AssertionError(error) from None
-    keys = jax.random.split(jax.random.key(seed), episodes)
+    keys = draws.split(draws.key_of(seed), whole_number("episodes", episodes))
     obeys_mask = jnp.arange(episodes) % 2 == 0
     _check_types(env, keys[0])
 
-    play_all = jax.jit(jax.vmap(_play, (None, 0, 0)))
+    play_all = jit_by_class(jax.vmap(_play, (None, 0, 0)))
     states, timesteps = together = jax.device_get(play_all(env, keys, obeys_mask))  # [B, T + 1]
     _check_dialogues(env, states, timesteps)
-    alone = jax.device_get(jax.jit(_play)(env, keys[0], obeys_mask[0]))
+    alone = jax.device_get(jit_by_class(_play)(env, keys[0], obeys_mask[0]))
     for (name, one), (_, batch) in zip(_named(alone), _named(together), strict=True):
         _require(np.allclose(one, batch[0], atol=1e-5), f"{name} differs under vmap")
 
@@ -71,7 +73,7 @@ def _check_types(env: Env, key: Key) -> None:
     ):
         value = getattr(timestep, name)
         wanted = f"{name} must be {np.dtype(dtype)} of shape {shape}, not {value}"
-        _require((value.shape, value.dtype) == (shape, dtype), wanted)
+        _require((value.shape, narrowed(np.zeros((), value.dtype)).dtype) == (shape, dtype), wanted)
 
 
 def _check_dialogues(env: Env, states: PyTree, timesteps: TimeStep) -> None:

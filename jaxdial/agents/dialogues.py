@@ -8,6 +8,7 @@ from flax import struct
 
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
 from jaxdial.ops import draws
+from jaxdial.ops.modes import narrowed
 
 
 class Dialogue(struct.PyTreeNode):
@@ -23,6 +24,7 @@ class Dialogue(struct.PyTreeNode):
     @classmethod
     def begin(cls, env: Env, policy: Policy, key: Key) -> Self:
         state, timestep = env.reset(draws.fold_in(key, 0))
+        timestep = _scored_narrowly(timestep)
         return cls(key, state, timestep, policy.init(timestep), jnp.int32(0), jnp.float32(0))
 
     def advance(self, env: Env, policy: Policy) -> tuple[Self, PyTree]:
@@ -30,6 +32,7 @@ class Dialogue(struct.PyTreeNode):
         policy_key, env_key = turn_keys(self.key, self.turns)
         carry, action = policy.act(policy_key, self.carry, self.timestep)
         state, timestep = env.step(env_key, self.state, action)
+        timestep = _scored_narrowly(timestep)
         return self.replace(
             state=state,
             timestep=timestep,
@@ -40,6 +43,12 @@ class Dialogue(struct.PyTreeNode):
 
     def outcome(self) -> Metrics:
         return {**self.timestep.metrics, "reward": self.reward, "turns": self.turns}
+
+
+def _scored_narrowly(timestep: TimeStep) -> TimeStep:
+    """A task may compute in 64 bits, but what is learnt and reported has 32."""
+    reward, metrics = narrowed((timestep.reward, timestep.metrics))
+    return timestep.replace(reward=reward, metrics=metrics)
 
 
 def turn_keys(key: Key, turn: Array | int) -> tuple[Key, Key]:
@@ -117,11 +126,11 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
         outcomes = jax.tree.map(
             lambda all, new: all.at[places].set(new, mode="drop"), outcomes, dialogues.outcome()
         )
-        numbers = jnp.where(over, numbers.max() + jnp.cumsum(over), numbers)
+        numbers = jnp.where(over, numbers.max() + jnp.cumsum(over, dtype=jnp.int32), numbers)
         return jax.vmap(select)(over, jax.vmap(begin)(numbers), dialogues), numbers, outcomes
 
     # The lanes start out over, so that `begin` is compiled only once.
-    numbers = jnp.arange(-lanes, 0)
+    numbers = jnp.arange(-lanes, 0, dtype=jnp.int32)
     dialogues = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(begin), numbers))
     dialogues = dialogues.replace(turns=dialogues.turns + env.max_turns)
     outcomes = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), dialogues.outcome())

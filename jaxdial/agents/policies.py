@@ -10,6 +10,8 @@ from flax import struct
 from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep
 from jaxdial.errors import UsageError
 from jaxdial.ops import choice, draws
+from jaxdial.ops.modes import in_default_modes, narrowed
+from jaxdial.ops.tracing import jit_by_class
 
 
 class Random(struct.PyTreeNode):
@@ -28,6 +30,7 @@ class Greedy(struct.PyTreeNode):
     net: nn.Module = struct.field(pytree_node=False)
     weights: PyTree = struct.field(repr=False)
 
+    @in_default_modes
     def values(self, obs: PyTree, key: Key | None = None) -> Array:
         """The network's value of each action, [A]. With a key, it draws its training noise."""
         rngs = None if key is None else {"noise": key}
@@ -48,7 +51,7 @@ class Greedy(struct.PyTreeNode):
     def init(self, timestep: TimeStep) -> None:
         return None
 
-    @jax.jit
+    @jit_by_class
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         return None, choice.greedy(self.values_at(timestep), timestep.action_mask)
 
@@ -91,6 +94,7 @@ class Explorer(struct.PyTreeNode):
         action = choice.greedy(values + self.temperature * gumbel, mask)
         if self.rule is not None:
             rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
+            advice = narrowed(advice)
             action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
         action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
         was_greedy = action == choice.greedy(values, mask)

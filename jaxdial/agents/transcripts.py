@@ -38,7 +38,7 @@ def replayed(env: Env, policy: Any, seed: int, episode: int) -> tuple[dialogues.
     require_env(env)
     require_policy(policy)
     env = env.facing(policy) if hasattr(env, "facing") else env
-    key = jax.random.fold_in(*_key_and_episode(seed, episode))
+    key = draws.fold_in(*_key_and_episode(seed, episode))
     return jax.device_get(_record(validated(env), policy, key[None]))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 
@@ -13,6 +12,8 @@ from jaxdial.envs.speech import Live
 from jaxdial.envs.zodiac_words import SIGNS
 from jaxdial.ops import draws
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import Configurable, setting
 
 # The first six are the steps of the task, in order.
@@ -63,19 +64,22 @@ class Zodiac(Configurable):
     action_names: ClassVar[tuple[str, ...]] = ACTIONS
     default_budget: ClassVar[int] = 1_000
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
         signs, zero = index_below(draws.uniform(key, (2,)), len(SIGNS)), jnp.int32(0)
         state = State(signs, zero, jnp.int32(SILENT), zero, zero, jnp.bool_(False))
         return state, self._timestep(state, jnp.float32(0))
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
         off_topic_draw, leave_draw = draws.uniform(key, (2,))
         is_off_topic, leaves = off_topic_draw < self.off_topic_rate, leave_draw < self.leave_rate
         return self.advance(state, action, is_off_topic, leaves)
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def advance(
         self, state: State, action: Array, is_off_topic: Array, leaves: Array
     ) -> tuple[State, TimeStep]:

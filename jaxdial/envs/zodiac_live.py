@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from jaxdial.core import Array, Key
@@ -14,6 +13,7 @@ from jaxdial.envs.speech import Act, Reading
 from jaxdial.envs.zodiac import ACTIONS, Zodiac
 from jaxdial.envs.zodiac_words import LORE, SIGNS
 from jaxdial.errors import unknown
+from jaxdial.ops import draws
 
 _SLOTS = {zodiac.REQUEST_SIGN: "sign", zodiac.REQUEST_PARTNER: "partner_sign"}
 _LEXICON = Lexicon(
@@ -31,7 +31,7 @@ class LiveZodiac:
         self.open()
 
     def open(self) -> None:
-        self._state, self.timestep = self._env.reset(jax.random.key(0))
+        self._state, self.timestep = self._env.reset(draws.key_of(0))
         self._action, self.is_over = zodiac.GREET, False
 
     @property

@@ -31,7 +31,7 @@ class Lanes:
     """A dialogue in each of B lanes. Each is an episode of `evaluate`, with the same user."""
 
     def __init__(self, env: Env, count: int) -> None:
-        state, first = jax.eval_shape(type(env).reset, env, jax.random.key(0))
+        state, first = jax.eval_shape(type(env).reset, env, draws.key_of(0))
         self.obs_size = sum(leaf.size for leaf in jax.tree.leaves(first.obs))
         self._mask_end, self._metrics = self.obs_size + len(env.action_names), sorted(first.metrics)
         states = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), state)
@@ -80,7 +80,7 @@ def _program(env_packing: Packing, packing: Packing) -> Callable[..., PyTree]:
     def run(packed_env: list[Array], packed: list[Array], orders: Array) -> PyTree:
         env = env_packing.unpack(packed_env)
         seeds, episodes, turns, actions = orders.T
-        keys = jax.vmap(draws.fold_in)(jax.vmap(jax.random.key)(seeds), episodes)
+        keys = jax.vmap(draws.fold_in)(jax.vmap(draws.key_from)(seeds), episodes)
 
         def reset(key: Array) -> PyTree:
             return _with_row(*env.reset(draws.fold_in(key, 0)))

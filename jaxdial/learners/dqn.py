@@ -92,7 +92,7 @@ class DQN(Interactive):
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         zero, seen = jnp.float32(0), self._example(key)
-        weights = self._net.init(key, seen[0]) if weights is None else weights
+        weights = self._new_weights(key) if weights is None else weights
         example = Transition(*seen, jnp.int32(0), zero, zero, *seen)
         return State(
             weights=weights,
@@ -195,7 +195,7 @@ class DQN(Interactive):
         was_greedy = history.carry.was_greedy[1:]
         reward, discount, last = returns.n_step(
             rewards=self.reward_scale * after.reward,
-            discounts=jnp.where(after.terminated, 0, self.discount),
+            discounts=jnp.where(after.terminated, 0, jnp.float32(self.discount)),
             continues=was_greedy & ~before.done,
             n=self.n_step,
         )

@@ -51,7 +51,7 @@ class Imitation(Interactive):
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         obs, mask = self._example(key)
-        weights = self._net.init(key, obs) if weights is None else weights
+        weights = self._new_weights(key) if weights is None else weights
         replay = Replay.empty(Example(obs, mask, jnp.int32(0)), self.capacity)
         return State(weights, self._optimizer.init(weights), replay)
 

@@ -15,6 +15,7 @@ from jaxdial.learners import optimizers
 from jaxdial.nets.graph import GNN
 from jaxdial.nets.mlp import MLP
 from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes, narrowed
 from jaxdial.settings import Configurable, setting
 
 
@@ -82,10 +83,13 @@ class Interactive(Configurable):
         return Greedy(self._net, weights)
 
     def _encode(self, obs: PyTree) -> PyTree:
-        return self._net.encode(obs) if hasattr(self.net, "encode") else obs
+        return narrowed(self._net.encode(obs) if hasattr(self.net, "encode") else obs)
+
+    def _new_weights(self, key: Key) -> PyTree:
+        return in_default_modes(self._net.init)(key, self._example(key)[0])
 
     def _penalty(self, weights: PyTree) -> Array | float:
-        return self._net.penalty(weights) if hasattr(self.net, "penalty") else 0.0
+        return in_default_modes(self._net.penalty)(weights) if hasattr(self.net, "penalty") else 0.0
 
     def _example(self, key: Key) -> tuple[PyTree, Array]:
         """Zeros in the shape of an encoded observation and its mask."""
@@ -117,13 +121,14 @@ class Interactive(Configurable):
             weights, optimizer_state, total = carry
             value, gradient = jax.value_and_grad(loss)(weights, step)
             change, optimizer_state = self._optimizer.update(gradient, optimizer_state, weights)
-            return optax.apply_updates(weights, change), optimizer_state, total + value
+            return optax.apply_updates(weights, change), optimizer_state, total + narrowed(value)
 
         carry = weights, optimizer_state, jnp.float32(0)
         weights, optimizer_state, total = jax.lax.fori_loop(0, steps, descend, carry)
-        return weights, optimizer_state, total / jnp.maximum(steps, 1)
+        return weights, optimizer_state, total / jnp.maximum(jnp.int32(steps), 1)
 
 
+@in_default_modes
 def linear(start: float, end: float, progress: Array) -> Array:
     """A schedule that reaches `end` at a progress of 1, and stays there."""
     return end + (start - end) * jnp.maximum(1 - progress, 0)

@@ -11,6 +11,7 @@ import optax
 from jaxdial import settings
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError
+from jaxdial.ops.modes import in_default_modes, narrowed
 
 Factory = Callable[..., optax.GradientTransformation]
 Optimizer: TypeAlias = str | Factory | optax.GradientTransformation
@@ -55,7 +56,7 @@ def clip_outliers(decay: float = 0.998) -> optax.GradientTransformation:
         limit = mean + jnp.sqrt(jnp.maximum(square - mean**2, 0))
         return optax.tree.scale(jnp.exp(jnp.minimum(limit - log_norm, 0)), gradient), state
 
-    return optax.GradientTransformation(lambda weights: jnp.zeros(3), update)
+    return optax.GradientTransformation(lambda weights: jnp.zeros(3, jnp.float32), update)
 
 
 NAMED: dict[str, Factory] = {
@@ -78,17 +79,26 @@ def build(
 ) -> optax.GradientTransformation:
     """A built optimizer as it is; any other with decoupled weight decay, as in AdamW."""
     if isinstance(optimizer, optax.GradientTransformation):
-        return optimizer
+        return _alike_in_any_mode(optimizer)
+    learning_rate, weight_decay = narrowed((learning_rate, weight_decay))
     factory = NAMED[optimizer] if isinstance(optimizer, str) else optimizer
     decay = optax.add_decayed_weights(-learning_rate * weight_decay, _matrices)
-    return optax.chain(factory(learning_rate), decay)
+    return _alike_in_any_mode(optax.chain(factory(learning_rate), decay))
+
+
+def _alike_in_any_mode(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """With 64 bits enabled, Adam's bias correction and optax's schedules would round otherwise."""
+    return type(optimizer)(*map(in_default_modes, optimizer))
 
 
 def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """With gradients cut to a length of `norm`; 0 allows any."""
-    return optax.chain(optax.clip_by_global_norm(jnp.where(norm > 0, norm, jnp.inf)), optimizer)
+    return optax.chain(
+        optax.clip_by_global_norm(jnp.where(norm > 0, jnp.float32(norm), jnp.inf)), optimizer
+    )
 
 
+@in_default_modes
 def averaged(
     weights: PyTree, average: PyTree, least_rate: float, step: Array, parts: int = 5
 ) -> PyTree:

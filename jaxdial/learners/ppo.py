@@ -62,8 +62,7 @@ class PPO(Interactive):
     )
 
     def init(self, key: Key, weights: PyTree = None) -> State:
-        obs, _ = self._example(key)
-        actor, critic = (self._net.init(own, obs) for own in draws.split(key))
+        actor, critic = map(self._new_weights, draws.split(key))
         both = Networks(actor if weights is None else weights, critic)
         return State(both, both.actor, self._optimizer.init(both))
 
@@ -80,12 +79,12 @@ class PPO(Interactive):
             played = played.replace(advantage=advantage)
 
         # Batches hold real turns only, and run on from one pass into the next, so they are full.
-        real, count = jnp.flatnonzero(is_real, size=len(is_real)), is_real.sum()
+        real, count = jnp.flatnonzero(is_real, size=len(is_real)), is_real.sum(dtype=jnp.int32)
         size = self.batch_size or len(is_real)
         stride, total = jnp.clip(count, 1, size), self.epochs * count
 
         def mean_loss(weights: Networks, batch: Array) -> Array:
-            places = batch * stride + jnp.arange(size)
+            places = jnp.int32(batch) * stride + jnp.arange(size, dtype=jnp.int32)
             dice = Dice.of(order_key).fork(places // count)
             rows = computed_once(real[dice.shuffle(places % count, count)])
             keys = draws.split(draws.fold_in(noise_key, batch), size)
@@ -134,7 +133,7 @@ class PPO(Interactive):
         after = jax.tree.map(lambda x: x[1:], history.timestep)
         targets = returns.lambda_returns(
             rewards=self.reward_scale * after.reward,
-            discounts=jnp.where(after.terminated, 0, self.discount),
+            discounts=jnp.where(after.terminated, 0, jnp.float32(self.discount)),
             next_values=values[1:],
             decays=jnp.where(after.done, 0, self.trace_decay),
         )

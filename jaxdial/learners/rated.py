@@ -13,7 +13,8 @@ from jaxdial.agents.ratings import Decision, Ratings, read
 from jaxdial.core import Array, Key, Metrics, PyTree, Stage
 from jaxdial.errors import UsageError
 from jaxdial.learners.interactive import Interactive, turns
-from jaxdial.ops import choice
+from jaxdial.ops import choice, draws
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import fixed, override, setting, validated
 
 
@@ -61,11 +62,11 @@ class Rated(Interactive):
         return []
 
     def init(self, key: Key, weights: PyTree = None) -> State:
-        weights = self._net.init(key, self._example(key)[0]) if weights is None else weights
+        weights = self._new_weights(key) if weights is None else weights
         return State(weights, weights, self._usual_lead(weights), self._optimizer.init(weights))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, learn_key = jax.random.split(key)
+        play_key, learn_key = draws.split(key)
         history, _, outcome = self._play(play_key, Explorer(self.policy(state), self.epsilon))
         seen, rated, shape = turns(history.timestep), self._ratings, (self.batch_size,)
         # Where a simulated turn is just like a rated one, the ratings decide.
@@ -73,11 +74,13 @@ class Rated(Interactive):
         is_rated = (abs(jax.vmap(_fingerprint)(seen.obs)[:, None] - known) < 1e-5).any(1)
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
-            rated_key, simulated_key = jax.random.split(jax.random.fold_in(learn_key, number))
-            places = jax.random.randint(rated_key, shape, 0, rated.count)
+            rated_key, simulated_key = draws.split(draws.fold_in(learn_key, number))
+            places = in_default_modes(jax.random.randint)(rated_key, shape, 0, rated.count)
             decisions = jax.tree.map(lambda x: x[places], rated.decisions)
             losses = jax.vmap(self.loss, (None, None, 0))(weights, state, decisions)
-            places = jax.random.choice(simulated_key, len(seen.done), shape, p=1.0 - seen.done)
+            places = in_default_modes(jax.random.choice)(
+                simulated_key, len(seen.done), shape, p=1.0 - seen.done
+            )
             simulated = jax.tree.map(lambda x: x[places], (seen.obs, seen.action_mask))
             _, drifts = jax.vmap(self._compared, (None, None, 0, 0))(weights, state, *simulated)
             return (losses + self.simulated_anchor * drifts * ~is_rated[places]).mean()
@@ -133,6 +136,7 @@ class Rated(Interactive):
         return jnp.maximum((best[:, 0] - best[:, 1]).mean(where=is_real), 1e-6)
 
 
+@in_default_modes
 def _fingerprint(obs: PyTree) -> Array:
     flat = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
-    return (flat * jax.random.normal(jax.random.key(0), flat.shape)).sum()
+    return (flat * jax.random.normal(draws.key_of(0), flat.shape)).sum()

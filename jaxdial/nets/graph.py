@@ -111,9 +111,11 @@ class GNN(nn.Module):
         if self.graph != "learned":
             return 1.0
         shape = edges(slots, self.graph)[0].shape
-        logits = self.param("edge_logits", nn.initializers.constant(_FIRST_EDGE_LOGIT), shape)
+        logits = self.param(
+            "edge_logits", nn.initializers.constant(_FIRST_EDGE_LOGIT, jnp.float32), shape
+        )
         if self.has_rng("noise"):
-            noise = jax.random.logistic(self.make_rng("noise"), shape)
+            noise = jax.random.logistic(self.make_rng("noise"), shape, jnp.float32)
             logits = (logits + noise) / _EDGE_TEMPERATURE
         return nn.sigmoid(logits)
 
@@ -162,7 +164,7 @@ class Round(nn.Module):
 
         def score(_: Array, sender: PyTree, receiver: PyTree, __: None) -> Array:
             """A mean is attention with equal scores."""
-            scores = jnp.zeros(len(senders))
+            scores = jnp.zeros(len(senders), jnp.float32)
             if self.aggregate == "attention":
                 scores = (receiver["query"] * sender["key"]).sum(-1)
             return scores if present is None else jnp.where(sender["present"], scores, -1e9)

@@ -99,13 +99,13 @@ def large_single(member: Array, words: int) -> Array:
 
 
 def large_size(words: Array) -> Array:
-    return size(words).sum()
+    return size(words).sum(dtype=jnp.int32)
 
 
 def large_first(words: Array) -> Array:
     """The lowest member of a large set; past the end if it is empty."""
     end = WORD * len(words)
-    return jnp.where(words != 0, jnp.arange(0, end, WORD) + first(words), end).min()
+    return jnp.where(words != 0, jnp.arange(0, end, WORD, jnp.int32) + first(words), end).min()
 
 
 def large_pick(uniform: Array, words: Array) -> Array:
@@ -114,5 +114,5 @@ def large_pick(uniform: Array, words: Array) -> Array:
     reached = jnp.cumsum(sizes)
     rank = index_below(uniform, reached[-1])
     passed = reached <= rank
-    word = passed.sum()
+    word = passed.sum(dtype=jnp.int32)
     return WORD * word + nth(words[word], rank - jnp.where(passed, sizes, 0).sum())

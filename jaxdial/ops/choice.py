@@ -13,7 +13,7 @@ BLOCK = 16  # `categorical` is fastest on a multiple of this
 
 def index_below(uniform: Array, count: Array | int) -> Array:
     """Turns a draw from [0, 1) into a uniform index below `count`."""
-    return jnp.clip((uniform * count).astype(jnp.int32), 0, jnp.maximum(count - 1, 0))
+    return jnp.clip((uniform * count).astype(jnp.int32), 0, jnp.maximum(jnp.int32(count) - 1, 0))
 
 
 def greedy(values: Array, mask: Array) -> Array:
@@ -21,13 +21,13 @@ def greedy(values: Array, mask: Array) -> Array:
     # Two plain reductions, which a CPU vectorises, are five times as fast as `argmax`.
     legal = computed_once(jnp.where(mask, values, -jnp.inf))
     is_best = jnp.logical_and(mask, ~(legal < legal.max()))
-    return jnp.where(is_best, jnp.arange(len(mask)), len(mask) - 1).min()
+    return jnp.where(is_best, jnp.arange(len(mask), dtype=jnp.int32), len(mask) - 1).min()
 
 
 def uniform(key: Key, mask: Array) -> Array:
     """A uniformly drawn legal action."""
-    legal_so_far = jnp.cumsum(mask)
-    return (legal_so_far <= index_below(draws.uniform(key), legal_so_far[-1])).sum()
+    legal_so_far = jnp.cumsum(mask, dtype=jnp.int32)
+    return (legal_so_far <= index_below(draws.uniform(key), legal_so_far[-1])).sum(dtype=jnp.int32)
 
 
 def taken(values: Array, actions: Array) -> Array:
@@ -62,5 +62,6 @@ def _invert(uniform: Array, weights: Array) -> tuple[Array, Array]:
     before = jnp.dot(weights, ones, precision="highest")
     point = uniform * weights.sum()
     # The last that starts in time, so that rounding never picks a weight of zero.
-    index = jnp.where((before <= point) & (weights > 0), jnp.arange(len(weights)), 0).max()
+    places = jnp.arange(len(weights), dtype=jnp.int32)
+    index = jnp.where((before <= point) & (weights > 0), places, 0).max()
     return index, (point - before[index]) / weights[index]

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
+from jaxdial.ops import draws
 from jaxdial.ops.choice import index_below
 
 _GOLDEN = 0x9E3779B9
@@ -26,7 +27,7 @@ class Dice:
 
     @classmethod
     def of(cls, key: Key) -> Self:
-        return cls(tuple(jax.random.key_data(key)))
+        return cls(draws.words_of(key))
 
     def fork(self, number: Array | int = 0) -> Self:
         """Dice of their own. In a loop, give each pass its `number`."""

@@ -20,7 +20,7 @@ def n_step(
     Returns:
         total [T], discount [T], and last [T], the index of the last step spanned.
     """
-    steps = jnp.arange(len(rewards))
+    steps = jnp.arange(len(rewards), dtype=jnp.int32)
     total, discount, last = rewards, discounts, steps
     for ahead in range(1, min(n, len(rewards))):
         following = jnp.minimum(steps + ahead, steps[-1])
@@ -43,4 +43,5 @@ def lambda_returns(rewards: Array, discounts: Array, next_values: Array, decays:
         return target, target
 
     steps = rewards, discounts, next_values, decays
-    return jax.lax.scan(back, next_values[-1], steps, reverse=True)[1]
+    last = next_values[-1].astype(jnp.result_type(*steps))
+    return jax.lax.scan(back, last, steps, reverse=True)[1]

@@ -28,10 +28,11 @@ def test_draws_are_those_of_jax_bit_for_bit(low, high, number):
             assert np.array_equal(draws.uniform(key, shape), jax.random.uniform(key, shape))
 
 
-def test_another_kind_of_key_keeps_its_generator():
-    key = jax.random.key(3, impl="rbg")
-    assert same(draws.split(key)[1], jax.random.fold_in(key, 1))
-    assert np.array_equal(draws.uniform(key, (4,)), jax.random.uniform(key, (4,)))
+def test_an_rbg_key_draws_as_the_default_key_of_its_seed():
+    key, usual = jax.random.key(3, impl="rbg"), jax.random.key(3)
+    assert same(draws.split(key)[1], jax.random.fold_in(usual, 1))
+    assert np.array_equal(draws.uniform(key, (4,)), jax.random.uniform(usual, (4,)))
+    assert Dice.of(key).uniform() == Dice.of(usual).uniform()
 
 
 @jax.jit

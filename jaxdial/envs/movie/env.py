@@ -14,6 +14,8 @@ from jaxdial.envs.movie.acts import ACTION_ACTS, ACTION_NAMES, ACTION_SLOTS, THA
 from jaxdial.envs.script import Script
 from jaxdial.ops import draws
 from jaxdial.ops.choice import index_below
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import Configurable, fixed, setting
 
 STEP_REWARD, SUCCESS_REWARD, FAILURE_REWARD = -1.0, 80.0, -40.0
@@ -52,7 +54,8 @@ class Movie(Configurable):
     max_turns: ClassVar[int] = 21  # The last action fails the dialogue, whatever it is.
     default_budget: ClassVar[int] = 30_000
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
         goal_draw, constraint_draw, question_draw = draws.uniform(key, (3,))
         goals = {
@@ -76,7 +79,8 @@ class Movie(Configurable):
         )
         return state, self._timestep(state, jnp.float32(0))
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
         act, slot = jnp.asarray(ACTION_ACTS)[action], jnp.asarray(ACTION_SLOTS)[action]
         goal = user.Goal.of(self.data, state.goal)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 
@@ -20,6 +19,8 @@ from jaxdial.envs.slot_filling.rule import Rule, Teacher
 from jaxdial.envs.slot_filling.user import User
 from jaxdial.ops.dice import Dice
 from jaxdial.ops.fusion import computed_once
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import Configurable, fixed, setting
 
 TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0
@@ -77,7 +78,8 @@ class SlotFilling(Configurable):
     def check(self) -> None:
         self.error_model.check()
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
         dice = Dice.of(key)
         character = dice.fork().seed
@@ -89,7 +91,8 @@ class SlotFilling(Configurable):
         state = State(person, character, accent, hello, heard, tracked, jnp.int32(0), no, no)
         return state, self._timestep(state, jnp.float32(0))
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
         """`action` is the number of a summary action, or a full act."""
         dice, habits = Dice.of(key), self.user.draw(Dice(state.character))

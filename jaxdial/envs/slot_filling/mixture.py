@@ -11,6 +11,9 @@ from flax import struct
 from jaxdial.core import Array, Key, Policy, PyTree, TimeStep
 from jaxdial.envs.slot_filling import actions
 from jaxdial.envs.slot_filling.env import SlotFilling
+from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import Configurable, fixed
 
 
@@ -42,13 +45,15 @@ class Mixture(Configurable):
         asking = (f"{verb}_slot_{slot}" for slot in slots for verb in actions.SLOT_VERBS)
         return *asking, *actions.OTHER_VERBS
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def reset(self, key: Key) -> tuple[Mixed, TimeStep]:
-        which_key, key = jax.random.split(key)
+        which_key, key = draws.split(key)
         which = jax.random.randint(which_key, (), 0, len(self.parts))
         return self._join(which, [part.reset(key) for part in self.parts])
 
-    @jax.jit
+    @jit_by_class
+    @in_default_modes
     def step(self, key: Key, state: Mixed, action: Array) -> tuple[Mixed, TimeStep]:
         # Under vmap every branch would run anyway. An action that a task lacks is its last,
         # `restart`, which wastes the turn.
@@ -104,6 +109,7 @@ class _Teachers(struct.PyTreeNode):
     def init(self, timestep: TimeStep) -> None:
         return None
 
+    @in_default_modes
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         advice = [
             self.env.places(part)[part.teacher().act(key, None, own)[1]]

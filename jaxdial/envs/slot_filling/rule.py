@@ -12,6 +12,7 @@ from jaxdial.envs.slot_filling.acts import SystemAct, among
 from jaxdial.envs.slot_filling.tracker import Summary
 from jaxdial.ops import bitset, choice
 from jaxdial.ops.dice import Dice
+from jaxdial.ops.modes import in_default_modes
 
 _SURE, _LIKELY, _POSSIBLE, _CLOSE = 0.8, 0.6, 0.3, 0.2
 
@@ -29,6 +30,7 @@ class Rule(struct.PyTreeNode):
     def init(self, timestep: TimeStep) -> None:
         return None
 
+    @in_default_modes
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, SystemAct]:
         dice, move = Dice.of(key), decide(self.domain, timestep.info, self.stays_with_offer)
         return None, actions.compose(self.domain, dice, timestep.info, move)
@@ -46,6 +48,7 @@ class Teacher(struct.PyTreeNode):
     def init(self, timestep: TimeStep) -> None:
         return None
 
+    @in_default_modes
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         verbs, slots = map(jnp.asarray, actions.verbs_and_slots(self.domain.ontology))
         move, informs = decide(self.domain, timestep.info), (actions.INFORM, actions.BY_NAME)

@@ -16,7 +16,10 @@ from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
 from jaxdial.envs.slot_filling.chat import glossary, sentences, understanding
 from jaxdial.envs.slot_filling.tracker import Tracker
 from jaxdial.envs.speech import Act, Reading
+from jaxdial.ops import draws
 from jaxdial.ops.dice import Dice
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 
 if TYPE_CHECKING:
     from jaxdial.envs.slot_filling.env import SlotFilling
@@ -72,7 +75,7 @@ class LiveSlotFilling:
         return int(action), act
 
     def recall(self, action: int, act: Act) -> None:
-        key, number = jax.random.key(0), np.int32(action)
+        key, number = draws.key_of(0), np.int32(action)
         _, self._tracked = _expand(self._env, key, self._tracked, self._system, number)
         self._system = self._codes.system(act, self._beginning[1])
 
@@ -84,7 +87,8 @@ class LiveSlotFilling:
         return glossary.lexicon(self._ontology)
 
 
-@jax.jit
+@jit_by_class
+@in_default_modes
 def _begin(env: "SlotFilling") -> tuple[Tracker, SystemAct, TimeStep]:
     hello = SystemAct.bare(env.domain, System.HELLO)
     first = tracker.begin(env.domain)
@@ -95,7 +99,8 @@ def _begin(env: "SlotFilling") -> tuple[Tracker, SystemAct, TimeStep]:
     return first, hello, env.view(first)
 
 
-@jax.jit
+@jit_by_class
+@in_default_modes
 def _hear(
     env: "SlotFilling", tracked: Tracker, system: SystemAct, acts: UserAct, confidences: Array
 ) -> tuple[Tracker, TimeStep]:
@@ -103,13 +108,15 @@ def _hear(
     return tracked, env.view(tracked)
 
 
-@jax.jit
+@jit_by_class
+@in_default_modes
 def _expand(
     env: "SlotFilling", key: Key, tracked: Tracker, last: SystemAct, action: Array
 ) -> tuple[SystemAct, Tracker]:
     return env.expand(Dice.of(key), tracked, last, action)
 
 
-@jax.jit
+@jit_by_class
+@in_default_modes
 def _nearest_action(env: "SlotFilling", key: Key, timestep: TimeStep) -> Array:
     return env.teacher().act(key, None, timestep)[1]
