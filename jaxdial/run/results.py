@@ -40,6 +40,8 @@ class Run:
     _get_learner: Callable[[], Learner] = dataclasses.field(repr=False)
     _get_policy: Callable[[], Policy] = dataclasses.field(repr=False)
     _get_env: Callable[[], Any] = dataclasses.field(repr=False)
+    code: str = dataclasses.field(default="", repr=False)  # a digest of the user's own code in it
+    started: bool = dataclasses.field(default=False, repr=False)  # from the weights of `start`
 
     @property
     def env(self) -> Any:
