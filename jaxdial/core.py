@@ -20,6 +20,7 @@ Array = jax.Array
 Key = jax.Array
 PyTree = Any
 Metrics = dict[str, Array]
+Layout = tuple[tuple[str, tuple[str, ...]], ...]  # labelled lists of names
 T = TypeVar("T")
 
 
@@ -46,8 +47,9 @@ class Env(Protocol):
     `narrate(states, actions)` for transcripts, `live()` for talking to a person (see
     `envs.speech.Live`), `held_out()` for the environment of the final
     evaluation, `default_budget`, `saved()` for the plain JSON data that a run folder needs to
-    rebuild the task, `facing(policy)` for the task as that policy meets it, and `version` (1 if
-    absent), which goes up when its rules change.
+    rebuild the task, `facing(policy)` for the task as that policy meets it, `layout` for the lists
+    of names whose order decides what each input means, and `version` (1 if absent), which goes up
+    when its rules change.
     """
 
     @property
@@ -76,8 +78,9 @@ class Learner(Protocol):
     Optional members: `stages(started)` gives the `Stage`s to train before this learner, where
     `started` says whether first weights were given; `adopt(policy)` gives the first weights that
     mean here what that policy's meant to it, or refuses; `accepts(weights)` says whether such
-    weights will do, in place of a comparison of shapes; `least_budget` is that below which it would
-    learn nothing.
+    weights will do, in place of a comparison of shapes; `after(policies)` gives the learner whose
+    task knows what those first policies were trained on; `least_budget` is that below which it
+    would learn nothing.
     """
 
     @property

@@ -7,7 +7,6 @@ Any dataclass has settings: its plain fields, and those of the dataclasses that 
 import ast
 import contextlib
 import dataclasses
-import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -16,7 +15,7 @@ import jax
 import numpy as np
 from flax import linen, struct
 
-from jaxdial.errors import UsageError, check_range, unknown, whole_number
+from jaxdial.errors import UsageError, brief, check_range, nearest, plain, unknown, whole_number
 
 T = TypeVar("T")
 
@@ -55,18 +54,47 @@ class Configurable(struct.PyTreeNode):
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         for name in keywords.keys() - cls.__dataclass_fields__.keys():
             fields = cls.__dataclass_fields__
-            inner = (n for part, f in fields.items() for n, _, _ in walk(f.default, f"{part}."))
-            raise unknown(f"{cls.__name__} setting", name, [*fields, *inner])
+            parts = {part: field.default for part, field in fields.items()}
+            parts |= dict(zip(fields, args, strict=False)) | keywords
+            inner = [n for part in fields for n in fields_of(parts[part], f"{part}.")]
+            if (near := nearest(name, [*fields, *inner])) not in inner:
+                raise unknown(f"{cls.__name__} setting", name, fields)
+            part, own, *_ = near.split(".")
+            call = "make(task, " if part == "env" else f"{type(parts[part]).__name__}("
+            raise UsageError(
+                f"{cls.__name__} has no setting {name!r}, but its {part} has; "
+                f"pass {part}={call}{own}=...)"
+            )
         return super().__new__(cls)
 
 
 class Tunable(Configurable):
     """A setting left at None takes its `tuned` value, which depends on the task."""
 
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        self = super().__new__(cls, *args, **keywords)
+        # JAX rebuilds a pytree by naming every field, and may put None for any leaf.
+        if keywords.keys() == cls.__dataclass_fields__.keys():
+            self.__dict__["_keeps_leaves"] = True
+        return self
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.replace = lambda self, **changes: dataclasses.replace(self, **changes)._filled(changes)  # type: ignore[method-assign]
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if field.default is None and getattr(self, field.name) is None:
-                object.__setattr__(self, field.name, self._tuned()[field.name])
+        keeps_leaves = self.__dict__.pop("_keeps_leaves", False)
+        self._filled(
+            field.name
+            for field in dataclasses.fields(self)
+            if not (keeps_leaves and field.metadata.get("pytree_node", True))
+        )
+
+    def _filled(self, names: Iterable[str]) -> Self:
+        for name in names:
+            if self.__dataclass_fields__[name].default is None and getattr(self, name) is None:
+                object.__setattr__(self, name, self._tuned()[name])
+        return self
 
     def _tuned(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -84,9 +112,9 @@ def walk(owner: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
             yield from walk(value, f"{prefix}{field.name}.")
 
 
-def fields_of(owner: Any) -> dict[str, tuple[dataclasses.Field, Any]]:
+def fields_of(owner: Any, prefix: str = "") -> dict[str, tuple[dataclasses.Field, Any]]:
     """The field and value of each setting, by dotted name."""
-    return {n: (field, v) for n, field, v in walk(owner) if not field.metadata.get("fixed")}
+    return {n: (f, v) for n, f, v in walk(owner, prefix) if not f.metadata.get("fixed")}
 
 
 def shown(field: dataclasses.Field, value: Any) -> Any:
@@ -156,11 +184,10 @@ def _replace(owner: Any, name: str, value: Any) -> Any:
 def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> Any:
     if isinstance(value, jax.core.Tracer):
         return value
-    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
-        value = value.item()
+    value = plain(value)
     low, high, choices = (field.metadata.get(key) for key in ("low", "high", "choices"))
     if choices and (isinstance(value, str) or field.type is str):
-        if value not in choices:
+        if not isinstance(value, str) or value not in choices:
             raise unknown(name, value, choices)
         return value
     if (named := field.metadata.get("named")) and not isinstance(value, field.type):  # type: ignore[arg-type]
@@ -171,9 +198,11 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
     kind = field.type if field.type in declared else type(current)
     if isinstance(value, str) and kind is not str:
         value = _parse(value)
+    if isinstance(value, np.ndarray | jax.Array) and kind in (tuple[int, ...], tuple[float, ...]):
+        value = value.tolist()
     if kind is bool:
         if not isinstance(value, numbers.Real) or value not in (0, 1):
-            raise UsageError(f"{name} must be true or false, not {value!r}")
+            raise UsageError(f"{name} must be true or false, not {brief(value)}")
         return bool(value)
     if kind is float:
         return _real(name, value, low, high)
@@ -181,7 +210,7 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
         size = len(field.default)  # type: ignore[arg-type]
         items = value if isinstance(value, list | tuple) else [value] * size
         if len(items) != size:
-            raise UsageError(f"{name} takes one number or {size}, not {value!r}")
+            raise UsageError(f"{name} takes one number or {size}, not {brief(value)}")
         return tuple(_real(name, item, low, high) for item in items)
     limits: Any = (-(2**31) if low is None else low, 2**31 - 1 if high is None else high)
     if kind is int:
@@ -191,23 +220,23 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
         return tuple(whole_number(name, item, *limits) for item in items)
     if dataclasses.is_dataclass(current) and not dataclasses.is_dataclass(value):
         parts = ", ".join(f"{name}.{part}" for part in fields_of(current))
-        raise UsageError(f"{name} cannot be {value!r}; its own settings are {parts}")
+        raise UsageError(f"{name} cannot be {brief(value)}; its own settings are {parts}")
     return value
 
 
 def _real(name: str, value: Any, low: float | None, high: float | None) -> Any:
     if isinstance(value, jax.core.Tracer):
         return value
-    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise UsageError(f"{name} must be a finite number, not {value!r}")
+    value = plain(value)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not abs(value) <= float(np.finfo(np.float32).max):
+        raise UsageError(f"{name} must be a finite number, not {brief(value)}")
     check_range(name, float(value), low, high)
     return float(value)
 
 
 def _parse(text: str) -> Any:
     words = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
-    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return ast.literal_eval(text.strip())
     return words.get(text.strip().lower(), text)

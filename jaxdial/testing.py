@@ -1,6 +1,8 @@
 """The contract of an environment, as a check that anyone can run on their own."""
 
-from collections.abc import Iterator
+import operator
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import chex
@@ -8,46 +10,94 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.core import Array, Env, Key, PyTree, TimeStep, require_env
+from jaxdial.agents.policies import numbered, teacher_of
+from jaxdial.agents.transcripts import narration
+from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_env, require_policy
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import choice, draws
 from jaxdial.ops.modes import narrowed
 from jaxdial.ops.tracing import jit_by_class
 
 _TURNS_PAST_THE_END = 2
+_MASKED, _UNMASKED, _LED = range(3)  # how a dialogue's actions are chosen
 
 
 def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
-    """Plays random dialogues, and raises `AssertionError` at the first broken promise.
+    """Plays dialogues, and raises `AssertionError` at the first broken promise.
 
-    Every other dialogue ignores the mask, since a masked action must still be carried out. The
+    So many `episodes` take random actions, and every other one ignores the mask, since a masked
+    action must still be carried out. As many again try to succeed: they follow the rule policy or,
+    if there is none, take the action that pays most at once. `held_out()` is checked likewise. The
     environment is an argument of the compiled program, as it is in a sweep.
     """
+    keys = draws.split(draws.key_of(seed), 2 * whole_number("episodes", episodes))
     try:
-        require_env(env)
+        seen = _check_one(env, keys)
+        held_out = env.held_out() if hasattr(env, "held_out") else env
+        if held_out is not env:
+            alike = _shapes(_check_one(held_out, keys).obs) == _shapes(seen.obs)
+            alike &= tuple(held_out.action_names) == tuple(env.action_names)
+            _require(alike, "held_out() must keep the actions and the shape of the observation")
     except UsageError as error:
         raise AssertionError(error) from None
-    keys = draws.split(draws.key_of(seed), whole_number("episodes", episodes))
-    obeys_mask = jnp.arange(episodes) % 2 == 0
-    _check_types(env, keys[0])
+    if not seen.metrics["success"].any():
+        warnings.warn(
+            "no dialogue succeeded, so what follows a success is unchecked; "
+            "give the task a rule_policy() that succeeds",
+            stacklevel=2,
+        )
 
-    play_all = jit_by_class(jax.vmap(_play, (None, 0, 0)))
-    states, timesteps = together = jax.device_get(play_all(env, keys, obeys_mask))  # [B, T + 1]
-    _check_dialogues(env, states, timesteps)
-    alone = jax.device_get(jit_by_class(_play)(env, keys[0], obeys_mask[0]))
+
+def _check_one(env: Any, keys: Key) -> TimeStep:
+    require_env(env)
+    _check_types(env, keys[0])
+    teacher, numbers = teacher_of(env), np.arange(len(keys))
+    styles = np.where(numbers < len(keys) // 2, numbers % 2, _LED)
+    play_all = jit_by_class(jax.vmap(_play, (None, None, 0, 0)))
+    if teacher is not None:
+        require_policy(teacher)
+    together, actions = jax.device_get(play_all(env, teacher, keys, styles))  # [B, T + 1]
+    _check_dialogues(env, *together, actions)
+    alone, _ = jax.device_get(jit_by_class(_play)(env, teacher, keys[0], styles[0]))
     for (name, one), (_, batch) in zip(_named(alone), _named(together), strict=True):
         _require(np.allclose(one, batch[0], atol=1e-5), f"{name} differs under vmap")
+    if hasattr(env, "teacher") and hasattr(env, "rule_policy"):
+        require_policy(rule := env.rule_policy())
+        played, actions = jax.device_get(play_all(env, rule, keys, None))
+        _check_dialogues(env, *played, actions)
+    return together[1]
 
 
-def _play(env: Env, key: Key, obeys_mask: Array) -> tuple[PyTree, TimeStep]:
+def _play(env: Env, leader: Policy | None, key: Key, style: Array | None) -> PyTree:
+    """(states, timesteps) and actions. Without a `style`, the leader's need not be numbers."""
+
     def turn(now: PyTree, key: Key) -> PyTree:
-        (state, timestep), (action_key, step_key) = now, jax.random.split(key)
-        action = choice.uniform(action_key, timestep.action_mask | ~obeys_mask)
-        return env.step(step_key, state, action), now
+        (state, timestep, carry), (action_key, step_key) = now, draws.split(key)
+        if leader is None:
+            action = _best_paid(env, step_key, state, timestep.action_mask)
+        else:
+            before, (carry, action) = carry, leader.act(action_key, carry, timestep)
+            _require(_shapes(before) == _shapes(carry), "the rule policy's carry changes shape")
+        if style is not None:
+            random = choice.uniform(action_key, timestep.action_mask | (style == _UNMASKED))
+            action = jnp.where((style == _LED) & ~timestep.done, numbered(action), random)
+        return (*env.step(step_key, state, action), carry), (now[:2], action)
 
-    reset_key, turns_key = jax.random.split(key)
-    keys = jax.random.split(turns_key, env.max_turns + 1 + _TURNS_PAST_THE_END)
-    return jax.lax.scan(turn, env.reset(reset_key), keys)[1]
+    reset_key, turns_key = draws.split(key)
+    keys = draws.split(turns_key, env.max_turns + 1 + _TURNS_PAST_THE_END)
+    state, first = env.reset(reset_key)
+    return jax.lax.scan(turn, (state, first, leader and leader.init(first)), keys)[1]
+
+
+def _best_paid(env: Env, key: Key, state: PyTree, mask: Array) -> Array:
+    actions = jnp.arange(len(mask), dtype=jnp.int32)
+    rewards = jax.vmap(lambda action: env.step(key, state, action)[1].reward)(actions)
+    best = rewards[choice.greedy(rewards, mask)]
+    return choice.uniform(draws.fold_in(key, 1), mask & ~(rewards < best))
+
+
+def _shapes(tree: PyTree) -> Any:
+    return jax.tree.structure(tree), list(map(jnp.shape, jax.tree.leaves(tree)))
 
 
 def _check_types(env: Env, key: Key) -> None:
@@ -76,11 +126,14 @@ def _check_types(env: Env, key: Key) -> None:
         _require((value.shape, narrowed(np.zeros((), value.dtype)).dtype) == (shape, dtype), wanted)
 
 
-def _check_dialogues(env: Env, states: PyTree, timesteps: TimeStep) -> None:
+def _check_dialogues(env: Env, states: PyTree, timesteps: TimeStep, actions: PyTree) -> None:
     for name, values in _named((states, timesteps)):
         _require(not np.isnan(values).any(), f"{name} holds NaN")
     done = np.asarray(timesteps.done)
     _require(timesteps.action_mask.any(-1).all(), "an action mask is empty")
+    if isinstance(actions, np.ndarray) and actions.ndim == 2:
+        is_action = (actions >= 0) & (actions < len(env.action_names))
+        _require(is_action.all(), "the rule policy takes an action that is out of range")
     _require(not done[:, 0].any(), "a dialogue is done at reset")
     _require(done[:, env.max_turns].all(), f"a dialogue outlasts max_turns={env.max_turns}")
     was_done = done[:, :-1]
@@ -88,6 +141,14 @@ def _check_dialogues(env: Env, states: PyTree, timesteps: TimeStep) -> None:
     for name, values in _named((states, timesteps.replace(reward=None))):
         unchanged = np.array_equal(values[:, 1:][was_done], values[:, :-1][was_done])
         _require(unchanged, f"{name} changes after the dialogue has finished")
+
+    def last_dialogue(tree: PyTree, count: int) -> list[PyTree]:
+        return [jax.tree.map(operator.itemgetter((-1, turn)), tree) for turn in range(count)]
+
+    turns = int(done[-1].argmax())
+    lines = narration(env, last_dialogue(states, turns + 1), last_dialogue(actions, turns))
+    is_text = isinstance(lines, Iterable) and all(isinstance(line, str) for line in lines)
+    _require(is_text and not isinstance(lines, str), "narrate must give lines of text")
 
 
 def _named(pair: tuple[PyTree, TimeStep]) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,3 +1,6 @@
+import pickle
+import subprocess
+import sys
 import warnings
 
 import gymnasium
@@ -80,3 +83,30 @@ def test_bad_input_is_refused():
         DialogueEnv("spelling")
     with pytest.raises(jd.UsageError, match="is an utterance"):
         DialogueEnv("negotiation")
+
+
+def test_a_pickled_environment_goes_on_where_it_was():
+    single = gymnasium.make(ID, task="zodiac", render_mode="ansi")
+    many = gymnasium.make_vec(ID, 3, task="zodiac", render_mode=None)
+    for env, greet in ((single, 0), (many, np.zeros(3, int))):
+        env.reset(seed=4), env.step(greet)
+        copy = pickle.loads(pickle.dumps(env))
+        np.testing.assert_equal(copy.step(greet + 1), env.step(greet + 1))
+        assert env is many or copy.render() == env.render()
+
+
+ASYNC = f"""
+import gymnasium, numpy as np
+seen = []
+for mode in ("sync", "async"):  # The first leaves JAX's threads running, as a user's code may.
+    envs = gymnasium.make_vec({ID!r}, 2, vectorization_mode=mode, task="zodiac", masks=True)
+    steps = [envs.reset(seed=3), *(envs.step(np.full(2, action)) for action in range(7))]
+    seen.append([steps, envs.call("action_masks")])
+    envs.close()
+np.testing.assert_equal(*seen)
+"""
+
+
+@pytest.mark.medium
+def test_async_workers_play_what_sync_ones_do():
+    subprocess.run([sys.executable, "-c", ASYNC], check=True, timeout=200)

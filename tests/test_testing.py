@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import pytest
+from flax import struct
 from toys import Corridor
 
 import jaxdial as jd
@@ -31,6 +32,36 @@ class Traced(Corridor):
     max_turns: int = 3
 
 
+ZODIAC = jd.make("zodiac")
+
+
+class Bonus(struct.PyTreeNode):
+    """Pays on every step after a success, which random actions never reach."""
+
+    action_names, max_turns = ZODIAC.action_names, ZODIAC.max_turns
+
+    def reset(self, key):
+        return ZODIAC.reset(key)
+
+    def step(self, key, state, action):
+        state, timestep = ZODIAC.step(key, state, action)
+        return state, timestep.replace(reward=timestep.reward + timestep.metrics["success"])
+
+
+class Fixed(struct.PyTreeNode):
+    action: float
+
+    def init(self, timestep):
+        return None
+
+    def act(self, key, carry, timestep):
+        return None, self.action
+
+
+def having(base=Corridor, **members):
+    return type("Own", (base,), {name: lambda *_, v=v: v for name, v in members.items()})()
+
+
 def no_metrics(timestep):
     return timestep.replace(metrics={})
 
@@ -52,6 +83,13 @@ def test_a_sound_environment_passes(endless):
         (broken(after_step=no_metrics), "same structure"),
         (broken(no_metrics, no_metrics), 'include "success"'),
         (Restarting(), "changes after the dialogue has finished"),
+        (Bonus(), "pays a reward"),
+        (having(Bonus, rule_policy=ZODIAC.rule_policy()), "pays a reward"),
+        (having(rule_policy=Fixed(3)), "out of range"),
+        (having(rule_policy=Fixed(0.0)), "not whole numbers"),
+        (having(narrate="one string"), "lines of text"),
+        (having(held_out=Restarting()), "changes after the dialogue has finished"),
+        (having(held_out=type("Other", (Corridor,), {"action_names": "abc"})()), "must keep"),
         (Traced(), "max_turns must be static"),
         (Corridor(prize="large"), "pytree of numbers"),
     ],
@@ -59,3 +97,8 @@ def test_a_sound_environment_passes(endless):
 def test_a_fault_is_named(env, message):
     with pytest.raises(AssertionError, match=message):
         jd.testing.check_env(env)
+
+
+def test_a_check_that_saw_no_success_says_so():
+    with pytest.warns(UserWarning, match="no dialogue succeeded"):
+        jd.testing.check_env(ZODIAC.replace(leave_rate=1.0), episodes=4)

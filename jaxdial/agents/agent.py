@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxdial.agents import dialogues, ratings
+from jaxdial.agents.policies import require_fit
 from jaxdial.agents.ratings import Turn
 from jaxdial.core import Key, Policy, PyTree, TimeStep, require_policy
 from jaxdial.envs.speech import Act, checked_hypotheses, live_of
@@ -27,6 +28,7 @@ class Agent:
         require_policy(policy)
         self.env, self.policy = validated(env), policy
         self._live = live_of(self.env)
+        require_fit(self.env, policy)
         self._key = draws.key_of(seed)
         self._episode = -1
         self.reset()

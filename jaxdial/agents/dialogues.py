@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxdial.agents.policies import require_fit
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
 from jaxdial.ops import draws
 from jaxdial.ops.modes import narrowed
@@ -23,6 +24,7 @@ class Dialogue(struct.PyTreeNode):
 
     @classmethod
     def begin(cls, env: Env, policy: Policy, key: Key) -> Self:
+        require_fit(env, policy)
         state, timestep = env.reset(draws.fold_in(key, 0))
         timestep = _scored_narrowly(timestep)
         return cls(key, state, timestep, policy.init(timestep), jnp.int32(0), jnp.float32(0))

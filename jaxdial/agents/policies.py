@@ -1,16 +1,20 @@
 """Policies that suit any environment."""
 
+import itertools
+from typing import Self
+
 import chex
 import flax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from flax import struct
 
-from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep
+from jaxdial.core import Array, Env, Key, Layout, Policy, PyTree, TimeStep
 from jaxdial.errors import UsageError
 from jaxdial.ops import choice, draws
-from jaxdial.ops.modes import in_default_modes, narrowed
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.ops.tracing import jit_by_class
 
 
@@ -29,6 +33,27 @@ class Greedy(struct.PyTreeNode):
 
     net: nn.Module = struct.field(pytree_node=False)
     weights: PyTree = struct.field(repr=False)
+    layout: Layout = struct.field(pytree_node=False, repr=False, default=())  # that they depend on
+
+    @classmethod
+    def of(cls, env: Env, net: nn.Module, weights: PyTree) -> Self:
+        """With what the inputs and actions of `env` mean, unless `net` is `portable`."""
+        layout = _layout(env)
+        if getattr(net, "portable", False):
+            layout = layout[:1] if getattr(net, "has_slot_weights", False) else ()
+        return cls(net, weights, layout)
+
+    def misfit(self, env: Env) -> str | None:
+        """What these weights would mistake in a task, whatever its sizes. None if nothing."""
+        # A task that does not list its inputs, such as a wrapper, is known by its actions.
+        for (label, then), (other, now) in zip(self.layout, _layout(env), strict=False):
+            if label != other:
+                return f"it has {other} where the network knows {label}"
+            for old, new in itertools.zip_longest(then, now):
+                if old != new:
+                    old, new = ("nothing" if name is None else repr(name) for name in (old, new))
+                    return f"its {label} have {new} where the network knows {old}"
+        return None
 
     @in_default_modes
     def values(self, obs: PyTree, key: Key | None = None) -> Array:
@@ -54,6 +79,18 @@ class Greedy(struct.PyTreeNode):
     @jit_by_class
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         return None, choice.greedy(self.values_at(timestep), timestep.action_mask)
+
+
+def _layout(env: Env) -> Layout:
+    inputs = getattr(env, "layout", ())
+    return ("actions", tuple(env.action_names)), *(inputs if _is_layout(inputs) else ())
+
+
+def _is_layout(value: object) -> bool:
+    """A user's task may have something else of that name."""
+    return isinstance(value, tuple) and all(
+        isinstance(each, tuple) and list(map(type, each)) == [str, tuple] for each in value
+    )
 
 
 class Exploring(struct.PyTreeNode):
@@ -94,12 +131,37 @@ class Explorer(struct.PyTreeNode):
         action = choice.greedy(values + self.temperature * gumbel, mask)
         if self.rule is not None:
             rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
-            advice = narrowed(advice)
+            advice = numbered(advice)
             action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
         action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
         was_greedy = action == choice.greedy(values, mask)
         log_policy = choice.log_softmax(values / jnp.maximum(self.temperature, 1e-6), mask)
         return Exploring(rule_carry, rule_coin, was_greedy, log_policy[action], advice), action
+
+
+def require_fit(env: Env, policy: Policy) -> None:
+    """Refuses a network that would run on a task, but mistake its inputs or actions."""
+    if isinstance(policy, Greedy) and (misfit := policy.misfit(env)):
+        raise UsageError(
+            f"this policy does not fit the task: {misfit}. Weights do not fit another domain "
+            "unless their network is portable, as the default GNN is"
+        )
+
+
+def numbered(advice: PyTree) -> Array:
+    """A teacher's action, which a network can follow only if it is a number."""
+    is_number = isinstance(advice, int | np.generic | np.ndarray | Array) and not np.ndim(advice)
+    if not is_number or not jnp.issubdtype(jnp.result_type(advice), jnp.integer):
+        raise UsageError(
+            "the rule policy's actions are not whole numbers; give the task a teacher() whose are"
+        )
+    return jnp.int32(advice)
+
+
+def teacher_of(env: Env) -> Policy | None:
+    """The policy that a learner follows at first, if the task has one."""
+    teacher = getattr(env, "teacher", None) or getattr(env, "rule_policy", None)
+    return teacher() if teacher else None
 
 
 def random_policy(env: Env) -> Policy:

@@ -1,5 +1,6 @@
 """A person's conversation with a policy, for each kind of task that has one."""
 
+import dataclasses
 import secrets
 import warnings
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 
 from jaxdial.agents.agent import Agent
 from jaxdial.agents.negotiation.negotiator import Negotiator
-from jaxdial.agents.policies import rule_policy
+from jaxdial.agents.policies import Greedy, rule_policy
 from jaxdial.agents.writer import Writer
 from jaxdial.api import planners, tasks
 from jaxdial.api.bargaining import Bargain
@@ -71,35 +72,30 @@ def start(
 
 def rated_learner(task: str, run: Run, file: str, settings: Mapping[str, Any]) -> Rated:
     """What trains a run's policy further on the dialogues that were rated in its chats."""
-    learner: Any = run.learner
-    if not isinstance(learner, Interactive):
-        raise UsageError(f"ratings cannot train the policy of a {type(learner).__name__}")
-    return Rated.of(learner.replace(env=env_for(task, run, {})), file, **settings)
+    if not isinstance(policy := run.policy, Greedy):
+        raise UsageError(f"ratings cannot train a {type(policy).__name__}")
+    # As a learner holds it, before it is sized for a task.
+    sizes = {f.name: f.default for f in dataclasses.fields(policy.net) if f.metadata.get("fixed")}
+    learner = Interactive(env_for(task, run, {}), policy.net.clone(**sizes))
+    return Rated.of(learner, file, **settings)
 
 
 def env_for(task: str, run: Run, settings: Mapping[str, Any]) -> Any:
     """The task with the run's settings. One's own table is read afresh, for its current facts."""
-    learner: Any = run.learner
-    trained, is_same = learner.env, task == run.description.get("env.task")
+    trained, policy = run.env, run.policy
+    is_same = tasks.is_same(task, trained.task)
     own = {name.removeprefix("env."): value for name, value in settings.items()}
     env = task_for(task, run, {} if is_same else own)
-    # A network of the right size would run on another table, and mistake its values.
-    suits = getattr(learner.net, "portable", False) or _layout(env) == _layout(trained)
+    misfit = isinstance(policy, Greedy) and policy.misfit(env)
     if not is_same:
-        if not suits:
+        if misfit or not isinstance(env, type(trained) | SlotFilling):
             raise UsageError(f"this policy was trained on {trained.task}, not {task}")
         return env
-    if not suits:
+    if misfit:
         warnings.warn(f"{task} has other values now, so this is the run's copy", stacklevel=1)
     elif isinstance(env, SlotFilling):
         trained = trained.replace(domain=env.domain, goals=env.goals)
     return validated(override(trained, own))
-
-
-def _layout(env: Any) -> Any:
-    if not isinstance(env, SlotFilling):
-        return type(env)
-    return env.domain.ontology.columns, env.domain.ontology.listed, env.action_names
 
 
 def _require_trained_on(task: str, run: Run) -> None:

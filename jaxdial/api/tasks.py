@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -111,10 +112,34 @@ TASKS = {
 }
 
 
+def is_same(task: str, trained: str) -> bool:
+    """Whether `task` is the one that a run recorded, however the paths of either are written."""
+
+    def is_at(now: str | Path, then: str | Path) -> bool:
+        if isinstance(now, str) or isinstance(then, str):
+            return now == then
+        # A relative path that leads nowhere was written in another directory.
+        is_lost = not then.is_absolute() and not then.exists()
+        return now.resolve() == then.resolve() or (is_lost and now.name == then.name)
+
+    now, then = _places(task), _places(trained)
+    return len(now) == len(then) and all(map(is_at, now, then))
+
+
+def _places(task: str) -> tuple[str | Path, ...]:
+    """The names and files that a task is made of."""
+    if task in TASKS:
+        return (task,)
+    if "+" in task and not (files := pairs.files(task))[0].is_file() and len(files) == 1:
+        return tuple(place for part in task.split("+") for place in _places(part))
+    return tuple(pairs.files(task))
+
+
 def _mixture(task: str) -> Mixture:
     parts = {name: make(name) for name in task.split("+")}
     slot_filling = tuple(part for part in parts.values() if isinstance(part, SlotFilling))
-    if len(slot_filling) <= task.count("+"):
+    is_repeated = any(itertools.starmap(is_same, itertools.combinations(parts, 2)))
+    if is_repeated or len(slot_filling) <= task.count("+"):
         raise UsageError(f"only different slot-filling tasks can be joined by +, not {task}")
     return Mixture(slot_filling, task)
 

@@ -43,7 +43,8 @@ def tabulate(ontology: Ontology, seed: int = 0) -> Confusions:
     nearest = np.zeros((words, _KEPT), np.int32)
     cumulative = np.ones((words, NEIGHBOURS - 1), np.float32)
     certain, tied = np.zeros(words, np.int32), np.ones(words, np.int32)
-    shuffler = np.random.default_rng(seed)
+    # NumPy promises that neither of these changes, as it does not of `default_rng`.
+    shuffler = np.random.RandomState(np.random.PCG64(seed))
     for first_word, first_number, vocabulary in vocabularies:
         alphabetical = sorted(range(len(vocabulary)), key=vocabulary.__getitem__)
         for block in np.array_split(alphabetical, -(-len(vocabulary) // _BLOCK)):

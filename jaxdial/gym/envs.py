@@ -13,6 +13,7 @@ from jaxdial.api.tasks import make
 from jaxdial.core import Env, PyTree, require_env
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.errors import MAX_SEED, UsageError, unknown, whole_number
+from jaxdial.gym import forked
 from jaxdial.gym.lanes import Lanes, Seen
 from jaxdial.settings import override, validated
 
@@ -27,6 +28,11 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Any:
+        if forked.is_forked() and (arguments or settings):
+            return forked.Remote(cls, *arguments, **settings)
+        return super().__new__(cls)
 
     def __init__(self, task: Task, render_mode: str | None = None, **settings: Any) -> None:
         if render_mode not in (None, "ansi"):
@@ -86,7 +92,11 @@ class DialogueVectorEnv(vector.VectorEnv):
 
     metadata = {"autoreset_mode": vector.AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def __init__(self, task: Task, num_envs: int = 1, **settings: Any) -> None:
+    def __init__(
+        self, task: Task, num_envs: int = 1, render_mode: None = None, **settings: Any
+    ) -> None:
+        if render_mode is not None:
+            raise UsageError("only single dialogues render; add vectorization_mode='sync'")
         self.task, self.num_envs = _built(task, settings), whole_number("num_envs", num_envs)
         self._lanes = Lanes(self.task, self.num_envs)
         self.single_observation_space, self.single_action_space = _spaces(self.task, self._lanes)

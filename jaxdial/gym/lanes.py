@@ -42,6 +42,12 @@ class Lanes:
         )
         self._program = _program(env_packing, self._packing)
         self._orders = np.zeros((count, 4), np.uint32)
+        self._task = env
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled program cannot be pickled, so a copy is built anew and then given the rest."""
+        rest = {"_states": jax.device_get(self._states), "_orders": self._orders}
+        return type(self), (self._task, len(self._orders)), rest
 
     @property
     def states(self) -> PyTree:

@@ -90,6 +90,10 @@ class DQN(Interactive):
         0.002, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
     )
 
+    def check(self) -> None:
+        super().check()
+        self._check_cold_start("rule_probability")
+
     def init(self, key: Key, weights: PyTree = None) -> State:
         zero, seen = jnp.float32(0), self._example(key)
         weights = self._new_weights(key) if weights is None else weights

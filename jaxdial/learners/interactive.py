@@ -1,7 +1,8 @@
 """What the learners that play dialogues with a network have in common."""
 
+import warnings
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,11 @@ import optax
 from flax import linen as nn
 
 from jaxdial.agents import dialogues, evaluation
-from jaxdial.agents.policies import Greedy
+from jaxdial.agents.policies import Greedy, require_fit, teacher_of
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_env
+from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
+from jaxdial.nets import probes
 from jaxdial.nets.graph import GNN
 from jaxdial.nets.mlp import MLP
 from jaxdial.ops import draws
@@ -23,8 +26,9 @@ class Interactive(Configurable):
     """A learner's task, network and optimizer, and how it plays and is scored.
 
     A network maps one observation to a number per action. It may have `for_env(env)`, which
-    sizes it; `encode(obs)`, applied once before an observation is stored; `penalty(weights)`,
-    added to the loss; and random draws from the stream "noise", made only while it learns.
+    sizes it; `encode(obs)`, applied before an observation is stored if that changes no output;
+    `penalty(weights)`, added to the loss; `portable`, true if its weights suit any domain; and
+    random draws from the stream "noise", made only while it learns.
     """
 
     env: Env
@@ -57,6 +61,20 @@ class Interactive(Configurable):
         }
         optimizers.check(self.optimizer, [name for name in changed if changed[name]])
 
+    def adopt(self, policy: Any) -> PyTree:
+        """The weights of `policy`, if they compute here what they did there."""
+        if not isinstance(policy, Greedy):
+            return policy.weights
+        require_fit(self.env, policy)
+        net = policy.net
+        if hasattr(net, "for_env"):
+            net = net.for_env(self.env)
+        if net != self._net and not probes.compute_alike(
+            net, self._net, policy.weights, self._probe()
+        ):
+            raise UsageError("the weights of start do not fit: they are of another network")
+        return policy.weights
+
     def trial(self, key: Key, policy: Policy, size: int) -> Metrics:
         return dialogues.play(self.env, policy, key, size)
 
@@ -76,20 +94,41 @@ class Interactive(Configurable):
 
     @property
     def _teacher(self) -> Policy | None:
-        teacher = getattr(self.env, "teacher", None) or getattr(self.env, "rule_policy", None)
-        return teacher() if teacher else None
+        return teacher_of(self.env)
+
+    def _check_cold_start(self, strength: str) -> None:
+        """`strength` names the setting that turns it off at zero."""
+        value = getattr(self, strength)
+        if isinstance(value, jax.core.Tracer) or not value or self._teacher is not None:
+            return
+        lack = f"{type(self.env).__name__} has no rule_policy()"
+        for name in (strength, "rule_horizon"):
+            if getattr(self, name) != getattr(type(self), name):
+                raise UsageError(f"{name} would have no effect: {lack}; set {strength}=0")
+        warnings.warn(
+            f"{lack} to start from, so {type(self).__name__} may never find a success; "
+            f"give it one, or set {strength}=0 if exploring will do",
+            stacklevel=1,
+        )
 
     def _greedy(self, weights: PyTree) -> Greedy:
-        return Greedy(self._net, weights)
+        return Greedy.of(self.env, self._net, weights)
 
     def _encode(self, obs: PyTree) -> PyTree:
-        return narrowed(self._net.encode(obs) if hasattr(self.net, "encode") else obs)
+        encodes = type(self.net) in (MLP, GNN) or (
+            hasattr(self.net, "encode") and probes.takes_both_forms(self._net, self._probe())
+        )
+        return narrowed(self._net.encode(obs) if encodes else obs)
+
+    def _probe(self) -> PyTree:
+        return probes.observation(jax.eval_shape(lambda: self.env.reset(draws.key_of(0))[1].obs))
 
     def _new_weights(self, key: Key) -> PyTree:
         return in_default_modes(self._net.init)(key, self._example(key)[0])
 
     def _penalty(self, weights: PyTree) -> Array | float:
-        return in_default_modes(self._net.penalty)(weights) if hasattr(self.net, "penalty") else 0.0
+        penalty = getattr(self._net, "penalty", None)
+        return in_default_modes(penalty)(weights) if callable(penalty) else 0.0
 
     def _example(self, key: Key) -> tuple[PyTree, Array]:
         """Zeros in the shape of an encoded observation and its mask."""

@@ -61,6 +61,10 @@ class PPO(Interactive):
         0.002, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
     )
 
+    def check(self) -> None:
+        super().check()
+        self._check_cold_start("rule_weight")
+
     def init(self, key: Key, weights: PyTree = None) -> State:
         actor, critic = map(self._new_weights, draws.split(key))
         both = Networks(actor if weights is None else weights, critic)

@@ -68,6 +68,10 @@ class GNN(nn.Module):
             raise UsageError("slot_hidden and global_hidden need equally many sizes, one or more")
         return self.clone(slot_outputs=each, global_outputs=rest)
 
+    @property
+    def has_slot_weights(self) -> bool:
+        return not self.shared_head or self.graph == "learned"
+
     @nn.nowrap
     def encode(self, obs: PyTree) -> Nodes:
         """The part without weights, which a learner applies once, before its replay."""

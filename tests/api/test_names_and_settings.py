@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from toys import Corridor
 
 import jaxdial as jd
+from jaxdial.errors import whole_number
 from jaxdial.run import engine
-from jaxdial.settings import override
+from jaxdial.settings import Tunable, override, setting, validated
 
 ENV = jd.make("zodiac")
 DQN = jd.DQN(ENV)
@@ -42,7 +44,17 @@ DQN = jd.DQN(ENV)
         (lambda: jd.train(jd.DQN("zodiac")), "expected an environment"),
         (lambda: jd.train(jd.DQN(ENV, net=jd.MLP)), "unknown net <class"),
         (lambda: jd.train(DQN, seeds=3), "call sweep"),
-        (lambda: jd.DQN(ENV, dueling=True), "the nearest is 'net.dueling'"),
+        (lambda: jd.DQN(ENV, dueling=True), r"pass net=MLP\(dueling=...\)"),
+        (lambda: jd.DQN(ENV, **{"net.hidden": 8}), r"pass net=MLP\(hidden=...\)"),
+        (lambda: jd.DQN(ENV, leave_rate=0), r"pass env=make\(task, leave_rate=...\)"),
+        (lambda: jd.make("zodiac", colour=1), r"^unknown setting 'colour' \(choices: off_topic"),
+        (lambda: jd.make("weather"), r"^unknown task 'weather' \(choices: zodiac, .* more\)"),
+        (lambda: jd.train(DQN, budget=10**5000), r"budget=1.00e\+5000 is above"),
+        (lambda: jd.make("zodiac", step_cost=10**400), "must be a finite number"),
+        (lambda: jd.make("zodiac", step_cost=1e300), "must be a finite number"),
+        (lambda: jd.train(DQN, budget=np.eye(3)), "must be a whole number"),
+        (lambda: jd.train(jd.DQN(Corridor(), rule_probability=0.5)), "would have no effect"),
+        (lambda: jd.train(jd.PPO(Corridor(), rule_horizon=9)), "rule_horizon would have no"),
         (lambda: jd.learner("dqn", "zodiac", gamma=0.9), "the nearest is 'discount'"),
         (lambda: jd.learner("dqn", "zodiac", discount="yes"), "must be a finite number"),
         (lambda: jd.evaluate(ENV, "rule"), "expected a policy"),
@@ -99,3 +111,28 @@ def test_every_public_name_imports_but_only_on_demand():
     assert all(getattr(jd, name).__name__ == name for name in jd.__all__)
     code = "import sys, jaxdial.cli; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_arrays_will_do_for_numbers():
+    assert whole_number("seeds", np.array(3)) == whole_number("seeds", jax.numpy.int32(3)) == 3
+    assert override(DQN, {"hidden": np.array([8, 4])}).net.hidden == (8, 4)
+
+
+def test_a_tuned_value_fills_a_setting_but_never_a_mapped_leaf():
+    class Tuned(Tunable):
+        rate: float = setting(None, "a leaf")
+        size: int = setting(None, "static", static=True)
+
+        def _tuned(self):
+            return {"rate": 0.5, "size": 3}
+
+    assert Tuned() == Tuned(0.5, 3) == Tuned(0.1, 7).replace(rate=None, size=None)
+    assert jax.tree.leaves(jax.tree.map(lambda _: None, Tuned())) == []
+
+
+@pytest.mark.parametrize(("kind", "off"), [(jd.DQN, "rule_probability"), (jd.PPO, "rule_weight")])
+def test_a_learner_says_that_it_lacks_a_rule_policy(kind, off, recwarn):
+    validated(kind(ENV)), validated(kind(Corridor(), **{off: 0.0}))
+    assert not recwarn
+    with pytest.warns(UserWarning, match=f"Corridor has no rule_policy.*{off}=0"):
+        validated(kind(Corridor()))

@@ -85,3 +85,15 @@ def test_the_mask_follows_the_preconditions():
     waiting = ["analyse_one", "analyse_couple", "close", "quit"]
     assert masked == [waiting, waiting, waiting[1:], waiting[1:], waiting[2:], waiting[3:]]
     assert jd.make("zodiac").reset(key)[1].action_mask.all()
+
+
+def test_a_subclass_never_runs_the_trace_of_another():
+    """As when a notebook's cell is run again. Tracing shows it, so nothing is compiled."""
+    env, key = jd.make("zodiac"), jax.random.key(0)
+    for number in range(200):
+
+        class Again(type(env)):
+            def _timestep(self, state, reward, size=number):
+                return jax.numpy.zeros(size)
+
+        assert jax.eval_shape(Again().reset, key)[1].shape == (number,)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, TimeStep, hold_finished, select
+from jaxdial.core import Array, Key, Layout, TimeStep, hold_finished, select
 from jaxdial.data import goals as goal_tables
 from jaxdial.data.domain import Domain
 from jaxdial.data.ontology import Ontology
@@ -74,6 +74,14 @@ class SlotFilling(Configurable):
         """For each action, its slot's place in `obs.slots`, or None if it has no slot."""
         slots = range(self.domain.name_slot)
         return *(s for s in slots for _ in actions.SLOT_VERBS), *[None] * len(actions.OTHER_VERBS)
+
+    @property
+    def layout(self) -> Layout:
+        """What decides the meaning of each input. A crowded slot's values have no fixed places."""
+        ontology = self.domain.ontology
+        crowded = [ontology.slots[slot] for slot in ontology.crowded]
+        values = ((f"values of {s}", () if s in crowded else v) for s, v in ontology.listed)
+        return ("columns", ontology.columns), *values
 
     def check(self) -> None:
         self.error_model.check()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, Key, Policy, PyTree, TimeStep
+from jaxdial.core import Array, Key, Layout, Policy, PyTree, TimeStep
 from jaxdial.envs.slot_filling import actions
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.ops import draws
@@ -44,6 +44,10 @@ class Mixture(Configurable):
         slots = dict.fromkeys(slot for slot in self.action_slots if slot is not None)
         asking = (f"{verb}_slot_{slot}" for slot in slots for verb in actions.SLOT_VERBS)
         return *asking, *actions.OTHER_VERBS
+
+    @property
+    def layout(self) -> Layout:
+        return tuple(each for p in self.parts for each in (("actions", p.action_names), *p.layout))
 
     @jit_by_class
     @in_default_modes
