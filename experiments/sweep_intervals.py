@@ -3,46 +3,71 @@
 python experiments/sweep_intervals.py
 """
 
+import functools
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
-from jaxdial.run import bootstrap
+from jaxdial.run import estimates
 
-TRIALS = 1_000
-random = np.random.default_rng(0)
-
-
-def scores(tasks, seeds):
-    """Standard normal, with half of the variance shared by a seed's runs."""
-    return (random.normal(size=seeds) + random.normal(size=(tasks, seeds))) / 2**0.5
+KINDS = ("normal", "shared examples", "success near 1", "skewed", "rare collapse")
+DIALOGUES, TEST_ERROR = 100, 1.0
 
 
-def usual_bootstrap(table):
-    """Plain percentiles, with each task's seeds drawn on their own."""
-    draws = random.integers(table.shape[1], size=(2_000, *table.shape))
-    means = np.take_along_axis(table[None], draws, 2).mean((1, 2))
-    return table.mean(), *np.quantile(means, [0.025, 0.975])
+def scores(random, kind, shape, lead=0.0):
+    """[..., tasks, seeds], with half of the variance of training shared by a seed's runs."""
+    by_seed = random.normal(size=(*shape[:-2], 1, shape[-1]))
+    normal = lead + (by_seed + random.normal(size=shape)) / 2**0.5
+    if kind == "success near 1":  # 0.96 on average, with many ties
+        return random.binomial(DIALOGUES, special.expit(3.5 + 0.7 * normal)) / DIALOGUES
+    if kind == "skewed":  # exponential
+        return -special.log_ndtr(-normal)
+    if kind == "rare collapse":  # One run in ten ends ten deviations lower.
+        return normal - 10 * (normal < special.ndtri(0.1))
+    return normal
 
 
-def coverage(tasks, seeds):
-    chance = stats.norm.cdf(0.5 / 2**0.5)
-    held = []
-    for _ in range(TRIALS):
-        ours, theirs = scores(tasks, seeds), scores(tasks, seeds)
-        cases = {
-            "mean": (bootstrap.mean(ours), 0),
-            "iqm": (bootstrap.interquartile_mean(ours), 0),
-            "improvement": (bootstrap.improvement(ours + 0.5, theirs), chance),
-            "usual_mean": (usual_bootstrap(ours), 0),
-        }
-        held.append({n: low <= truth <= high for n, ((_, low, high), truth) in cases.items()})
-    return {"tasks": tasks, "seeds": seeds, "trials": TRIALS, **pd.DataFrame(held).mean()}
+@functools.cache
+def truths(kind):
+    random = np.random.default_rng(1)
+    plain, ahead = (scores(random, kind, (1, 10**6), lead)[0] for lead in (0, 0.5))
+    chance = np.mean((ahead > plain) + (ahead == plain) / 2)
+    return {"mean": plain.mean(), "iqm": stats.trim_mean(plain, 0.25), "improvement": chance}
+
+
+def coverage(kind, tasks, seeds, trials=2_000):
+    """Shares of the intervals that were given, and how often equal learners were separated."""
+    random = np.random.default_rng([tasks, seeds])
+    sides = [scores(random, kind, (trials, tasks, seeds), lead) for lead in (0, 0, 0.5)]
+    is_shared, found = kind == "shared examples", []
+    if is_shared:  # A test split favours all seeds of a learner by the same amount.
+        sides = [side + TEST_ERROR * random.normal(size=(trials, 1, 1)) for side in sides]
+    for ours, equal, ahead in zip(*sides, strict=True):
+        errors = np.full_like(ours, TEST_ERROR * is_shared)
+        if kind == "success near 1":
+            errors = np.sqrt(ours * (1 - ours) / (DIALOGUES - 1))
+        sampling = estimates.Sampling.of(errors, np.full(ours.shape, is_shared))
+        apart = 2**0.5 * sampling.shared
+        found.append(
+            [
+                estimates.mean(ours, 0.95, sampling),
+                estimates.interquartile_mean(ours, 0.95, sampling),
+                estimates.improvement(ahead, ours, 0.95, apart),
+                estimates.improvement(equal, ours, 0.95, apart),
+            ]
+        )
+    _, low, high = np.transpose(found, (2, 0, 1))
+    truth = [*truths(kind).values(), 0.5]
+    held = ((low <= truth) & (truth <= high)).sum(0) / np.isfinite(low).sum(0)
+    row = {"scores": kind, "tasks": tasks, "seeds": seeds, "trials": trials}
+    return row | dict(zip(truths(kind), held[:3], strict=True)) | {"false_wins": 1 - held[3]}
 
 
 if __name__ == "__main__":
-    table = pd.DataFrame([coverage(*size) for size in [(1, 3), (1, 5), (1, 10), (6, 10)]])
+    cases = itertools.product(KINDS, (1, 6), range(2, 11))
+    table = pd.DataFrame([coverage(*case) for case in cases]).round(4)
     table.to_csv(Path(__file__).parent / "results/sweep_intervals.csv", index=False)
-    print(table.to_string())
+    print(table.drop(columns=["seeds", "trials"]).groupby(["scores", "tasks"]).agg(["min", "max"]))

@@ -10,6 +10,7 @@ from jaxdial.errors import UsageError, unknown
 
 Sizes = Annotated[tuple[int, ...], tyro.conf.arg(metavar="N ...", help_behavior_hint="")]
 _PICTURES = (".png", ".pdf", ".svg")
+_CREATOR = "Drawn by jaxdial bench --plot"  # in the file, so that an earlier plot is known
 _FOOTER = """
 Medians and ranges of the repeats, by the {clock} clock, with JAX {jax}
 Devices: {devices} ({device}). Cores: {cores} of {processor}"""
@@ -64,14 +65,15 @@ def bench(
 
         from jaxdial.run import plots
 
-        plots.scaling(pd.DataFrame(rows)).savefig(picture)
+        plots.scaling(pd.DataFrame(rows)).savefig(picture, metadata={"Creator": _CREATOR})
 
 
 def _check_picture(file: Path, names: list[str]) -> None:
+    from jaxdial.run import exports
+
     if file.suffix.lower() not in _PICTURES:
         raise unknown("kind of picture", file.suffix, _PICTURES)
-    if not file.parent.is_dir():
-        raise UsageError(f"there is no folder {file.parent} for the plot")
+    exports.require_replaceable(file, "plot", _CREATOR.encode())
     if len({*names}) == len(names):
         raise UsageError("--plot needs several --batches or --widths")
 

@@ -1,8 +1,9 @@
 """`jaxdial eval`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import Any
 
 import jaxdial as jd
 from jaxdial.cli import arguments, output
@@ -40,6 +41,7 @@ def evaluate(
     from jaxdial.api import planners, tasks
     from jaxdial.api.trained_tasks import task_for
     from jaxdial.envs.sequences.corpus import Corpus
+    from jaxdial.run import cells, labels
     from jaxdial.run.description import labelled
 
     if json and transcripts:
@@ -53,54 +55,76 @@ def evaluate(
     built_in = {"rule": jd.rule_policy, "random": jd.random_policy}
     is_folder = Path(policy).expanduser().exists() or any(mark in policy for mark in "/\\:")
     saved = arguments.saved_runs(policy) if is_folder and policy not in built_in else None
-    env = jd.make(task, **values) if saved is None else task_for(task, saved[0], values)
-    if isinstance(env, Corpus):
-        count = min(count, env.size(env.split))
-    given = {f"env.{name}": value for name, value in labelled(env, values).items()}
-    given |= {"planner": planner, "preset": preset} if planner else {}
-    if partner:
-        given["partner"] = partner
-        env = env.replace(partner=arguments.saved_runs(partner)[0].policy)
-
-    def score(trained: "jd.Policy") -> dict[str, float]:
-        player = planners.player(trained, planner, preset, own)
-        given.update(labelled(player, own))
-        for episode in range(min(transcripts, count)):
-            print(jd.transcript(env, player, seed, episode), end="\n\n")
-        return jd.evaluate(env, player, count, seed)
-
-    if policy in built_in and (is_game or isinstance(env, Corpus)):
-        kind = "negotiation" if is_game else "sequence"
-        raise UsageError(f"a {kind} task has no {policy} policy; give a run folder")
-    if policy in built_in:
-        scores: list[output.Row] = [score(built_in[policy](env))]
-    elif saved is not None:
-        runs = [run for run in saved if run.spent]
-        if not runs:
-            raise UsageError(f"{policy} has not been trained yet")
-        summary = jd.Results([run.with_metrics(score(run.policy)) for run in runs]).summary()
-        summary = summary.rename(columns={name: f"trained.{name}" for name in runs[0].settings})
-        scores = summary.to_dict("records")
-        for note in _notes(runs, env, given):
-            print(f"jaxdial: note: {note}", file=sys.stderr)
-    else:
+    if saved is None and policy not in built_in:
         raise unknown("policy or run folder", policy, built_in)
-    rows = [{"task": task, "policy": policy, **given, "episodes": count, **row} for row in scores]
-    (output.print_json if json else output.print_table)(rows)
+    opponent = arguments.saved_runs(partner)[0].policy if partner else None
+    made: dict[str, Any] = {}
+
+    def task_of(run: "jd.Run") -> Any:
+        """Runs may have read their files differently, and each corpus run has its own split."""
+        key = repr([item for item in run.description.items() if item[0].startswith("env")])
+        if key not in made or isinstance(made[key], Corpus):
+            made[key] = task_for(task, run, values)
+        return made[key]
+
+    def score(env: Any, trained: "jd.Policy") -> tuple[output.Row, dict[str, float]]:
+        """The conditions of an evaluation, and its metrics."""
+        episodes = min(count, env.size(env.split)) if isinstance(env, Corpus) else count
+        given = {f"env.{name}": value for name, value in labelled(env, values).items()}
+        given |= {"planner": planner, "preset": preset} if planner else {}
+        if partner:
+            given["partner"] = partner
+            env = env.replace(partner=opponent)
+        player = planners.player(trained, planner, preset, own)
+        for episode in range(min(transcripts, episodes)):
+            print(jd.transcript(env, player, seed, episode), end="\n\n")
+        head = {"task": task, "policy": policy, **given, **labelled(player, own)}
+        return head | {"episodes": episodes}, jd.evaluate(env, player, episodes, seed)
+
+    rows: list[output.Row] = []
+    if saved is None:
+        env = jd.make(task, **values)
+        if is_game or isinstance(env, Corpus):
+            kind = "negotiation" if is_game else "sequence"
+            raise UsageError(f"a {kind} task has no {policy} policy; give a run folder")
+        head, metrics = score(env, built_in[policy](env))
+        rows.append(head | metrics)
+    else:
+        notes: dict[str, None] = {}
+        # Runs that were stopped at different points are not seeds of one experiment.
+        groups = labels.grouped(
+            (r for r in saved if r.spent), lambda r: repr((r.settings, r.spent))
+        )
+        if not groups:
+            raise UsageError(f"{policy} has not been trained yet")
+        for runs in groups.values():
+            scored = []
+            for run in runs:
+                head, metrics = score(env := task_of(run), run.policy)
+                scored.append(run.with_metrics(metrics))
+                notes |= dict.fromkeys(_notes(run, env, head.keys() - {"task"}))
+            names = {name: f"trained.{name}" for name in runs[0].settings}
+            (row,) = jd.Results(scored).summary().rename(columns=names).to_dict("records")
+            rows.append(head | row)
+        for note in notes:
+            print(f"jaxdial: note: {note}", file=sys.stderr)
+    if json:
+        return output.print_json(rows)
+    output.print_table(rows)
+    print(f"+- {cells.error_note(rows, 'examples' if isinstance(env, Corpus) else 'dialogues')}")
 
 
-def _notes(runs: "list[jd.Run]", env: "jd.Env", given: output.Row) -> Iterator[str]:
-    """What the scores of these runs might be mistaken for."""
+def _notes(run: "jd.Run", env: "jd.Env", given: Container[str]) -> Iterator[str]:
+    """What the scores of this run might be mistaken for."""
     from jaxdial.run.description import describe
 
-    for run in runs:
-        if not run.metrics:
-            yield f"run {run.index} was stopped early, after {run.spent:,} {run.unit}"
+    if not run.metrics:
+        yield f"run {run.index} was stopped early, after {run.spent:,} {run.unit}"
     for name, value in describe(env).items():
-        trained = {str(run.description.get(f"env.{name}", value)) for run in runs}
-        if trained == {str(value)} or f"env.{name}" in given or name in given or "." in name:
+        trained = run.description.get(f"env.{name}", value)
+        if str(trained) == str(value) or f"env.{name}" in given or name in given or "." in name:
             continue
-        if str(value).startswith("sha256:"):
+        if any(str(each).startswith(("sha256:", "code:")) for each in (trained, value)):
             yield f"trained with other {name.replace('_', ' ')}"
         else:
-            yield f"trained with {name}={' or '.join(sorted(trained))}, evaluated with {value}"
+            yield f"trained with {name}={trained}, evaluated with {value}"

@@ -10,7 +10,8 @@ def report(folder: str, /, out: str | None = None) -> None:
 
     Args:
         folder: A run folder, finished or not.
-        out: The file to write. By default, report.html in the folder.
+        out: The file to write. By default, report.html in the folder. It replaces an earlier
+            report, and no other file.
     """
     results, path = jd.load(folder), Path(folder).expanduser()
     file = path / "report.html" if out is None else Path(out).expanduser()

@@ -57,9 +57,8 @@ def train(
     """
     from jaxdial.api.tasks import find
     from jaxdial.envs.slot_filling.own import OwnDomain
-    from jaxdial.run import cluster
+    from jaxdial.run import cells, cluster
     from jaxdial.run.description import labelled
-    from jaxdial.settings import fields_of
 
     if not tasks:
         raise UsageError("name a task to train on; `jaxdial list` shows them")
@@ -119,9 +118,8 @@ def train(
             print()
         print(f"Two {examples} with the policy of seed {run.seed}")
         for episode in range(2):
-            _, env = fields_of(run.learner)["env"]
-            print(jd.transcript(env, run.policy, episode=episode), end="\n\n")
-    print(f"Final evaluation, +- one standard error over {'seeds' if seeds > 1 else examples}")
+            print(jd.transcript(run.env, run.policy, episode=episode), end="\n\n")
+    print(f"Final evaluation, +- {cells.error_note(rows, examples)}")
     output.print_table(rows)
 
 

@@ -7,6 +7,15 @@ from typing import Any
 Row = Mapping[Any, Any]
 
 
+def error_note(rows: Sequence[Row], examples: str = "examples") -> str:
+    """What the errors in rows of a summary cover."""
+    several = {row.get("seeds", 1) > 1 for row in rows}
+    if True not in several:
+        return f"one standard error over {examples}"
+    alone = f" ({examples} alone where there is one seed)" if False in several else ""
+    return f"one standard error over seeds and {examples}{alone}"
+
+
 def columns_of(rows: Sequence[Row]) -> list[str]:
     """A metric `m` and its `m_se` share a column. `diverged` has one only if some run did."""
     names = dict.fromkeys(name for row in rows for name in row if not name.endswith("_se"))

@@ -14,7 +14,7 @@ _TEMPLATE = jinja2.Template(
 <thead><tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}</tr></thead>
 <tbody>{% for row in rows[1:] %}
 <tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
-</tbody></table>{% endif %}
+</tbody></table><p>± {{ note }}</p>{% endif %}
 {% if hidden > 0 %}<p>{{ hidden }} more settings are in <code>summary()</code>.</p>{% endif %}
 </div>""",
     autoescape=True,
@@ -23,4 +23,5 @@ _TEMPLATE = jinja2.Template(
 
 def html(caption: str, rows: Sequence[cells.Row]) -> str:
     shown = cells.table(rows[:MOST_ROWS])
-    return _TEMPLATE.render(caption=caption, rows=shown, hidden=len(rows) - MOST_ROWS)
+    hidden, note = len(rows) - MOST_ROWS, cells.error_note(rows)
+    return _TEMPLATE.render(caption=caption, rows=shown, hidden=hidden, note=note)

@@ -11,23 +11,25 @@ import jinja2
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 from jaxdial.agents.transcripts import transcript
 from jaxdial.errors import UsageError
-from jaxdial.run import bootstrap, cells, plots
+from jaxdial.run import cells, estimates, labels, plots
 
 if TYPE_CHECKING:
     from jaxdial.run.results import Results, Run
 
 LINES = 8  # in one chart; further settings get further charts
 SAMPLED = 4  # settings with samples, since each may need a program of its own
+# What every report has held, and by which an earlier one is known.
+MARKS = (b"<!doctype html>", " · jaxdial</title>".encode(), b"<h2>Learning curves</h2>")
 
 
 def page(results: "Results", title: str) -> str:
     template = importlib.resources.files("jaxdial.run").joinpath("report.html").read_text("utf-8")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    settings = [list(runs) for _, runs in itertools.groupby(results, _caption)]
+    results = results._part(results._distinct)
+    settings = labels.by_setting(results)
     finished = sum(bool(run.metrics) for run in results)
     summary = results.summary().to_dict("records") if finished else []
     stages = {f"Stage {name}": stage for name, stage in results.stages.items()}
@@ -40,7 +42,6 @@ def page(results: "Results", title: str) -> str:
         intervals=cells.table(
             _intervals(results) if finished and len(settings) < len(results) else []
         ),
-        few_seeds=len(results) < 5 * len(settings),
         headline=results.metric_names[:1],
         curves={name: list(_charts(own)) for name, own in ({"": results} | stages).items()},
         samples=list(_samples([runs[0] for runs in settings if runs[0].spent][:SAMPLED])),
@@ -51,15 +52,14 @@ def page(results: "Results", title: str) -> str:
 
 
 def _caption(run: "Run") -> str:
-    return ", ".join(f"{name} = {value}" for name, value in run.settings.items())
+    return ", ".join(
+        f"{name} = {value}" for name, value in run.settings.items() if value is not None
+    )
 
 
 def _intervals(results: "Results") -> list[dict[str, Any]]:
     metric = results.metric_names[0]
-    try:
-        rows: list[Any] = results.intervals(metric).drop(columns="tasks").to_dict("records")
-    except UsageError as error:  # as halfway through an extension
-        return [{"no intervals": str(error)}]
+    rows: list[Any] = results.intervals(metric).drop(columns="tasks").to_dict("records")
     for row, name in itertools.product(rows, ("mean", "iqm")):
         value, low, high = (row.pop(name + end) for end in ("", "_low", "_high"))
         digits = cells.digits_for(metric, value)
@@ -72,19 +72,27 @@ def _charts(results: "Results") -> Iterator[dict[str, str]]:
     table = results.table
     if table.empty:
         return
-    labels = list(dict.fromkeys(name for run in results for name in run.settings))
+    names, shares = results._labels, results._shares(table).to_numpy()
     units = list(dict.fromkeys(run.unit for run in results if run.unit in table))
-    setting = table.groupby(labels, sort=False, dropna=False).ngroup() if labels else 0 * table.run
+    setting = table.groupby(names, sort=False, dropna=False).ngroup() if names else 0 * table.run
     parts = [rows for _, rows in table.groupby(setting // LINES)]
     for metric, rows in itertools.product(results.metric_names, parts):
         if metric not in rows or rows[metric].isna().all():
             continue
-        points = rows.groupby([*labels, *units], sort=False, dropna=False)
+        points = rows.groupby([*names, *units], sort=False, dropna=False)
         curves = points.size().rename("seeds").reset_index()
-        curves[[metric, "low", "high"]] = [_band(own, metric) for _, own in points]
+        curves[[metric, "low", "high"]] = [
+            _band(own, metric, shares[own.index]) for _, own in points
+        ]
         figure = Figure(figsize=(5.2, 3.6), layout="constrained")
-        varied = [name for name in labels if table[name].nunique(dropna=False) > 1]
+        varied = [name for name in names if table[name].nunique(dropna=False) > 1]
         plots.learning_curves(curves, units, metric, varied, ax := figure.subplots())
+        # The bands of two seeds are so wide that they would flatten the curves.
+        if (span := curves[metric].max() - curves[metric].min()) > 0 and np.isfinite(span):
+            low, high = ax.get_ylim()
+            ax.set_ylim(
+                max(low, curves[metric].min() - span), min(high, curves[metric].max() + span)
+            )
         if legend := ax.get_legend():
             legend.set_in_layout(False)  # Long names must not squeeze the axes.
             legend.set(loc="upper left", bbox_to_anchor=(0, -0.18), frame_on=False)
@@ -101,21 +109,17 @@ def _charts(results: "Results") -> Iterator[dict[str, str]]:
         yield {"metric": metric, "svg": base64.b64encode(image.getvalue()).decode()}
 
 
-def _band(rows: pd.DataFrame, metric: str) -> tuple[float, float, float]:
-    """The 95% interval of one point: over seeds, or with one seed over examples."""
-    if len(rows) > 1 or f"{metric}_se" not in rows:
-        return bootstrap.mean(rows[metric].to_numpy(float)[None])
-    value, reach = rows[metric].item(), stats.norm.ppf(0.975) * rows[f"{metric}_se"].item()
-    return value, value - reach, value + reach
+def _band(rows: pd.DataFrame, metric: str, shares: np.ndarray) -> estimates.Estimate:
+    """The mean of one point's seeds, with its 95% interval."""
+    errors = rows[f"{metric}_se"].to_numpy(float) if f"{metric}_se" in rows else np.zeros(len(rows))
+    sampling = estimates.Sampling.of(errors, shares)
+    return estimates.mean(rows[metric].to_numpy(float)[None], sampling=sampling)
 
 
 def _samples(runs: Sequence["Run"]) -> Iterator[dict[str, Any]]:
     for run in runs:
         try:
-            learner: Any = run.learner
-            if not hasattr(learner, "env"):
-                raise UsageError("its learner has no task")
-            texts = [transcript(learner.env, run.policy, episode=number) for number in range(2)]
+            texts = [transcript(run.env, run.policy, episode=number) for number in range(2)]
             problem = None
         except UsageError as error:  # The tables stand without the data or the user's classes.
             texts, problem = [], str(error)
@@ -125,14 +129,12 @@ def _samples(runs: Sequence["Run"]) -> Iterator[dict[str, Any]]:
 def _settings(runs: Sequence["Run"]) -> dict[str, Any]:
     """The settings that all share, and a table of the rest."""
     names = dict.fromkeys(name for run in runs for name in run.description)
-    values = {name: [_short(run.description.get(name, "-")) for run in runs] for name in names}
+    values = {
+        name: [str(labels.short(r.description.get(name, "-"))) for r in runs] for name in names
+    }
     common = {name: own[0] for name, own in values.items() if len(set(own)) == 1}
     rows = [
         {name: own[place] for name, own in values.items() if name not in common} | run.settings
         for place, run in enumerate(runs)
     ]
     return {"common": common, "varied": cells.table(rows if len(runs) > 1 else [])}
-
-
-def _short(value: Any) -> str:
-    return f"{value[:19]}…" if str(value).startswith("sha256:") else str(value)

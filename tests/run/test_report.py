@@ -43,7 +43,7 @@ def test_a_report_holds_the_table_curves_samples_and_settings(tmp_path):
     assert f"{row.success:.3f} ± {row.success_se:.3f}" in page.texts
     assert f"{interval.iqm:.3f} [{interval.iqm_low:.3f}, {interval.iqm_high:.3f}]" in page.texts
     assert len(page.charts()) == len(results.metric_names)
-    assert jd.transcript(results[2].learner.env, results[2].policy, episode=1) in page.texts
+    assert jd.transcript(results[2].env, results[2].policy, episode=1) in page.texts
     assert page.texts[page.texts.index("net.hidden") + 1] == "[16]"
     assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in page.tags}
 
@@ -111,3 +111,62 @@ def test_to_csv_writes_the_files_of_a_run_folder(tmp_path):
     written = {file.name: file.read_text() for file in (tmp_path / "tables").iterdir()}
     assert written == {file.name: file.read_text() for file in tmp_path.glob("runs/*.csv")}
     assert '"\'=cmd"' in written["summary.csv"]
+
+
+def files_under(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_report_replaces_only_a_report(tmp_path, capsys):
+    results = jd.sweep(Drift(), out=tmp_path / "z", **QUICK)
+    (tmp_path / "mine.csv").write_text("a,b")
+    (tmp_path / "mine.html").write_text("<!doctype html><title>On jaxdial</title>")
+    (tmp_path / "empty").touch()
+    (tmp_path / "link.html").symlink_to("mine.csv")
+    (tmp_path / "z/report.html").write_text("notes")
+    (tmp_path / "page.html.new").write_text("a draft")
+    before = files_under(tmp_path)
+    for name in ("mine.csv", "mine.html", "empty", "link.html", "z/manifest.json", "z", "no/x"):
+        assert main(["report", str(tmp_path / "z"), "--out", str(tmp_path / name)]) == 2
+    assert main(["report", str(tmp_path / "z")]) == 2
+    assert "is not a jaxdial report" in capsys.readouterr().err
+    assert files_under(tmp_path) == before
+    for title in ("first", "second"):
+        results.report(tmp_path / "page.html", title)
+    after = files_under(tmp_path)
+    assert b"<h1>second</h1>" in after.pop(tmp_path / "page.html") and after == before
+
+
+@pytest.mark.parametrize("kind", ["png", "pdf", "svg"])
+def test_a_speed_plot_replaces_only_a_speed_plot(tmp_path, monkeypatch, kind):
+    row = {"benchmark": "b", "width": 1, "per_second": 2, "slowest": 1, "fastest": 3, "unit": "x"}
+    rows = [row | {"batch": batch} for batch in (1, 2)]
+    monkeypatch.setattr("jaxdial.api.benchmarks.run", lambda *_: rows)
+    file = tmp_path / f"speed.{kind}"
+    command = ["bench", "zodiac:rule", "--batches", "1", "2", "--json", "--plot", str(file)]
+    assert main(command) == main(command) == 0
+    file.write_bytes(b"a photograph")
+    assert main(command) == 2 and file.read_bytes() == b"a photograph"
+
+
+def test_to_csv_writes_all_files_or_none(run, tmp_path, monkeypatch):
+    results = jd.Results([run])
+    (tmp_path / "summary.csv").write_text("mine")
+    before = files_under(tmp_path)
+    with pytest.raises(jd.UsageError, match="overwrite=True"):
+        results.to_csv(tmp_path)
+    (tmp_path / "stages.csv").mkdir()
+    with pytest.raises(jd.UsageError, match="is a folder"):
+        results.to_csv(tmp_path, overwrite=True)
+    monkeypatch.setattr(tables, "csv_files", lambda _: {"summary.csv": "new", "final.csv": None})
+    with pytest.raises(TypeError):
+        results.to_csv(tmp_path, overwrite=True)
+    assert files_under(tmp_path) == before
+
+
+def test_a_report_of_joined_runs_keeps_their_settings_apart(tmp_path):
+    runs = [jd.sweep(Drift(rate=rate), seeds=2, **QUICK) for rate in (1.5, 7.5)]
+    jd.Results([runs[0][0], *runs[1], runs[0][1], runs[0][1]]).report(tmp_path / "page.html")
+    texts = Page(tmp_path / "page.html").texts
+    assert "Settings: 2. Runs: 4. Finished: 4. Diverged: 0." in texts
+    assert texts.count("1.5") == texts.count("7.5") == 3  # the summary, intervals and settings

@@ -96,7 +96,9 @@ def test_tables(results):
     summary = results.summary()
     rewards = np.reshape([run.metrics["reward"] for run in results], (4, 2))
     np.testing.assert_allclose(summary.reward, rewards.mean(1))
-    np.testing.assert_allclose(summary.reward_se, abs(rewards[:, 0] - rewards[:, 1]) / 2)
+    floor = np.hypot(*np.reshape([run.metrics["reward_se"] for run in results], (4, 2)).T)
+    expected = np.maximum(abs(rewards[:, 0] - rewards[:, 1]), floor) / 2
+    np.testing.assert_allclose(summary.reward_se, expected)
     assert summary.seeds.tolist() == [2] * 4
     assert jd.Results([results[0]]).summary().reward_se[0] == results[0].metrics["reward_se"]
 
