@@ -6,6 +6,8 @@ from jaxdial.data import sources
 def download(name: str, /) -> None:
     """Fetch a data set into $JAXDIAL_DATA, or else the user's cache folder.
 
+    A busy or broken connection is tried again. What has arrived is kept for the next call.
+
     Args:
         name: The data set that `jaxdial list` names for a task.
     """

@@ -5,6 +5,7 @@ import dataclasses
 import gzip
 import hashlib
 import os
+import shutil
 import tempfile
 import zlib
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ class Source:
 
 
 OPENING = 32  # characters
+_TIMEOUT = 30  # seconds of silence from a server
 _SHARDS = [f"news.en.heldout-{number:05}-of-00050" for number in range(50)]
 SOURCES = {
     "movie": Source(
@@ -180,40 +182,71 @@ def read(name: str, file: str) -> bytes:
 
 
 def download(name: str) -> Path:
-    """Fetches the files that are missing, and checks them all against their SHA-256 sums."""
+    """Fetches the files that are missing, and checks them all against their SHA-256 sums.
+
+    What has arrived is kept, so after a failure the same call goes on where it stopped.
+    """
     origin = source(name)
     for file, checksum in origin.files.items():
         # A file that is already there may be the user's own edit, so it is never replaced.
-        path = folder(name) / file
+        path, url = folder(name) / file, origin.url + file
         if not path.exists() and file in origin.openings:
             _gather([origin.url + part for part in origin.openings[file]], checksum, path)
         elif not path.exists():
-            _fetch(origin.url + file, f"sha256:{checksum}", path)
+            content = _fetch(url)
+            if hashlib.sha256(content).hexdigest() != checksum:
+                raise UsageError(f"could not download {url}: its SHA256 is not as published")
+            _keep(content, path)
         read(name, file)
     return folder(name)
 
 
-def _fetch(url: str, checksum: str | None, path: Path) -> Path:
-    import pooch
+def _fetch(url: str) -> bytes:
+    import requests
+    import urllib3
 
-    pooch.get_logger().setLevel("WARNING")
+    # Waits of 0, 2, 4, ... seconds, or what Retry-After asks. Being offline fails sooner.
+    statuses = (408, 429, *range(500, 600))
+    retries = urllib3.Retry(
+        7, connect=3, other=2, backoff_factor=1, status_forcelist=statuses, raise_on_status=False
+    )
     try:
-        return Path(pooch.retrieve(url, checksum, fname=path.name, path=path.parent))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"could not download {url}: {error}".splitlines()[0]) from error
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retries))
+            while True:
+                response = session.get(url, stream=True, timeout=_TIMEOUT)
+                response.raise_for_status()
+                try:
+                    return response.content
+                except requests.RequestException as error:  # The adapter stops at the headers.
+                    retries = retries.increment("GET", url, error=error.args[0])
+                    retries.sleep()
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(f"could not download {url}: {cause}; try again to go on") from error
+
+
+def _keep(content: bytes, path: Path) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)  # A temporary file's own mode would ignore the umask.
+        draft.write_bytes(content)
+        draft.replace(path)
 
 
 def _gather(urls: Sequence[str], checksum: str, path: Path) -> None:
     """Packs the openings of all lines at `urls`. One sum checks the result of them all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        parts = (
-            _fetch(url, None, Path(scratch, str(n))).read_bytes() for n, url in enumerate(urls)
-        )
-        lines = (line.decode(errors="replace") for part in parts for line in part.splitlines())
-        content = "".join(f"{line[:OPENING]}\n" for line in lines).encode()
-        if hashlib.sha256(content).hexdigest() != checksum:
-            raise UsageError(f"the parts of {path.name}, from {urls[0]} on, are not as published")
-        draft = Path(scratch, path.name)
-        draft.write_bytes(gzip.compress(content))
-        draft.replace(path)
+    kept = path.with_name(f"{path.name}.parts")
+    parts = [kept / str(number) for number in range(len(urls))]
+    for url, part in zip(urls, parts, strict=True):
+        if not part.exists():
+            lines = (line.decode(errors="replace") for line in _fetch(url).splitlines())
+            _keep("".join(f"{line[:OPENING]}\n" for line in lines).encode(), part)
+    content = b"".join(part.read_bytes() for part in parts)
+    if is_right := hashlib.sha256(content).hexdigest() == checksum:
+        _keep(gzip.compress(content), path)
+    shutil.rmtree(kept)  # A wrong sum does not tell which part is wrong.
+    if not is_right:
+        raise UsageError(f"the parts of {path.name}, from {urls[0]} on, are not as published")
