@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+import tomllib
 import venv
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent.resolve()
@@ -16,10 +18,8 @@ pytestmark = [
 ]
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """Runs a program of a fresh virtual environment, in a folder of its own."""
-    home = tmp_path_factory.mktemp("outside")
+def fresh_environment(home):
+    """What runs a program of a new virtual environment, in the folder `home`."""
     venv.create(home / "venv", with_pip=True)
     programs = home / "venv" / ("Scripts" if os.name == "nt" else "bin")
     own = {n: v for n, v in os.environ.items() if not n.startswith(("PYTHON", "JAXDIAL"))}
@@ -34,6 +34,11 @@ def run(tmp_path_factory):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return fresh_environment(tmp_path_factory.mktemp("outside"))
 
 
 def wheel(run, folder):
@@ -64,3 +69,33 @@ def test_an_installed_copy_trains_reports_and_chats(source, run, tmp_path):
     run("jaxdial", "report", folder)
     assert "system: " in (folder / "report.html").read_text("utf-8")
     assert "The ox is" in run("jaxdial", "chat", "zodiac", "--policy", folder, typed="hi\nox\n")
+
+
+IMPORT_ALL = """
+import importlib.metadata, pkgutil, jaxdial
+for module in pkgutil.walk_packages(jaxdial.__path__, "jaxdial."):
+    if module.name != "jaxdial.__main__":
+        importlib.import_module(module.name)
+assert importlib.metadata.version("jaxdial") == jaxdial.__version__
+"""
+
+
+def test_the_lower_bounds_train_save_and_load(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    needs = project["dependencies"] + project["optional-dependencies"]["gymnasium"]
+    assert all(">=" in need for need in needs)
+    run = fresh_environment(tmp_path)
+    pins = [need.replace(">=", "==") for need in needs]
+    run("pip", "install", "--no-compile", wheel(run, tmp_path / "copy"), *pins)
+    run("python", "-c", IMPORT_ALL)
+
+    run("jaxdial", "train", "zodiac", "--seeds", 2, "--budget", 300, "--out", "new")
+    run("jaxdial", "report", "new")
+    assert "system: " in (tmp_path / "new/report.html").read_text("utf-8")
+    assert "The ox is" in run("jaxdial", "chat", "zodiac", "--policy", "new", typed="hi\nox\n")
+
+    shutil.copytree(ROOT / "tests/run/released/negotiator", tmp_path / "released")
+    arguments = "negotiation", "--policy", "released", "--episodes", 8, "--json"
+    (row,) = json.loads(run("jaxdial", "eval", *arguments))
+    stored = pd.read_csv(tmp_path / "released/final.csv").perplexity.item()
+    assert row["perplexity"] == pytest.approx(stored, rel=1e-4)
