@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jaxdial.api import papers, sequence_presets, tasks
+from jaxdial.api import papers, planners, sequence_presets, tasks
 from jaxdial.core import Learner
 from jaxdial.envs.sequences.corpus import Corpus
 from jaxdial.errors import unknown
@@ -45,5 +45,8 @@ def learner(name: str, task: str, preset: str = "tuned", **settings: Any) -> Lea
         built = override(built, sequence_presets.paper(name, env))
     elif preset == "paper":
         family = task.partition("/")[0] if task in tasks.TASKS else None
-        built = override(built, papers.PAPER.get((name, family)) or papers.PAPER[name, None])
-    return validated(override(built, settings))
+        built = override(built, papers.paper(name, family, env))
+    built = validated(override(built, settings))
+    if isinstance(built, BADP):
+        planners.require_effect(built.planning, settings)
+    return built

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxdial.agents.negotiation.planner import Planning
+from jaxdial.learners.negotiation.likelihood import LEWIS_RECIPE
 from jaxdial.planning.search import Search
 
 # Switches off all that `tuned` adds to Double DQN.
@@ -81,20 +82,10 @@ _PYDIAL_A2C = {
 # DAgger at its simplest: the rule leads the first update's dialogues only.
 _ROSS_DAGGER = {"epsilon": 0.0, "rule_horizon": 1, "weight_decay": 0.0}
 _LEWIS_NET = {"net.embedding": 256, "net.hidden": 128, "net.dropout": 0.1}
-# As the original trains it. Our loss is per dialogue, so its clip is scaled by 56 tokens.
-_LEWIS_LIKELIHOOD = {
-    **_LEWIS_NET,
-    "batch_size": 16,
-    "optimizer": "rmsprop",
-    "learning_rate": 1e-3,
-    "warm_up": 0,
-    "decay_share": 1.0,
-    "clip_norm": 28.0,
-    "weight_decay": 0.0,
-    "average_rate": 1.0,
-}
+_LEWIS_EPOCHS = 30
+_LEWIS_PRETRAINED = {**_LEWIS_NET, "pretraining": "paper"}
 _LEWIS_REINFORCE = {
-    **_LEWIS_NET,
+    **_LEWIS_PRETRAINED,
     "dialogues_per_update": 1,
     "optimizer": "sgd",
     "learning_rate": 0.2,
@@ -122,7 +113,7 @@ JANG_PLANNING = Planning(
     assumed_temperature=1.0,
 )
 _JANG_BADP = {
-    **_LEWIS_NET,
+    **_LEWIS_PRETRAINED,
     "planning": JANG_PLANNING,
     "partner_temperature": 1.0,
     "dialogues_per_round": 12_300,
@@ -159,7 +150,16 @@ PAPER: dict[tuple[str, str | None], dict[str, Any]] = {
     ("ppo", None): _SCHULMAN_PPO,
     ("a2c", None): _PYDIAL_A2C,
     ("imitation", None): _ROSS_DAGGER,
-    ("likelihood", None): _LEWIS_LIKELIHOOD,
+    ("likelihood", None): _LEWIS_NET | LEWIS_RECIPE,
     ("reinforce", None): _LEWIS_REINFORCE,
     ("badp", None): _JANG_BADP,
 }
+
+
+def paper(learner: str, family: str | None, env: Any) -> dict[str, Any]:
+    """The settings of a learner's preset, on a task `env` of this family."""
+    settings = PAPER.get((learner, family)) or PAPER[learner, None]
+    if "pretraining" not in settings:
+        return settings
+    epoch = -(-len(env.corpus.train.length) // LEWIS_RECIPE["batch_size"])
+    return settings | {"pretraining_updates": _LEWIS_EPOCHS * epoch}

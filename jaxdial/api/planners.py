@@ -29,10 +29,15 @@ def planner(name: str, policy: Any, preset: str = "tuned", **settings: Any) -> P
     if not isinstance(policy, Negotiator):
         raise UsageError(f"only the policy of a negotiation run can plan, not {policy!r:.40}")
     built = validated(override(Planner(policy, PLANNERS[name][preset]), settings))
-    for given in settings if built.planning.goals == "own" else ():
+    require_effect(built.planning, settings)
+    return built
+
+
+def require_effect(planning: Planning, settings: Mapping[str, Any]) -> None:
+    """Refuses those of the given `settings` that this way of planning would not use."""
+    for given in settings if planning.goals == "own" else ():
         if given.endswith(("goodwill", "assumed_temperature")):
             raise UsageError(f"{given} has no effect with goals=own, which models no partner")
-    return built
 
 
 def player(policy: Any, name: str | None, preset: str, settings: Mapping[str, Any]) -> Any:

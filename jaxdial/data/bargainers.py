@@ -7,10 +7,11 @@ otherwise asks for a share that does, leaving out what the other has asked for w
 import dataclasses
 import functools
 import itertools
-import random
+from collections.abc import Sequence
 
 import numpy as np
 
+from jaxdial.core import T
 from jaxdial.data import bargains
 from jaxdial.data.bargains import DEAL, ITEMS, MARKS, NO_DEAL, Records, Scenario, Triple, View
 
@@ -27,6 +28,37 @@ _CONSENTS = ("deal", "ok , deal", "that works", "fine by me")
 _FAREWELLS = ("no deal", "we can't agree , no deal")
 
 
+class _Dice:
+    """Draws that no upgrade changes, since trained negotiators depend on the very same corpus.
+
+    NumPy keeps the stream of `RandomState` frozen. Python makes no such promise of `choice`.
+    """
+
+    def __init__(self) -> None:
+        twister = np.random.RandomState([0])
+        blocks = (twister.randint(2**32, size=4096, dtype=np.uint32) for _ in itertools.count())
+        self._word = itertools.chain.from_iterable(block.tolist() for block in blocks).__next__
+
+    def random(self) -> float:
+        return ((self._word() >> 5) * 2**26 + (self._word() >> 6)) / 2**53
+
+    def uniform(self, low: float, high: float) -> float:
+        return low + (high - low) * self.random()
+
+    def below(self, count: int) -> int:
+        while (number := self._word() >> 32 - count.bit_length()) >= count:
+            pass
+        return number
+
+    def choice(self, options: Sequence[T]) -> T:
+        return options[self.below(len(options))]
+
+    def shuffle(self, items: list[T]) -> None:
+        for place in range(len(items) - 1, 0, -1):
+            other = self.below(place + 1)
+            items[place], items[other] = items[other], items[place]
+
+
 @dataclasses.dataclass
 class _Bargainer:
     counts: Triple
@@ -38,7 +70,7 @@ class _Bargainer:
     def worth(self, share: Triple) -> int:
         return sum(map(int.__mul__, share, self.values))
 
-    def claim(self, dice: random.Random) -> Triple:
+    def claim(self, dice: _Dice) -> Triple:
         def cost(share: Triple) -> float:
             excess = self.worth(share) - self.demand
             return abs(excess) + sum(map(float.__mul__, self.wanted, map(float, share)))
@@ -50,7 +82,7 @@ class _Bargainer:
 
 @functools.cache
 def load() -> Records:
-    dice = random.Random(0)
+    dice = _Dice()
     scenarios = _scenarios()
     dice.shuffle(scenarios)
     left, views = iter(scenarios), {}
@@ -70,14 +102,14 @@ def _scenarios() -> list[Scenario]:
     return found
 
 
-def _bargain(scenario: Scenario, dice: random.Random) -> list[View]:
+def _bargain(scenario: Scenario, dice: _Dice) -> list[View]:
     """One dialogue, as each player saw it."""
     counts, *goals = scenario
     players = [
         _Bargainer(counts, goal, dice.uniform(7, 10), dice.uniform(0.7, 2), [0.2] * 3)
         for goal in goals
     ]
-    first, outcome, has_offer = dice.randrange(2), NO_DEAL, False
+    first, outcome, has_offer = dice.below(2), NO_DEAL, False
     said: list[str] = []
     shares: list[Triple] = [(0, 0, 0)] * 2
     for turn in itertools.count():

@@ -74,7 +74,8 @@ class Views(struct.PyTreeNode):
             for view in views
         ]
         words = vocabulary.numbered([view.words for view in views])[:, :-1]
-        return cls(*jax.device_put((words, *map(np.array, zip(*columns, strict=True)))))
+        length, opens, *rest = (np.array(each, np.int32) for each in zip(*columns, strict=True))
+        return cls(*jax.device_put((words, length, opens.astype(bool), *rest)))
 
     def __getitem__(self, rows: Array | np.ndarray | slice) -> Self:
         return jax.tree.map(lambda column: column[rows], self)

@@ -29,7 +29,7 @@ class Node(struct.PyTreeNode):
 
     @classmethod
     def root(cls, game: Game, state: PyTree, log_belief: Array) -> Self:
-        shapes = jax.eval_shape(game.step, jax.random.key(0), state, jnp.int32(0))[1]
+        shapes = jax.eval_shape(game.step, draws.key_from(0), state, jnp.int32(0))[1]
         move = jax.tree.map(jnp.zeros_like, shapes)
         log_belief = jax.nn.log_softmax(log_belief)
         return cls(

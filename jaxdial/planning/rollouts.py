@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxdial.core import Array, Key, PyTree
+from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.planning import belief
 from jaxdial.planning.game import Game, Plan, require_game
 from jaxdial.settings import Configurable, setting, validated
@@ -13,6 +15,7 @@ class Rollouts(Configurable):
     candidates: int = setting(10, "sampled moves", low=1, high=256, static=True)
     repeats: int = setting(15, "rollouts after each", low=1, high=2**16, static=True)
 
+    @in_default_modes
     def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
         """Plans our move in one `state`; vmap it for many."""
         validated(self)
@@ -27,7 +30,7 @@ class Rollouts(Configurable):
 
             return move, after, jax.lax.map(payoff, keys[1:]).mean()
 
-        keys = jax.random.split(key, (self.candidates, 1 + self.repeats))
+        keys = draws.split(key, self.candidates * (1 + self.repeats)).reshape(self.candidates, -1)
         moves, states, values = jax.lax.map(candidate, keys)
         move, after = jax.tree.map(lambda x: x[values.argmax()], (moves, states))
         return Plan(move, after, moves, jnp.full(self.candidates, self.repeats), values)

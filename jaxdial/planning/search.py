@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import mctx
 
 from jaxdial.core import Array, Key, PyTree
+from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.planning import nodes
 from jaxdial.planning.game import OURS, OVER, Game, ListedGame, Plan, require_game
 from jaxdial.planning.nodes import Node
@@ -43,6 +45,7 @@ class Search(Configurable):
     beta: float = setting(0.5, "and over replies", low=0, high=1)
     caution: float = setting(0.0, "taken off a final value, over the root of its visits", low=0)
 
+    @in_default_modes
     def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
         """Plans our move in one `state`; vmap it for many."""
         tree = self.grow(key, game, state, log_belief)
@@ -54,6 +57,7 @@ class Search(Configurable):
         move, state = _at(best, (tree.embeddings.move, tree.embeddings.state))
         return Plan(move, state, _at(children, tree.embeddings.move), visits, values * (visits > 0))
 
+    @in_default_modes
     def grow(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> mctx.Tree:
         """The whole tree, with no batch axis. Its embeddings are `Node`s."""
         validated(self)
@@ -86,7 +90,7 @@ class Search(Configurable):
         output = mctx.RootFnOutput(prior_logits=logits(root), value=jnp.float32(0), embedding=root)
         tree = mctx.search(
             None,
-            key,
+            jax.random.wrap_key_data(jnp.stack(draws.words_of(key)), impl="threefry2x32"),
             root=_batch_of_one(output),
             recurrent_fn=expand,
             root_action_selection_fn=select,

@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 
 import jax
@@ -83,6 +84,16 @@ def test_no_training_sees_a_test_scenario_and_each_is_in_the_prior(task, needs_d
         return rules.prior(counts, ours) @ (rules.goals(counts) == theirs).all(1)
 
     assert jax.jit(jax.vmap(chance))(corpus.scenarios).min() >= 1 / 26
+
+
+def test_the_scripted_corpus_is_the_one_that_released_negotiators_learnt():
+    records = bargainers.load()
+    views = [
+        [(view.scenario, view.opens, view.words, view.outcome, view.share) for view in split]
+        for split in records.views.values()
+    ]
+    digest = hashlib.sha256(repr((views, records.selfplay)).encode()).hexdigest()
+    assert digest == "130410871bfb07a0520f1a83e1bf802a96b82490b4ae99cfd36a4b0236e62461"
 
 
 def test_scripted_bargainers_take_what_they_value():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial.agents import dialogues
+from jaxdial.agents import dialogues, transcripts
 from jaxdial.agents.negotiation import scoring
 from jaxdial.envs.negotiation import rules
 
@@ -110,6 +110,63 @@ def test_turns_alternate_and_each_side_hears_each_utterance_once(env, ours, thei
     np.testing.assert_array_equal(
         last["partner_score"][:, -1], 10 - table.counts[:, 0, 0] * table.values[:, 0, 1, 0]
     )
+
+
+class Spy(Script):
+    """Keeps the last sight that it had of the other's values, and of the scenario's number."""
+
+    def init(self, timestep):
+        values = jnp.full(3, -1) if timestep.info is None else timestep.info
+        return values, timestep.metrics.get("scenario", -1)
+
+    def act(self, key, seen, timestep):
+        seen = jd.core.select(timestep.done, seen, self.init(timestep))
+        return seen, super().act(key, 0, timestep)[1]
+
+
+class Oracle(Spy):
+    is_oracle = True
+
+
+@pytest.mark.parametrize("kinds", [(Spy, Oracle), (Oracle, Spy)])
+def test_only_an_oracle_is_shown_the_other_sides_values(env, kinds):
+    ours, theirs = (kind(env.utterance("deal"), jnp.array([1, 0, 0])) for kind in kinds)
+    # A game that was once set up for an oracle shows nothing to the next policy.
+    env = env.replace(partner=theirs).facing(Oracle(ours.utterance, ours.kinds))
+    history, _ = transcripts.replayed(env, ours, 0, 0)
+    values = history.state.table.values[0, 0]
+    for side, (seen, scenario) in enumerate((history.carry, history.state.partner_carry)):
+        assert (seen == (values[1 - side] if kinds[side] is Oracle else -1)).all()
+        assert (scenario == -1).all()
+    assert history.outcome()["scenario"][0, -1] == history.state.scenario[0, 0]
+
+    chat = jd.Bargain(env, ours)
+    shown = chat.carry[0].tolist()
+    assert shown == (chat._table.values[1].tolist() if kinds[0] is Oracle else [-1] * 3)
+
+
+def test_a_chat_takes_127_words_and_ends_with_the_verdict_and_the_points():
+    env = jd.make("negotiation")
+    policy = Script(env.utterance("deal"), jnp.array([1, 0, 0]))
+
+    def ended(share):
+        chat = jd.Bargain(env, policy)
+        with pytest.raises(jd.UsageError, match="at most 127 words, not 128"):
+            chat.reply("hats " * 128)
+        assert chat.reply("hats " * 127) == chat.reply("hats") == "deal"
+        assert chat.carry == 128 + 2
+        chat.reply("/done")
+        return chat.reply(share), chat._table.counts[0] * chat._table.values[:, 0]
+
+    ending, (systems_books, our_books) = ended("the hats and the balls")
+    assert f"a deal. Points: {10 - our_books} for you, {systems_books} for the system" in ending
+    assert "no deal. Points: 0 for you, 0 for the system" in ended("everything")[0]
+
+
+def test_a_temperature_that_the_partner_cannot_take_is_refused(env):
+    partner = Script(env.utterance("deal"), jnp.array([1, 0, 0]))
+    with pytest.raises(jd.UsageError, match="has no effect on a Script"):
+        jd.make("negotiation", partner=partner, partner_temperature=1)
 
 
 def test_a_game_without_a_partner_or_with_a_wrong_action_says_so(env):

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 
@@ -9,6 +10,7 @@ import pytest
 import jaxdial as jd
 from jaxdial.agents.negotiation import language, scoring
 from jaxdial.cli import main
+from jaxdial.run.description import describe
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])
@@ -16,8 +18,41 @@ from jaxdial.cli import main
 def test_python_builds_what_the_command_line_does(name, preset):
     kind = {"likelihood": jd.Likelihood, "reinforce": jd.Reinforce, "badp": jd.BADP}[name]
     plain, named = kind(jd.make("negotiation")), jd.learner(name, "negotiation", preset)
-    is_same = jd.run.description.describe(plain) == jd.run.description.describe(named)
+    is_same = describe(plain) == describe(named)
     assert type(plain) is type(named) and is_same == (preset == "tuned")
+
+
+@pytest.mark.parametrize("preset", ["tuned", "paper"])
+@pytest.mark.parametrize("name", ["reinforce", "badp"])
+def test_pretraining_follows_the_same_preset_of_likelihood(name, preset):
+    settings = {"partner_temperature": 0.7, "net.selector": 24}
+    (stage,) = jd.learner(name, "negotiation", preset, **settings).stages(started=False)
+    alone = jd.learner("likelihood", "negotiation", preset, **settings)
+    assert describe(stage.learner) == describe(alone)
+    assert (stage.learner.optimizer, stage.budget) == {
+        "tuned": ("muon", 600),
+        "paper": ("rmsprop", 30 * 7_200 // 16),
+    }[preset]
+
+
+@pytest.mark.parametrize("kind", [jd.Likelihood, jd.Reinforce, jd.BADP])
+def test_a_start_must_have_our_words_and_network(kind, env, babbler):
+    learner = kind(env, net=jd.NegotiatorRNN(8, 12, 8, dropout=0.3))
+    assert learner.adopt(babbler) is babbler.weights
+    *first, a, b = env.vocabulary.tokens
+    swapped = dataclasses.replace(env.vocabulary, tokens=(*first, b, a))
+
+    class Other(jd.NegotiatorRNN):
+        pass
+
+    for policy, cause in [
+        (babbler.replace(vocabulary=swapped), "another corpus"),
+        (babbler.replace(net=babbler.net.clone(hidden=16)), "hidden=16, not 12"),
+        (babbler.replace(net=Other(8, 12, 8)), "class=Other"),
+        (jd.rule_policy(jd.make("zodiac")), "must be a negotiation's run"),
+    ]:
+        with pytest.raises(jd.UsageError, match=cause):
+            learner.adopt(policy)
 
 
 def test_bad_settings_are_refused_by_name(babbler):
@@ -124,3 +159,5 @@ def test_a_planner_refuses_a_setting_that_it_would_not_use(babbler):
     assert jd.planner("badp", babbler, "paper", goals="own").planning.goals == "own"
     with pytest.raises(jd.UsageError, match="goodwill has no effect with goals=own"):
         jd.planner("rollouts", babbler, goodwill=0.5)
+    with pytest.raises(jd.UsageError, match="goodwill has no effect with goals=own"):
+        jd.learner("badp", "negotiation", goals="own", goodwill=0.5)

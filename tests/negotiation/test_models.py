@@ -121,7 +121,7 @@ def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, plann
         table = state.table.replace(
             values=jnp.asarray(state.table.values).at[1].set(partner_values)
         )
-        timestep = env.view(table, 0)
+        timestep = env.view(table, 0).replace(info=partner_values)
         return planner.init(timestep), planner.act(KEYS[0], carry, timestep)
 
     act = jax.jit(jax.vmap(turn, (None, 0, 0, 0)))
@@ -135,7 +135,10 @@ def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, plann
     )
     # The same change does reach a planner that is allowed to look.
     peeker = jd.planner("badp", planner.negotiator, goals="true")
-    timestep = env.view(jax.tree.map(lambda x: x[0], states.table), 0)
+    table = jax.tree.map(lambda x: x[0], states.table)
+    with pytest.raises(jd.UsageError, match="goals=true needs the partner's values"):
+        peeker.init(env.view(table, 0))
+    timestep = env.facing(peeker).view(table, 0)
     assert (
         rules.goals(timestep.obs.counts)[peeker.init(timestep).log_belief.argmax()] == true[0]
     ).all()

@@ -2,6 +2,7 @@
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -173,3 +174,17 @@ def test_rollouts_estimate_the_value_of_an_offer():
     expected = exact(PRIOR, TURNS)[plans.candidates[0, offers]]
     assert offers.any() and plans.move[0] == plans.candidates[0, plans.values[0].argmax()]
     np.testing.assert_allclose(plans.values[0, offers], expected, atol=0.9)
+
+
+@pytest.mark.parametrize(
+    "planner", [jd.Search(simulations=20, width=4, backup="max"), jd.Rollouts(3, 4)]
+)
+def test_a_plan_is_the_same_with_64_bits_and_other_keys(planner):
+    def plan():
+        arguments = jax.random.key(3), Sampled(Guess()), START, jnp.asarray(np.log(PRIOR))
+        return jax.device_get(jax.jit(planner.__call__)(*arguments))
+
+    usual = plan()
+    with jax.enable_x64(True), jax.default_prng_impl("rbg"):
+        other = plan()
+    chex.assert_trees_all_equal(usual, other, strict=True)

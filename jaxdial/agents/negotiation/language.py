@@ -14,6 +14,7 @@ from jaxdial.envs.negotiation import rules
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.ops.tokens import END
 from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import validated
@@ -74,6 +75,7 @@ def games(env: Negotiation, policy: Any, episodes: int = 500, seed: int = 0) -> 
 
 
 @jit_by_class
+@in_default_modes
 def _measure(
     env: Negotiation, policy: Any, key: Key, numbers: Array
 ) -> tuple[Metrics, Array, Array]:

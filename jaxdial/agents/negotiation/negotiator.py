@@ -13,6 +13,7 @@ from jaxdial.errors import UsageError
 from jaxdial.nets.negotiator import NegotiatorRNN
 from jaxdial.ops import choice, lanes
 from jaxdial.ops.dice import Dice
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import fixed, setting
 
 
@@ -39,11 +40,13 @@ class Negotiator(struct.PyTreeNode):
         models: Any = self.net.apply(self.weights["actor"])
         return Speaker(models[0], models[1], self.temperature)
 
+    @in_default_modes
     def init(self, timestep: TimeStep) -> Reading:
         if not isinstance(timestep.obs, Observation):
             raise UsageError("a negotiator plays only the negotiation task that it was trained on")
         return self.speaker.begin(timestep.obs.counts)
 
+    @in_default_modes
     def act(self, key: Key, carry: Reading, timestep: TimeStep) -> tuple[Reading, Array]:
         obs, speaker = timestep.obs, self.speaker
         reading = speaker.hear(carry, obs.heard, obs.heard_length * ~timestep.done)

@@ -8,6 +8,8 @@ from jaxdial.agents.negotiation.talk import Bargaining, Soliloquy, Talk
 from jaxdial.core import Array, Key, TimeStep
 from jaxdial.data.vocabulary import Vocabulary
 from jaxdial.envs.negotiation import rules
+from jaxdial.errors import UsageError
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.planning import belief
 from jaxdial.planning.rollouts import Rollouts
 from jaxdial.planning.search import Search
@@ -53,6 +55,10 @@ class Planner(struct.PyTreeNode):
         return self.negotiator.vocabulary
 
     @property
+    def is_oracle(self) -> bool:
+        return self.planning.goals == "true"
+
+    @property
     def likelihood_model(self) -> Negotiator:
         return self.negotiator.likelihood_model
 
@@ -63,17 +69,24 @@ class Planner(struct.PyTreeNode):
         kind = Soliloquy if planning.goals == "own" else Bargaining
         return kind(speaker, partner, planning.boldness, planning.goodwill, width)
 
+    @in_default_modes
     def init(self, timestep: TimeStep) -> Thoughts:
         ours, theirs = (each.init(timestep) for each in (self.negotiator, self.likelihood_model))
         obs, search = timestep.obs, self.planning.search
         talk = Talk(ours, theirs, obs.counts, obs.values, jnp.bool_(True), obs.turns_left)
         chances = rules.prior(obs.counts, obs.values)
-        if self.planning.goals == "true":
-            chances = (rules.goals(obs.counts) == timestep.info).all(1).astype(float)
+        if self.is_oracle:
+            if timestep.info is None:
+                raise UsageError(
+                    "goals=true needs the partner's values: play in env.facing(planner), and set "
+                    "is_oracle = True on a policy that holds the planner"
+                )
+            chances = jnp.float32((rules.goals(obs.counts) == timestep.info).all(1))
         size = search.width if isinstance(search, Search) else search.candidates
         nothing = jnp.zeros((size, len(obs.heard)), jnp.int32)
         return Thoughts(talk, jnp.log(chances), nothing, nothing[:, 0], jnp.zeros(size))
 
+    @in_default_modes
     def act(self, key: Key, carry: Thoughts, timestep: TimeStep) -> tuple[Thoughts, Array]:
         obs, talk, log_belief = timestep.obs, carry.talk, carry.log_belief
         game, length = self.game(len(obs.heard)), obs.heard_length * ~timestep.done

@@ -14,6 +14,7 @@ from jaxdial.envs.negotiation.corpus import SPLITS
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.nets.negotiator import Generator
 from jaxdial.ops import lanes, tokens
+from jaxdial.ops.modes import in_default_modes
 
 _PERPLEXITY = ("perplexity", "perplexity_se")
 
@@ -52,6 +53,7 @@ def perplexity(env: Negotiation, generator: Generator) -> tuple[Array, Array]:
     return jnp.exp(mean), jnp.exp(mean) * error
 
 
+@in_default_modes
 def trial(env: Negotiation, policy: Any, key: Key, count: int) -> Metrics:
     """The outcomes [count] of games. A `Negotiator`'s perplexity is repeated along them."""
     outcomes = dialogues.play(env.facing(policy), policy, key, count)

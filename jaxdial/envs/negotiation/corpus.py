@@ -51,9 +51,9 @@ class NegotiationCorpus(struct.PyTreeNode):
             Views.of([train[row] for row in order], vocabulary).cut(_LONGEST),
             Views.of(validation + test, vocabulary),
             jnp.asarray(np.arange(len(validation + test)) >= len(validation)),
-            jnp.asarray(np.array(scenarios)),
-            jnp.array([numbers.setdefault(min(_both_ways(s)), len(numbers)) for s in scenarios]),
-            jnp.asarray(np.stack([sizes.cumsum() - sizes, sizes], 1)),
+            jnp.asarray(np.array(scenarios, np.int32)),
+            jnp.int32([numbers.setdefault(min(_both_ways(s)), len(numbers)) for s in scenarios]),
+            jnp.int32(np.stack([sizes.cumsum() - sizes, sizes], 1)),
         )
 
     def renamed(self, key: Key, views: Views) -> Views:

@@ -14,7 +14,8 @@ from jaxdial.envs.negotiation import rules, text
 from jaxdial.envs.negotiation.corpus import SPLITS, NegotiationCorpus
 from jaxdial.envs.negotiation.rules import Table
 from jaxdial.errors import UsageError
-from jaxdial.ops import tokens
+from jaxdial.ops import draws, tokens
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import Configurable, fixed, setting
 
 
@@ -26,9 +27,25 @@ class State(struct.PyTreeNode):
     done: Array
 
 
+class _Watched(struct.PyTreeNode):
+    """Marks a partner whose values our side is shown."""
+
+    partner: Any
+
+
+def is_oracle(policy: Any) -> bool:
+    """Whether a policy asks to be shown the other side's values."""
+    asks = getattr(policy, "is_oracle", False)
+    if isinstance(asks, jax.core.Tracer):
+        raise UsageError("is_oracle must be static: drop its annotation or set pytree_node=False")
+    return bool(asks)
+
+
 class Negotiation(Configurable):
     """An action is [max_words] numbers: an utterance padded with zeros or, once `obs.choosing`,
-    one's share in its first three places. `timestep.info` is the partner's values.
+    one's share in its first three places.
+
+    Only a policy with `is_oracle = True` gets the other side's values, as `timestep.info`.
     """
 
     corpus: NegotiationCorpus = fixed()
@@ -69,21 +86,33 @@ class Negotiation(Configurable):
         )
 
     def facing(self, policy: Any) -> Self:
-        """With a partner: if none was set, the likelihood model that `policy` started from."""
+        """The game as `policy` meets it. If that is an oracle, it is shown the partner's values.
+
+        If no partner was set, it is the likelihood model that `policy` started from.
+        """
         self.require_words(policy)
-        if self.partner is None and hasattr(policy, "likelihood_model"):
-            return self.replace(partner=policy.likelihood_model)
-        return self
+        partner = self._given_partner
+        if partner is None:
+            partner = getattr(policy, "likelihood_model", None)
+        return self.replace(partner=_Watched(partner) if is_oracle(policy) else partner)
 
     def check(self) -> None:
-        if self.partner is not None:
-            require_policy(self.partner)
-            self.require_words(self.partner)
+        if (partner := self._given_partner) is not None:
+            require_policy(partner)
+            self.require_words(partner)
+            heat = self.partner_temperature
+            is_changed = isinstance(heat, float) and heat != Negotiation.partner_temperature
+            if is_changed and not hasattr(partner, "temperature"):
+                raise UsageError(
+                    f"partner_temperature={heat} has no effect on a {type(partner).__name__}, "
+                    f"which has no temperature; leave it at {Negotiation.partner_temperature}"
+                )
 
     def require_words(self, policy: Any) -> None:
         if getattr(policy, "vocabulary", self.vocabulary) != self.vocabulary:
             raise UsageError(f"this negotiator was trained on another corpus than {self.task}")
 
+    @in_default_modes
     def deal(self, key: Key) -> tuple[Table, Array]:
         """A fresh table, and the number of its scenario."""
         first, size = self.corpus.spans[self.split_number]
@@ -95,6 +124,7 @@ class Negotiation(Configurable):
 
     def view(self, table: Table, side: int, idle: Array | bool = False) -> TimeStep:
         """What a side's policy is shown. It is `idle` when its action will not be read."""
+        may_look = is_oracle(self._given_partner) if side else isinstance(self.partner, _Watched)
         return TimeStep(
             obs=table.seen_by(side),
             action_mask=jnp.arange(len(self.vocabulary)) != tokens.UNKNOWN,
@@ -102,17 +132,19 @@ class Negotiation(Configurable):
             terminated=jnp.asarray(idle),
             truncated=jnp.bool_(False),
             metrics={},
-            info=table.values[1 - side],
+            info=table.values[1 - side] if may_look else None,
         )
 
+    @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        table_key, partner_key = jax.random.split(key)
+        table_key, partner_key = draws.split(key)
         table, scenario = self.deal(table_key)
         carry = self._partner.init(self.view(table, 1))
         state = State(table, scenario, carry, jnp.stack([rules.WALK_AWAY] * 2), jnp.bool_(False))
         state = self._partner_acts(partner_key, state, idle=table.speaker == 0)
         return state, self._timestep(state, jnp.float32(0))
 
+    @in_default_modes
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
         action = jnp.asarray(action)
         if action.shape != (self.max_words,) or not jnp.issubdtype(action.dtype, jnp.integer):
@@ -121,7 +153,7 @@ class Negotiation(Configurable):
                 f"not {action.dtype} of shape {action.shape}"
             )
         is_choice = state.table.turns_left == 0
-        after = self._acted(state, 0, action.astype(jnp.int32))
+        after = self._acted(state, 0, action)
         # If our utterance ends the talk, the partner hears it when both choose.
         waits = (after.table.turns_left == 0) & ~is_choice
         after = self._partner_acts(key, after, idle=waits | state.done).replace(done=is_choice)
@@ -146,15 +178,19 @@ class Negotiation(Configurable):
         yield from text.ending(text.SIDES, table, states[-1].shares)
 
     @property
+    def _given_partner(self) -> Any:
+        return self.partner.partner if isinstance(self.partner, _Watched) else self.partner
+
+    @property
     def _partner(self) -> Any:
-        if self.partner is None:
+        if (partner := self._given_partner) is None:
             raise UsageError(
                 "this game needs a partner, unless the policy was trained on it: "
                 f"make({self.task!r}, partner=run.policy)"
             )
-        if hasattr(self.partner, "temperature"):
-            return self.partner.replace(temperature=self.partner_temperature)
-        return self.partner
+        if hasattr(partner, "temperature"):
+            return partner.replace(temperature=self.partner_temperature)
+        return partner
 
     def _partner_acts(self, key: Key, state: State, idle: Array) -> State:
         seen = self.view(state.table, 1, idle)
@@ -162,11 +198,14 @@ class Negotiation(Configurable):
         return select(idle, state, self._acted(state, 1, action).replace(partner_carry=carry))
 
     def _acted(self, state: State, side: int, action: Array) -> State:
+        action = jnp.asarray(action, jnp.int32)
         said = state.table.after(rules.well_formed(action, len(self.vocabulary)))
         chosen = state.replace(shares=state.shares.at[side].set(action[:3]))
         return select(state.table.turns_left == 0, chosen, state.replace(table=said))
 
     def _timestep(self, state: State, reward: Array) -> TimeStep:
         metrics = rules.outcome(state.table.counts, state.table.values, state.shares)
-        metrics |= {"success": metrics["agreed"], "scenario": state.scenario}
+        # The scenario's number would give the partner's values away, so it waits for the end.
+        scenario = jnp.where(state.done, state.scenario, -1)
+        metrics |= {"success": metrics["agreed"], "scenario": scenario}
         return self.view(state.table, 0, state.done).replace(reward=reward, metrics=metrics)

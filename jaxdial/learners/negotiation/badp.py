@@ -13,6 +13,7 @@ from jaxdial.data.bargains import Views
 from jaxdial.errors import UsageError
 from jaxdial.learners.negotiation.negotiating import losses
 from jaxdial.learners.negotiation.self_play import SelfPlay
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import setting
 
 
@@ -42,6 +43,7 @@ class BADP(SelfPlay):
     def least_budget(self) -> int:
         return self.dialogues_per_round
 
+    @in_default_modes
     def init(self, key: Key, weights: PyTree = None) -> State:
         weights = self.first_weights(key, weights)
         shapes = jax.eval_shape(self.play, key, self.negotiator(**weights))[0]
@@ -50,6 +52,7 @@ class BADP(SelfPlay):
             weights, jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
         )
 
+    @in_default_modes
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         play_key, fit_key = jax.random.split(key)
         views, outcomes = self.play(play_key, Planner(self.policy(state), self.planning))

@@ -12,7 +12,20 @@ from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.learners.descent import CorpusLearner, State, Weights
 from jaxdial.learners.negotiation.negotiating import Negotiating, losses, tuned
 from jaxdial.nets.negotiator import NegotiatorRNN
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import fixed, setting
+
+# As Lewis et al. (2017) train it. Our loss is per dialogue, so their clip is scaled by 56 tokens.
+LEWIS_RECIPE: dict[str, Any] = {
+    "batch_size": 16,
+    "optimizer": "rmsprop",
+    "learning_rate": 1e-3,
+    "warm_up": 0,
+    "decay_share": 1.0,
+    "clip_norm": 28.0,
+    "weight_decay": 0.0,
+    "average_rate": 1.0,
+}
 
 
 class NegotiationLikelihood(Negotiating, CorpusLearner):
@@ -26,6 +39,9 @@ class NegotiationLikelihood(Negotiating, CorpusLearner):
     )
     choice_weight: float = setting(2.0, "of the selection model's loss", low=0)
     is_final: bool = fixed(default=False)
+
+    init = in_default_modes(CorpusLearner.init)
+    update = in_default_modes(CorpusLearner.update)
 
     def loss(
         self, weights: Weights, slow: Weights, key: Key, batch: Views

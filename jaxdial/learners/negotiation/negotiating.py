@@ -15,6 +15,7 @@ from jaxdial.nets import cells
 from jaxdial.nets.negotiator import Generator, NegotiatorRNN, Selector
 from jaxdial.ops import choice
 from jaxdial.ops.losses import cross_entropy
+from jaxdial.settings import fields_of
 
 _HUMAN = {
     "net": NegotiatorRNN(),
@@ -85,6 +86,20 @@ class Negotiating:
         temperature: Any = jnp.float32(Negotiator.temperature)  # an array, as a checkpoint needs
         weights = {"actor": actor, "likelihood": likelihood}
         return Negotiator(weights, self.actor, self.env.vocabulary, temperature)
+
+    def adopt(self, policy: Any) -> dict[str, PyTree]:
+        """The weights of a start, which must number its words as we do and have our network."""
+        if not isinstance(policy, Negotiator):
+            raise UsageError(f"start must be a negotiation's run, not a {type(policy).__name__}'s")
+        self.env.require_words(policy)
+        theirs, ours = (
+            {"class": type(net).__name__} | {n: value for n, (_, value) in fields_of(net).items()}
+            for net in (policy.net, self.actor)
+        )
+        for name, value in ours.items():
+            if name != "dropout" and theirs.get(name) != value:
+                raise UsageError(f"the net of start has {name}={theirs.get(name)}, not {value}")
+        return policy.weights
 
     def trial(self, key: Key, policy: Any, size: int) -> Metrics:
         """Games with no search on the validation scenarios; finally, on those of `env.split`."""

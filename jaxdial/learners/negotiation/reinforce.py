@@ -13,6 +13,7 @@ from jaxdial.data.bargains import Views
 from jaxdial.learners.negotiation.negotiating import word_logits
 from jaxdial.learners.negotiation.self_play import SelfPlay
 from jaxdial.ops.losses import policy_gradient_loss
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.ops.tokens import END
 from jaxdial.settings import setting
 
@@ -33,10 +34,12 @@ class NegotiationReinforce(SelfPlay):
 
     default_budget: ClassVar[int] = 8_000
 
+    @in_default_modes
     def init(self, key: Key, weights: PyTree = None) -> State:
         weights = self.first_weights(key, weights)
         return State(weights, self.transformation().init(weights["actor"]), jnp.zeros(3))
 
+    @in_default_modes
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         play_key, corpus_key = jax.random.split(key)
         views, outcomes = self.play(play_key, self.policy(state))

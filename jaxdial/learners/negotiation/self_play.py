@@ -12,7 +12,7 @@ from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Stage
 from jaxdial.data.bargains import Views
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.learners import optimizers
-from jaxdial.learners.negotiation.likelihood import NegotiationLikelihood
+from jaxdial.learners.negotiation.likelihood import LEWIS_RECIPE, NegotiationLikelihood
 from jaxdial.learners.negotiation.negotiating import Negotiating, losses, tuned
 from jaxdial.nets.negotiator import NegotiatorRNN
 from jaxdial.settings import Tunable, fixed, setting
@@ -30,6 +30,13 @@ class SelfPlay(Negotiating, Tunable):
     mixed_dialogues: int = setting(8, "from the corpus, in each step", low=1, static=True)
     longest: int = setting(96, "tokens of a dialogue that are learnt from", low=2, static=True)
     is_final: bool = fixed(default=False)
+    pretraining: str = setting(
+        "tuned",
+        "the preset of `likelihood` that pre-training follows",
+        choices=("tuned", "paper"),
+        static=True,
+        formerly="tuned",
+    )
 
     unit: ClassVar[str] = "dialogues"
 
@@ -39,8 +46,8 @@ class SelfPlay(Negotiating, Tunable):
 
     def stages(self, started: bool) -> Sequence[Stage]:
         updates = 0 if started else self.pretraining_updates
-        first = NegotiationLikelihood(self.env, self.net, decay_horizon=max(updates, 1))
-        return [Stage("likelihood", first, updates)]
+        recipe = LEWIS_RECIPE if self.pretraining == "paper" else {"decay_horizon": max(updates, 1)}
+        return [Stage("likelihood", NegotiationLikelihood(self.env, self.net, **recipe), updates)]
 
     def check(self) -> None:
         self.check_net()
