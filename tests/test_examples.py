@@ -51,10 +51,8 @@ def readers_folder(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kinds = itertools.product(("north", "south", "centre"), (2, 3, 4), ("yes", "no"))
     rows = [
-        f"inn {letter},{area},{stars},{parking},01632 9601{number:02}"
-        for number, (letter, (area, stars, parking)) in enumerate(
-            zip(ascii_lowercase, kinds, strict=False)
-        )
+        f"inn {ascii_lowercase[number]},{area},{stars},{parking},01632 9601{number:02}"
+        for number, (area, stars, parking) in enumerate(kinds)
     ]
     Path("hotels.csv").write_text("\n".join(["name,area,stars,parking,phone", *rows]))
     if 'load("runs/noise")' in python_of(page) and 'out="runs/noise"' not in python_of(page):
