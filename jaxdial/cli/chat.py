@@ -1,6 +1,7 @@
 """`jaxdial chat`."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -38,6 +39,8 @@ def chat(
         raise unknown("policy or run folder", policy, ["rule"])
     run = None if policy == "rule" else arguments.saved_runs(policy)[0]
     conversation = conversations.start(task, run, arguments.pairs(set), seed, planner)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")
     try:
         refused = _converse(conversation) if save is None else _collect(conversation, save)
     except KeyboardInterrupt:
@@ -90,10 +93,10 @@ def _rating() -> bool | None:
 
 
 def _read() -> str:
-    try:
-        return input("> " if sys.stdin.isatty() else "")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"the input is not {error.encoding} text") from error
+    line = input("> " if sys.stdin.isatty() else "")
+    if "\N{REPLACEMENT CHARACTER}" in line:
+        print(f"jaxdial: note: part of this line is not {sys.stdin.encoding} text", file=sys.stderr)
+    return line
 
 
 def _converse(conversation: "Conversation", after_reply: Callable[[], None] = lambda: None) -> int:

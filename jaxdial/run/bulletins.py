@@ -2,17 +2,18 @@
 
 import collections
 import contextlib
+import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from jaxdial.errors import UsageError
-from jaxdial.run import cluster, tables
+from jaxdial.run import tables
 from jaxdial.run.jobs import Job
 from jaxdial.run.manifest import Manifest, results_of
 from jaxdial.run.results import Results
-from jaxdial.run.store import Folder
+from jaxdial.run.store import Folder, replace_text
 
 Callback = Callable[[dict[str, Any]], object]
 TABLE_SECONDS = 60.0  # between rewrites of the CSV files
@@ -45,11 +46,29 @@ class Announcer:
 
 
 class TableWriter(contextlib.AbstractContextManager):
-    """Keeps a folder's CSV files up with its checkpoints: now and then, and on leaving."""
+    """Keeps a folder's CSV files up with its checkpoints: now and then, and on leaving.
 
-    def __init__(self, folder: Folder | None, manifest: Manifest) -> None:
+    The checkpoints hold all that they say, so one that cannot be written stops nothing.
+    """
+
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
         self._due = time.monotonic() + TABLE_SECONDS
+        self._earlier_budget = folder.earlier_budget(manifest)  # until its final.csv is copied
+        self._failures: dict[str, OSError] = {}
+
+    def outdated(self) -> dict[str, str]:
+        """The text that each file should have and has not."""
+        saved = results_of(self._manifest, self._folder.progress, _not_needed, _not_needed)
+        texts = tables.csv_files(saved)
+        for name, text in list(texts.items()):
+            with contextlib.suppress(OSError):
+                if self._read(name) == text:
+                    del texts[name]
+        return texts
+
+    def __enter__(self) -> None:
+        self._copy_final()
 
     def refresh(self) -> None:
         if (began := time.monotonic()) >= self._due:
@@ -57,15 +76,47 @@ class TableWriter(contextlib.AbstractContextManager):
             self._due = began + max(TABLE_SECONDS, (time.monotonic() - began) / _TABLE_SHARE)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # The error that stopped the sweep is the one to show, though a full disk fails here too.
-        with contextlib.suppress(*[UsageError] if kind else []):
+        with contextlib.suppress(*[UsageError] if kind else []):  # The first error is the cause.
             self._write()
+        for name, error in self._failures.items():
+            note(
+                f"cannot write {self._folder.path / name}: {error.strerror or error}. "
+                "The results are in the checkpoints, and the same sweep writes the tables again"
+            )
 
     def _write(self) -> None:
-        if self._folder and cluster.is_leader():
-            saved = results_of(self._manifest, self._folder.progress, _not_needed, _not_needed)
-            for name, text in tables.csv_files(saved).items():
-                self._folder.write(name, text)
+        self._folder.require_held()
+        self._failures.clear()
+        self._copy_final()
+        for name, text in self.outdated().items():
+            if name != "final.csv" or self._earlier_budget is None:
+                with self._trying(name):
+                    replace_text(self._folder.path / name, text)
+
+    def _copy_final(self) -> None:
+        """Runs of another budget are about to replace its rows."""
+        if self._earlier_budget is not None:
+            with self._trying(name := f"final-{self._earlier_budget}.csv"):
+                if text := self._read("final.csv"):
+                    replace_text(self._folder.path / name, text)
+                self._earlier_budget = None
+
+    def _read(self, name: str) -> str | None:
+        file = self._folder.path / name
+        return file.read_bytes().decode(errors="replace") if file.exists() else None
+
+    @contextlib.contextmanager
+    def _trying(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failures[name] = error
+
+
+def note(text: str) -> None:
+    """Not a warning, which `-W error` would turn into a failure."""
+    with contextlib.suppress(OSError):
+        print(f"jaxdial: note: {text}", file=sys.stderr)
 
 
 def _not_needed(job: int) -> NoReturn:

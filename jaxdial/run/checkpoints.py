@@ -7,8 +7,10 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import shutil
 import uuid
+import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,10 +21,11 @@ import numpy as np
 
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
+from jaxdial.run import format1
 
 ITEMS = ("policy", "state")
 SCRAP = ".scrap-"  # begins the name of a checkpoint that is half written or half deleted
-_RECORD = "record.json"
+_RECORD, _ARRAYS = "record.json", "arrays.npz"
 _SCAN_BYTES = 2**18
 
 Arrays = dict[str, np.ndarray]  # the leaves of a tree by path
@@ -53,7 +56,6 @@ class Snapshot:
         """Its arrays are views of `items`."""
         leaves = {item: _by_path(tree) for item, tree in items.items()}
         layout = {item: {p: _form(x) for p, x in own.items()} for item, own in leaves.items()}
-        # orbax refuses empty arrays.
         arrays = {
             i: {p: _trimmed(x) for p, x in own.items() if x.size} for i, own in leaves.items()
         }
@@ -74,17 +76,21 @@ class Checkpoint:
     progress: dict[int, Progress]  # by job, in the order of the arrays' first axis
     layout: dict[str, dict[str, str]]
     checksums: dict[str, int]  # by item
+    sweep: str | None  # the id of the sweep that wrote it; None in format 1
 
     @classmethod
-    def write(cls, parent: Path, snapshots: Sequence[Snapshot]) -> Self:
-        """Saves runs of one layout together, since orbax takes a millisecond for each array."""
+    def write(cls, parent: Path, snapshots: Sequence[Snapshot], sweep: str) -> Self:
+        """Saves runs of one layout together, since each file takes a while to sync."""
         draft, first = parent / f"{SCRAP}{uuid.uuid4().hex}", snapshots[0]
+        parent.mkdir(exist_ok=True)  # but not its parents: a deleted run folder stays deleted
         try:
+            draft.mkdir()
             for item in ITEMS:
-                (draft / item).mkdir(parents=True)
+                (draft / item).mkdir()
                 arrays = [snapshot.arrays[item] for snapshot in snapshots]
                 _save(draft / item, {p: _stacked([own[p] for own in arrays]) for p in arrays[0]})
             record = {
+                "sweep": sweep,
                 "runs": [[snapshot.job, vars(snapshot.progress)] for snapshot in snapshots],
                 "layout": first.layout,
                 "checksums": {item: _checksum(draft / item) for item in ITEMS},
@@ -109,7 +115,7 @@ class Checkpoint:
             raise DamageError(f"{_RECORD} fails its checksum")
         record = json.loads(text)
         progress = {job: Progress(**fields) for job, fields in record["runs"]}
-        return cls(path, progress, record["layout"], record["checksums"])
+        return cls(path, progress, record["layout"], record["checksums"], record.get("sweep"))
 
     def verify(self, items: Iterable[str]) -> None:
         for item in items:
@@ -119,9 +125,12 @@ class Checkpoint:
                 intact = False
             if not intact:
                 raise DamageError(f"its {item} fails its checksum")
+            index = self.path / item / (_ARRAYS if self.sweep else format1.INDEX)
+            is_empty = all(re.search(r"[\[,]0[,\]]", form) for form in self.layout[item].values())
+            if not is_empty and not index.exists():
+                raise DamageError(f"its {item} has no arrays")
 
-    def restore(self, job: int, item: str, like: PyTree) -> PyTree:
-        """One run's item on the host. `like` gives its structure, and has the saved shapes."""
+    def require_fit(self, item: str, like: PyTree) -> None:
         wanted, saved = _by_path(like), self.layout[item]
         for path, leaf in wanted.items():
             if saved.get(path) != _form(leaf):
@@ -131,8 +140,12 @@ class Checkpoint:
                 )
         for path in saved.keys() - wanted.keys():
             raise UsageError(f"the {item} in {self.path} has {path}, which this learner has not")
+
+    def restore(self, job: int, item: str, like: PyTree) -> PyTree:
+        """One run's item on the host. `like` gives its structure, and has the saved shapes."""
+        self.require_fit(item, like)
         arrays, row = _read(self, item), list(self.progress).index(job)
-        leaves = [_whole(arrays[p][row] if x.size else None, x) for p, x in wanted.items()]
+        leaves = [_whole(arrays[p][row] if x.size else None, x) for p, x in _by_path(like).items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def delete(self) -> None:
@@ -143,25 +156,29 @@ class Checkpoint:
         shutil.rmtree(scrap, ignore_errors=True)
 
 
-def _save(folder: Path, named: Arrays) -> None:
-    from jaxdial.run import arrays  # orbax is slow to import
-
-    if named:
-        arrays.save(folder, named)
+def _save(folder: Path, arrays: Arrays) -> None:
+    """As `np.savez` does, but that keeps some names for its own arguments."""
+    with zipfile.ZipFile(folder / _ARRAYS, "w") as archive:
+        for name, array in arrays.items():
+            # The format has no name for such types as bfloat16, so their bits go as integers.
+            plain = array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, plain, allow_pickle=False)
 
 
 @functools.lru_cache(maxsize=1)  # Runs that were saved together are mostly read together.
 def _read(checkpoint: Checkpoint, item: str) -> Arrays:
-    from jaxdial.run import arrays
-
     checkpoint.verify([item])
     folder = checkpoint.path / item
-    return arrays.restore(folder) if _files(folder) else {}
+    if checkpoint.sweep is None:
+        return format1.arrays(folder, _files(folder))
+    with np.load(folder / _ARRAYS, allow_pickle=False) as archive:
+        return {name: archive[f"{name}.npy"] for name in archive.files}
 
 
 def _files(folder: Path) -> list[Path]:
     # Finder and Explorer leave files of their own in any folder that they show.
-    ignored = (".DS_Store", "._", "Thumbs.db")
+    ignored = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
     files = (f for f in folder.rglob("*") if f.is_file() and not f.name.startswith(ignored))
     return sorted(files, key=Path.as_posix)
 
@@ -226,4 +243,4 @@ def _whole(array: np.ndarray | None, like: Any) -> Any:
         return np.zeros(like.shape, like.dtype)
     if _is_key(like):
         return jax.random.wrap_key_data(jax.device_put(array), dtype=like.dtype)
-    return _padded(np.array(array), like.shape)
+    return _padded(np.array(array).view(like.dtype), like.shape)

@@ -53,7 +53,7 @@ def share(items: Sequence[T]) -> Sequence[T]:
 
 
 @contextlib.contextmanager
-def together() -> Iterator[Callable[[], object]]:
+def together(while_waiting: Callable[[], object] = lambda: None) -> Iterator[Callable[[], object]]:
     """A step that ends when every process has done it, and fails if any fails.
 
     Gives a function that raises at once if another process has failed.
@@ -81,4 +81,5 @@ def together() -> Iterator[Callable[[], object]]:
         raise
     board.key_value_set(own, "done")
     while count_done() < jax.process_count():
+        while_waiting()
         time.sleep(_POLL_SECONDS)

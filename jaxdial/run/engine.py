@@ -3,6 +3,7 @@
 import bisect
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import math
 import sys
@@ -16,16 +17,28 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxdial.errors import UsageError
-from jaxdial.run import cluster
+from jaxdial.run import cluster, threads
 from jaxdial.run.checkpoints import Snapshot
 from jaxdial.run.jobs import Job, grouped
 from jaxdial.run.placement import Group, Placer
-from jaxdial.run.programs import TEST, VALIDATION, Carry, Wave
+from jaxdial.run.programs import TEST, VALIDATION, Carry, Wave, policy_shapes
 from jaxdial.run.store import Folder
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
 CHECKPOINT_SECONDS = 8.0  # of work that a kill may cost, unless saving is slow
 CHECKPOINT_SHARE = 0.04  # of its time that a wave may spend on saves along the way
+
+
+class _Bar(tqdm):
+    """Outlives a closed pipe, which a Ctrl-C leaves behind `| tee`."""
+
+    def display(self, *arguments: Any, **options: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().display(*arguments, **options)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
 
 
 @dataclasses.dataclass
@@ -35,28 +48,51 @@ class Engine:
     folder: Folder | None
     show_progress: bool
     on_evaluation: Callable[[Job], None]  # after a point of its curve, and after its final one
-    on_idle: Callable[[], None]  # on the calling thread, about once a second
+    on_idle: Callable[[], None] = lambda: None  # on the calling thread, about once a second
+    interrupts: list[BaseException] = dataclasses.field(default_factory=list)  # Any stops it.
 
-    def run(self, jobs: Sequence[Job]) -> None:
-        """Brings every job to its end, stage by stage. On Ctrl-C or an error, saves the work."""
+    def plan(self, jobs: Sequence[Job]) -> None:
+        """Compiles and sizes all the work, and refuses what cannot be done. Writes nothing."""
         levels = sorted(grouped(jobs, lambda job: job.depth), key=lambda level: level[0].depth)
-        with cluster.together():  # All is compiled and sized before any of it starts.
-            self._resume(jobs)
-            own = [cluster.share([job for job in level if not job.finished]) for level in levels]
-            pending = {job for share in own for job in share}
-            plans = [self.placer.groups(level, pending) for level in levels]
-            kept = sum(g.policy_bytes * len(g.jobs) for groups in plans for g in groups)
-            workers = [self.placer.workers_for(groups, kept) if groups else 0 for groups in plans]
-        for level, groups, count in zip(levels, plans, workers, strict=True):
-            with cluster.together() as check_others:
+        self._resume(jobs)
+        own = [cluster.share([job for job in level if not job.finished]) for level in levels]
+        self._pending = {job for share in own for job in share}
+        plans = [self.placer.groups(level, self._pending) for level in levels]
+        kept = sum(g.policy_bytes * len(g.jobs) for groups in plans for g in groups)
+        workers = [self.placer.workers_for(groups, kept) if groups else 0 for groups in plans]
+        self._levels = list(zip(levels, plans, workers, strict=True))
+        for group in (group for groups in plans for group in groups):
+            for job in self._pending.intersection(group.jobs):
+                if self.folder and job.progress.step:
+                    self.folder.require_fit(job.index, "state", group.run_carry)
+                elif self.folder and job.source and job.source.finished:
+                    like = policy_shapes(job.source.learner)
+                    self.folder.require_fit(job.source.index, "policy", like)
+
+    def run(self) -> None:
+        """Brings every job to its end, stage by stage. On Ctrl-C or an error, saves the work."""
+        for level, groups, count in self._levels:
+            with cluster.together(self._raise_interrupt) as check_others:
                 if groups:
-                    self._run_level(groups, pending, count, check_others)
+                    self._run_level(groups, self._pending, count, check_others)
+                self._raise_interrupt()
             if self.folder and jax.process_count() > 1:
-                with cluster.together():  # None may save or delete while others are reading.
+                # None may save or delete while others are reading.
+                with cluster.together(self._raise_interrupt):
+                    self.folder.require_held()
                     self.folder.scan()
                     self._resume(level)
                     if not all(job.finished for job in level):
                         raise UsageError("the processes differ in their budget or their folder")
+
+    def _raise_interrupt(self) -> None:
+        if self.interrupts:
+            raise self.interrupts[0]
+
+    @property
+    def _stopping(self) -> bool:
+        # Plain values, since a signal handler that waited for a lock could wait for itself.
+        return self._is_left or bool(self._failures or self.interrupts)
 
     def _resume(self, jobs: Sequence[Job]) -> None:
         if self.folder is None:
@@ -80,9 +116,10 @@ class Engine:
         shares = [(group, [job for job in group.jobs if job in pending]) for group in groups]
         waves = collections.deque((g, own) for g, share in shares for own in g.waves(share))
         jobs = [job for _, share in shares for job in share]
-        self._stopping, self._lock = threading.Event(), threading.Lock()
+        self._lock = threading.Lock()
+        self._is_left: bool = False
         self._failures: list[BaseException] = []
-        self._bar = tqdm(
+        self._bar = _Bar(
             total=sum(job.updates * job.learner.units_per_update for job in jobs),
             initial=sum(job.progress.step * job.learner.units_per_update for job in jobs),
             desc=jobs[0].stage,
@@ -92,7 +129,7 @@ class Engine:
             disable=not self.show_progress or not cluster.is_leader(),
         )
         ready = threading.Event()
-        with self._bar, concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        with self._bar, threads.pool(workers) as pool:
             try:
                 # No wave begins until all workers have: the pool does not wait for a thread
                 # whose start a Ctrl-C cut into, so its work would not be saved in time.
@@ -102,7 +139,7 @@ class Engine:
                     check()
                     self.on_idle()
             finally:
-                self._stopping.set()
+                self._is_left = True
                 ready.set()
                 pool.shutdown()
                 if self._failures:  # This outranks a Ctrl-C, after which all would seem saved.
@@ -112,13 +149,13 @@ class Engine:
         self, waves: collections.deque[tuple[Group, Sequence[Job]]], ready: threading.Event
     ) -> None:
         ready.wait()
-        while not self._stopping.is_set():
+        while not self._stopping:
             with self._lock:
                 if not waves:
                     break
                 group, jobs = waves.popleft()
             self._guarded(self._run_wave, group, jobs)
-        if self.folder:  # Here, where a second Ctrl-C cannot cut it short.
+        if self.folder:
             self._guarded(self.folder.flush)
 
     def _guarded(self, function: Callable[..., object], *arguments: Any) -> None:
@@ -127,7 +164,6 @@ class Engine:
             function(*arguments)
         except BaseException as error:
             self._failures.append(error)
-            self._stopping.set()
 
     def _run_wave(self, group: Group, jobs: Sequence[Job]) -> None:
         unsaved_since, interval = time.monotonic(), CHECKPOINT_SECONDS
@@ -140,7 +176,7 @@ class Engine:
             carry = wave.start(wave.stack([job.first_weights(self.folder) for job in jobs]))
 
         chunk = 1
-        while step < lead.updates and not self._stopping.is_set():
+        while step < lead.updates and not self._stopping:
             evaluation = min(lead.evaluations[bisect.bisect(lead.evaluations, step)], lead.updates)
             last, began = min(step + chunk, evaluation), time.monotonic()
             carry = jax.block_until_ready(wave.advance(carry, step, last))
@@ -188,7 +224,7 @@ class Engine:
         wave, trials = group.wave(jobs, held_out=True), []
         size, total = group.split_size or group.eval_size, group.split_size or self.test_size
         for number in range(math.ceil(total / size)):
-            if self._stopping.is_set():
+            if self._stopping:
                 return
             trials.append(jax.device_get(wave.trial(carry, TEST, number, size)))
         for run, job in enumerate(jobs):

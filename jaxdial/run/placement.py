@@ -1,6 +1,5 @@
 """How many runs go abreast, and on which devices, from the compiler's estimate of their memory."""
 
-import concurrent.futures
 import dataclasses
 import functools
 import math
@@ -10,18 +9,19 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
-import psutil
 
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
+from jaxdial.run import memory, threads
 from jaxdial.run.jobs import Job, grouped
 from jaxdial.run.programs import Carry, Wave, mesh_of, nbytes, program_of, swept_leaves
 from jaxdial.run.store import BATCH_BYTES
 
 GB = 10**9
-CPU_BYTES = 2.5 * GB  # Unless told otherwise, a sweep takes further cores only within this.
+_HOST_SHARE = 0.75  # of the free memory, within which a sweep takes further cores
 _DEVICE_SHARE = 0.85  # of an accelerator's memory; the rest is for its allocator's gaps
-_WRITER_COPIES = 2  # of a checkpoint's arrays, on their way through orbax
+_UNKNOWN_DEVICE_BYTES = 4 * GB  # to fill with runs, on an accelerator that does not tell its memory
+_WRITER_COPIES = 2  # of a checkpoint's arrays, as they are stacked and written
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,8 +79,8 @@ class Group:
         size = self.split_size or self.eval_size
         if (program_of(tested), size) != (program_of(wave), self.eval_size):
             lowerings.append(lambda: Wave.trial.lower(tested, self.carry, 0, 0, size))
-        # On worker threads, like the calls, which would else miss a context manager's cache.
-        with concurrent.futures.ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        # On worker threads, like the calls, which might else miss the cache.
+        with threads.pool(joblib.cpu_count()) as pool:
             programs = [pool.submit(pool.submit(low).result().compile) for low in lowerings]
         # A trial drops the parts of the carry that it does not read, but they are still there.
         held = (nbytes(self.carry) + nbytes(wave.swept)) // self.devices + nbytes(wave.shared)
@@ -132,13 +132,13 @@ class Placer:
         wave = max(self._host_bytes(group) for group in groups)
         largest = max(nbytes(group.run_carry) for group in groups)
         beside = kept_bytes + self.saves * _WRITER_COPIES * max(largest, BATCH_BYTES)
-        room = _free_host_bytes()
+        room = memory.free_bytes()
         if _on_cpu() and self.memory:
             room = min(room, self.memory)
         workers = self.workers or 1
         if _on_cpu() and not self.workers:
             cores = joblib.cpu_count() // max(group.devices for group in groups)
-            fitting = (room if self.memory else min(room, CPU_BYTES + beside)) - beside
+            fitting = room * (1 if self.memory else _HOST_SHARE) - beside
             workers = max(min(cores, int(fitting // max(wave, 1))), 1)
         workers = min(workers, sum(math.ceil(len(g.jobs) / g.width) for g in groups))
         if workers * wave + beside > room:
@@ -156,6 +156,8 @@ class Placer:
         room = min(_DEVICE_SHARE * _device_bytes(), self.memory or math.inf)
         if group.device_bytes > room:
             raise _too_large(group.device_bytes, room, "memory on each device", group.lanes)
+        if room == math.inf:
+            room = _UNKNOWN_DEVICE_BYTES
         lanes = group.lanes if self.parallel else each
         while lanes > group.lanes:
             each_here = math.ceil(each / jax.process_count())
@@ -195,9 +197,7 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def _free_host_bytes() -> float:
-    return psutil.virtual_memory().available
-
-
-def _device_bytes() -> int:
-    return min(device.memory_stats()["bytes_limit"] for device in jax.local_devices())
+def _device_bytes() -> float:
+    """Infinite where the allocator keeps no count."""
+    counts = (device.memory_stats() or {} for device in jax.local_devices())
+    return min(count.get("bytes_limit") or math.inf for count in counts)

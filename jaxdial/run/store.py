@@ -8,34 +8,41 @@ import contextlib
 import json
 import math
 import os
-import re
 import shutil
 import threading
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
-from jaxdial.run import identity
+from jaxdial.run import cluster, format1, identity, locks
 from jaxdial.run.checkpoints import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
+from jaxdial.run.paths import local_path
 
-FORMAT = 1
+FORMAT = 2
 BATCH_BYTES = 32 * 10**6  # of snapshots that may wait to be written together
-_MANIFEST, _LOCK = "manifest.json", ".lock"
+_MANIFEST = "manifest.json"
+# A folder counts as empty with these in it, and with hidden files.
+_STRAYS = {f"{_MANIFEST}.new", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path).resolve()
         self._checkpoints = self.path / "checkpoints"
         self._kept: dict[int, list[Checkpoint]] = collections.defaultdict(list)  # newest first
         self._updates: list[int] = []  # that each job was last asked to reach
+        self._id = ""  # of the sweep that this process may write for
+        self._marker: Path | None = None  # if this process holds the folder
+        self._dead_markers: list[Path] = []
+        self._damaged: list[Path] = []
+        self._saved: dict[str, Any] | None = None  # the manifest, if there is work to go on from
         self._waiting: list[Snapshot] = []
         self._waiting_bytes = 0
         self._lock = threading.RLock()
@@ -49,80 +56,117 @@ class Folder:
             raise UsageError(f"{file} is damaged, or not of a run folder: {error}") from error
         if not isinstance(manifest, dict) or "jaxdial_format" not in manifest:
             raise UsageError(f"{self.path} is not a jaxdial run folder")
-        if manifest["jaxdial_format"] != FORMAT:
+        if manifest["jaxdial_format"] not in (1, FORMAT):
             raise UsageError(f"{self.path} was written by a newer jaxdial; upgrade to open it")
         for part in {"protocol", "variants", "history", "updates"} - manifest.keys():
             raise UsageError(f"{file} is damaged: it has no {part}")
         return manifest
 
-    @contextlib.contextmanager
-    def claim(
-        self, manifest: dict[str, Any], check: Callable[[Any], object] = id
-    ) -> Iterator[None]:
-        """Holds the folder for one sweep. It must be new, empty or that same sweep's."""
-        manifest = {"jaxdial_format": FORMAT, **manifest}
-        ours = {_LOCK, f"{_MANIFEST}.new"}
-        if self.path.is_file() or {entry.name for entry in self.path.glob("*")} - ours:
+    def inspect(self, asked: dict[str, Any], check: Callable[[], None]) -> None:
+        """Reads the folder for a sweep. It must be new, empty or that same sweep's.
+
+        `check` is called if it has saved runs. Nothing is written until `claim`.
+        """
+        names = {entry.name for entry in self.path.glob("[!.]*")}
+        if self.path.is_file() or names - _STRAYS:
             self.manifest()
-        with self._writing():
-            self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(f"{self.path} is in use by another sweep") from None
-        with lock:
-            for scrap in self._checkpoints.glob(f"{SCRAP}*"):
-                shutil.rmtree(scrap)
-            has_rows = any(table.stat().st_size for table in self.path.glob("*.csv"))
-            has_runs = any(self._checkpoints.glob("run*/"))
-            if has_rows or has_runs:  # Otherwise nothing was saved, so nothing is lost.
-                self.require_same(manifest)
-                if not has_runs and not (self.path / "damaged").exists():
-                    raise UsageError(
-                        f"{self.path} has tables but no checkpoints to resume; use another folder"
-                    )
-                manifest = self._continued(manifest, check)
-            if not has_runs or manifest != self.manifest():
-                self.write(_MANIFEST, json.dumps(manifest, indent=1))
-            self._updates = _updates_by_job(manifest)
+        if cluster.is_leader():  # The others might meet its marker from the sweep before.
+            self._dead_markers = locks.require_free(self.path)
+        self._inspected = self._contents()
+        has_rows = any(table.stat().st_size for table in self.path.glob("[!.]*.csv"))
+        has_runs = any(self._checkpoints.glob("run*/"))
+        if has_rows or has_runs:  # Otherwise nothing was saved, so nothing is lost.
+            self._saved = self.manifest()
+            identity.require_same(self.path, self._saved, asked)
+            if not has_runs and not (self.path / "damaged").exists():
+                raise UsageError(
+                    f"{self.path} has tables but no checkpoints to resume; use another folder"
+                )
+            self._damaged = self.scan(verify=ITEMS)
+            if any(self._kept.values()):
+                check()
+        self._updates = _updates_by_job(asked)
+
+    def earlier_budget(self, asked: dict[str, Any]) -> int | None:
+        """The budget that the inspected folder had, if it is not the one asked for."""
+        if self._saved is None or self._saved["updates"] == asked["updates"]:
+            return None
+        return self._saved["updates"][0] * self._saved["variants"][0]["units_per_update"]
+
+    @contextlib.contextmanager
+    def claim(self, asked: dict[str, Any] | None) -> Iterator[None]:
+        """Holds the inspected folder, and records the sweep `asked`, if there is one to run."""
+        with contextlib.ExitStack() as stack:
+            with self._writing():
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._marker = stack.enter_context(locks.held(self.path, self._dead_markers))
+                if self._contents() != self._inspected:
+                    raise UsageError(f"{self.path} is in use by another sweep, or just was")
+                if asked is not None:
+                    self._record(asked)
+                for scrap in self._checkpoints.glob(f"{SCRAP}*"):
+                    shutil.rmtree(scrap, ignore_errors=True)
+                for path in self._damaged:
+                    (self.path / "damaged").mkdir(exist_ok=True)
+                    place = self.path / "damaged" / path.name
+                    path.rename(f"{place}-{uuid.uuid4().hex}" if place.exists() else place)
             yield
 
-    def _continued(self, new: dict[str, Any], check: Callable[[Any], object]) -> dict[str, Any]:
-        """The folder's manifest with this call's platform and budget."""
-        harmed = self.scan(verify=ITEMS)
-        if any(self._kept.values()):
-            check(self)
-        for damaged in harmed:
-            with self._writing():
-                (self.path / "damaged").mkdir(exist_ok=True)
-                shutil.move(damaged, self.path / "damaged")
-        old = self.manifest()
-        if any(self.progress(job).step > end for job, end in enumerate(_updates_by_job(new))):
-            return old  # The engine refuses a budget that has been passed.
-        if new["updates"] != old["updates"] and (final := self.path / "final.csv").exists():
-            reached = old["updates"][0] * old["variants"][0]["units_per_update"]
-            if text := final.read_text("utf-8"):  # Longer runs are about to replace these rows.
-                self.write(f"final-{reached}.csv", text)
-        return identity.continued(old, new)
+    def join(self, asked: dict[str, Any]) -> None:
+        """Lets this process write to the folder that process 0 has claimed."""
+        saved = self.manifest()
+        identity.require_same(self.path, saved, asked)
+        self._id = saved["id"]
 
-    def require_same(self, manifest: dict[str, Any]) -> None:
-        identity.require_same(self.path, self.manifest(), manifest)
+    def _contents(self) -> tuple[list[bytes], set[Path]]:
+        manifests = [file.read_bytes() for file in self.path.glob(_MANIFEST)]
+        return manifests, set(self._checkpoints.glob("run*/"))
+
+    def _record(self, asked: dict[str, Any]) -> None:
+        manifest = asked if self._saved is None else identity.continued(self._saved, asked)
+        if "id" not in manifest:
+            inherited = {checkpoint.path.name for own in self._kept.values() for checkpoint in own}
+            head = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
+            manifest = head | manifest | head | {"inherited": sorted(inherited)}
+        if manifest != self._saved:
+            replace_text(self.path / _MANIFEST, json.dumps(manifest, indent=1))
+        self._id = manifest["id"]
+
+    def require_held(self) -> None:
+        """Refuses to go on in a folder that is no longer this sweep's."""
+        try:
+            is_ours = self._id.encode() in (self.path / _MANIFEST).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            is_ours = False
+        if not is_ours or (self._marker and not self._marker.exists()):
+            raise UsageError(
+                f"{self.path} was deleted, replaced or taken over while this sweep ran, "
+                "so nothing more is saved there"
+            )
 
     def scan(self, verify: Sequence[str] = ()) -> list[Path]:
         """Finds each run's newest checkpoint whose items `verify` are intact.
 
-        Warns of the damaged ones that it meets, and returns them.
+        Warns of those that are damaged or of another sweep, and returns them.
         """
         damaged: dict[Path, DamageError] = {}
-        found = collections.defaultdict(list)
+        opened, found = [], collections.defaultdict(list)
         for path in sorted(self._checkpoints.glob("run*/")):
             try:
-                checkpoint = Checkpoint.open(path)
+                opened.append(Checkpoint.open(path))
             except DamageError as error:
                 damaged[path] = error
-                continue
-            for job in checkpoint.progress:
-                found[job].append(checkpoint)
+        manifest = self.manifest()
+        self._updates = _updates_by_job(manifest)
+        if (inherited := manifest.get("inherited")) is None:
+            nameless = [checkpoint for checkpoint in opened if checkpoint.sweep is None]
+            inherited = format1.own(nameless, dict(enumerate(self._updates)), self.path)
+        for checkpoint in opened:
+            if checkpoint.sweep == manifest.get("id", "") or checkpoint.path.name in inherited:
+                for job in checkpoint.progress:
+                    found[job].append(checkpoint)
+            else:
+                damaged[checkpoint.path] = DamageError("it is of another sweep")
         intact: set[Checkpoint] = set()
         for job, own in found.items():
             own.sort(key=lambda c: (c.progress[job].step, bool(c.progress[job].final)))
@@ -135,7 +179,6 @@ class Folder:
                     damaged[checkpoint.path] = error
                 if checkpoint in intact:
                     break
-        self._updates = _updates_by_job(self.manifest())
         self._kept.clear()
         self._kept |= {
             j: [c for c in own[::-1] if c.path not in damaged] for j, own in found.items()
@@ -157,6 +200,11 @@ class Folder:
         if progress.step < self._updates[job]:
             progress.final = {}
         return progress
+
+    def require_fit(self, job: int, item: str, like: PyTree) -> None:
+        """Refuses at once what `restore` would refuse later for its shapes."""
+        for checkpoint in self._kept.get(job, [])[:1]:
+            checkpoint.require_fit(item, like)
 
     def restore(self, job: int, item: str, like: PyTree) -> PyTree:
         """A saved item of one run, on the host, with the structure and shapes of `like`."""
@@ -191,11 +239,8 @@ class Folder:
             self._waiting, self._waiting_bytes, self.unsaved_since = [], 0, math.inf
             if snapshots:
                 with self._writing():
-                    self._keep(Checkpoint.write(self._checkpoints, snapshots))
-
-    def write(self, name: str, text: str) -> None:
-        with self._writing():
-            replace_text(self.path / name, text)
+                    self.require_held()
+                    self._keep(Checkpoint.write(self._checkpoints, snapshots, self._id))
 
     def _keep(self, newest: Checkpoint) -> None:
         dropped: set[Checkpoint] = set()
@@ -210,12 +255,12 @@ class Folder:
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:  # The second is how tensorstore reports the first.
-            number = re.search(r"os_error_code='(\d+)'", str(error))
-            cause = os.strerror(int(number[1])) if number else getattr(error, "strerror", None)
+        except OSError as error:
+            if self._id:
+                self.require_held()
             raise UsageError(
-                f"cannot save to {self.path}: {cause or str(error).splitlines()[0]}. What was "
-                "saved before is intact, and the same sweep resumes from it"
+                f"cannot save to {self.path}: {error.strerror or error}. What was saved before "
+                "is intact, and the same sweep resumes from it"
             ) from error
 
 

@@ -1,6 +1,7 @@
 """`train` and `sweep`."""
 
 import contextlib
+import dataclasses
 import math
 import numbers
 import os
@@ -11,13 +12,13 @@ import jax
 
 from jaxdial.core import Learner
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.run import cluster, probe, starts
-from jaxdial.run.bulletins import Announcer, Callback, TableWriter
+from jaxdial.run import cluster, probe, starts, threads
+from jaxdial.run.bulletins import Announcer, Callback, TableWriter, note
 from jaxdial.run.description import digest
 from jaxdial.run.engine import Engine
 from jaxdial.run.grid import Grid, Variant, seed_list, variants
 from jaxdial.run.jobs import Job
-from jaxdial.run.manifest import manifest_of, results_of
+from jaxdial.run.manifest import Manifest, manifest_of, results_of
 from jaxdial.run.placement import GB, Placer
 from jaxdial.run.results import Results, Run
 from jaxdial.run.stages import with_stages
@@ -70,14 +71,15 @@ def sweep(
         test_episodes: the same for the final evaluation.
         parallel: how many runs to vmap on each device. By default as many as fit; on a CPU, one.
         workers: how many such waves to advance at once on a CPU. By default one per core, as far
-            as they fit in `memory`, or else in 2.5 GB.
-        memory: the GB that the runs may take on each device, or on a CPU in all.
+            as they fit in memory.
+        memory: the GB that the runs may take on each device, or on a CPU in all. By default
+            what is free, within a container's or scheduler's limit.
         progress: whether to show a progress bar on standard error.
         callback: called after each evaluation with a dict: its row of `results.table` or
             `results.final`, with `stage` (None for the last) and `final`. Calls never overlap.
     """
     seeds = seed_list(seeds, first=seed)
-    settings = with_stages(variants(learner, grid, len(seeds)), started=start is not None)
+    settings = variants(learner, grid, len(seeds))
     eval_episodes = whole_number("eval_episodes", eval_episodes, high=10**7)
     test_episodes = whole_number("test_episodes", test_episodes, high=10**7)
     parallel = None if parallel is None else whole_number("parallel", parallel)
@@ -89,6 +91,9 @@ def sweep(
     if out is None and jax.process_count() > 1:
         raise UsageError("several processes need out=, a folder that all of them can reach")
     policies = {seed: starts.first_policy(start, seed) for seed in seeds}
+    if start is not None:
+        settings = [_after(variant, list(policies.values())) for variant in settings]
+    settings = with_stages(settings, started=start is not None)
     jobs = _jobs(settings, policies, budget, eval_every)
 
     folder = None if out is None else Folder(out)
@@ -103,24 +108,51 @@ def sweep(
         lambda job: jobs[job].trained_policy(folder),
     )
     placer = Placer(eval_episodes, parallel, workers, memory and memory * GB, folder is not None)
-    tables, announce = TableWriter(folder, manifest), Announcer(results, callback)
-
-    def check(saved: Folder) -> None:
-        probe.require_same_results(saved, manifest, jobs, eval_episodes)
-
-    with contextlib.ExitStack() as stack:
-        with cluster.together():
-            if folder and cluster.is_leader():
-                stack.enter_context(folder.claim(manifest, check))
-                stack.enter_context(tables)
-        with cluster.together():
-            if folder and not cluster.is_leader():
-                folder.require_same(manifest)
-                folder.scan()
-                if any(folder.progress(job.index).step for job in jobs):
-                    check(folder)
-        Engine(placer, test_episodes, folder, progress, announce, tables.refresh).run(jobs)
+    engine = Engine(placer, test_episodes, folder, progress, Announcer(results, callback))
+    with cluster.together():  # Every refusal comes here, before anything is written.
+        if folder:
+            folder.inspect(
+                manifest, lambda: probe.require_same_results(folder, manifest, jobs, eval_episodes)
+            )
+        engine.plan(jobs)
+    if folder is None:
+        engine.run()
+        return results
+    is_finished = all(job.finished for job in jobs)
+    if not is_finished or folder.earlier_budget(manifest) is not None:
+        _run_in(folder, manifest, engine)
+    elif cluster.is_leader() and (tables := TableWriter(folder, manifest)).outdated():
+        # A kill can leave the tables behind. In a read-only folder they stay so.
+        with contextlib.suppress(UsageError), folder.claim(None), tables:
+            pass
+    if is_finished and cluster.is_leader():
+        note(f"nothing was trained: this sweep is finished, and was read from {folder.path}")
     return results
+
+
+def _run_in(folder: Folder, manifest: Manifest, engine: Engine) -> None:
+    try:
+        with threads.deferred_signals(engine.interrupts), contextlib.ExitStack() as stack:
+            with cluster.together():
+                if cluster.is_leader():
+                    stack.enter_context(folder.claim(manifest))
+                    stack.enter_context(tables := TableWriter(folder, manifest))
+                    engine.on_idle = tables.refresh
+            with cluster.together():
+                if not cluster.is_leader():
+                    folder.join(manifest)
+            engine.run()
+    except BaseException as error:
+        if error in engine.interrupts:
+            error.add_note(f"the work is saved in {folder.path}, and the same sweep resumes it")
+        raise
+
+
+def _after(variant: Variant, policies: list[Any]) -> Variant:
+    """A learner may need to know what its first weights were trained on."""
+    if not hasattr(variant.learner, "after"):
+        return variant
+    return dataclasses.replace(variant, learner=variant.learner.after(policies))
 
 
 def _jobs(

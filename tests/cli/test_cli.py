@@ -1,11 +1,16 @@
+import io
 import json
+import os
 import shlex
 import signal
+import subprocess
+import sys
 
 import pytest
 from toys import Corridor, Drift, Relay
 
 import jaxdial as jd
+from jaxdial import cli
 from jaxdial.cli import main
 
 SMALL = "--budget 4e1 --set hidden=16 capacity=500 --set gradient_steps=5 batch_size=16"
@@ -121,3 +126,43 @@ def test_list(run):
 def test_bad_input_gets_one_line(run, line, message):
     (printed,) = run(line, status=2).splitlines()
     assert message in printed
+
+
+def test_a_path_named_none_is_a_path(run, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jd, "learner", lambda *_: Drift(), raising=False)
+    assert "None is not a jaxdial run folder" in run("train zodiac --start None", status=2)
+    assert "is a URL" in run("train zodiac --out gs://bucket/run", status=2)
+    run("train zodiac --out None --json")
+    assert [path.name for path in tmp_path.iterdir()] == ["None"]
+    assert jd.load("None")[0].spent == 20
+
+
+def test_an_interrupt_with_no_folder_does_not_speak_of_a_save(run, monkeypatch):
+    monkeypatch.setattr(jd, "learner", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert run("train zodiac --out never", status=130) == "jaxdial: stopped\n"
+
+
+def test_letters_that_the_output_cannot_encode_are_escaped(monkeypatch):
+    monkeypatch.setitem(cli._VERBS, "list", lambda: print("é 茶"))
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["list"]) == 0
+    assert stream.buffer.getvalue() == b"\xe9 \\u8336\n"
+
+
+def test_a_reader_that_has_left_gets_no_error():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "jaxdial", "download", "zodiac"]
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (141, b"")
+
+
+def test_a_bad_byte_does_not_end_a_piped_chat(run, monkeypatch):
+    replies = []
+    for byte in (b"", b"\xff"):
+        lines = b"hello " + byte + b"\nI was born on 3 May\n"
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(lines), "utf-8"))
+        replies.append(run("chat zodiac --policy rule --seed 0"))
+    assert replies[0] == replies[1] and replies[0].count("\n") >= 2

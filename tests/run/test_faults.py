@@ -99,7 +99,10 @@ def test_one_fault_after_another_changes_nothing(name, tmp_path, monkeypatch, ct
         chunks.append(arguments[2:])
         if len(chunks) == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            assert engines[0]._stopping.wait(60)
+            deadline = time.monotonic() + 60
+            while not engines[0].interrupts:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
         return advance(*arguments)
 
     interrupted.lower = advance.lower

@@ -16,7 +16,7 @@ from toys import QUICK, Corridor, Drift, assert_same, small_dqn, weights_of
 import jaxdial as jd
 from jaxdial.api import tasks
 from jaxdial.envs.zodiac import Zodiac
-from jaxdial.run import checkpoints, engine, store
+from jaxdial.run import checkpoints, engine, locks
 from jaxdial.run.description import digest
 from jaxdial.settings import fixed
 
@@ -65,8 +65,10 @@ def test_the_manifest_and_the_csv_files(saved):
 
 def test_a_resume_on_another_platform_is_recorded(copy, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "abacus")
-    for _ in range(2):
-        jd.sweep(LEARNER, GRID, out=copy, **OPTIONS)
+    jd.sweep(LEARNER, GRID, out=copy, **OPTIONS)
+    assert len(jd.load(copy).history) == 1  # It trained nothing.
+    for budget in (80, 100):
+        jd.sweep(LEARNER, GRID, out=copy, **OPTIONS | {"budget": budget})
     assert ["abacus" in entry["system"] for entry in jd.load(copy).history] == [False, True]
 
 
@@ -95,21 +97,29 @@ def test_short_runs_share_a_checkpoint_and_each_keeps_its_newest_two(tmp_path):
 
 @given(
     used=st.lists(st.integers(0, 3_000), min_size=1, max_size=3),
-    dtype=st.sampled_from([np.float32, np.bool_, np.uint8, jax.numpy.bfloat16]),
+    dtype=st.sampled_from(
+        [np.float32, np.bool_, np.uint8, jax.numpy.bfloat16, jax.numpy.float8_e5m2]
+    ),
 )
 def test_arrays_come_back_bit_for_bit(tmp_path_factory, used, dtype):
     def tree(rows):
         replay = np.zeros((3_000, 200), dtype)
         replay[: rows // 2] = 1
         replay[max(rows - 1, 0) : rows, -1] = 1 if dtype in (np.bool_, np.uint8) else -0.0
-        return {"replay": replay, "a.b": np.int32(rows), "a": {"b": np.float32("nan")}}
+        return {
+            "replay": replay,
+            "file": np.zeros(0),
+            "allow_pickle": np.True_,
+            "a.b": np.int32(rows),
+            "a": {"b": np.float32("nan")},
+        }
 
     snapshots = [
         checkpoints.Snapshot.of(job, checkpoints.Progress(1), state=tree(rows), policy=None)
         for job, rows in enumerate(used)
     ]
-    assert snapshots[0].nbytes < tree(0)["replay"][: used[0] + 1].nbytes + 2**18 + 8
-    written = checkpoints.Checkpoint.write(tmp_path_factory.mktemp("arrays"), snapshots)
+    assert snapshots[0].nbytes < tree(0)["replay"][: used[0] + 1].nbytes + 2**18 + 9
+    written = checkpoints.Checkpoint.write(tmp_path_factory.mktemp("arrays"), snapshots, "id")
     for job, rows in enumerate(used):
         trees = written.restore(job, "state", tree(0)), tree(rows)
         restored, expected = ([x.tobytes() for x in jax.tree.leaves(each)] for each in trees)
@@ -154,8 +164,7 @@ def test_tables_are_safe_from_another_sweep_even_once_the_checkpoints_are_delete
 
 
 def test_a_folder_in_use_is_refused(copy):
-    folder = store.Folder(copy)
-    with folder.claim(folder.manifest()), pytest.raises(jd.UsageError, match="in use"):
+    with locks.held(copy, []), pytest.raises(jd.UsageError, match="in use"):
         jd.sweep(LEARNER, GRID, out=copy, **OPTIONS)
 
 

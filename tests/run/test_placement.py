@@ -4,12 +4,13 @@ import time
 
 import chex
 import children
+import jax
 import psutil
 import pytest
 from toys import QUICK, Drift, assert_same, weights_of
 
 import jaxdial as jd
-from jaxdial.run import cluster, engine, placement
+from jaxdial.run import cluster, engine, memory, placement
 
 MB = 10**6
 
@@ -23,7 +24,7 @@ def planned(monkeypatch):
         "_run_level",
         lambda _, groups, __, n, ___: plans.append((groups[0].lanes, n)),
     )
-    monkeypatch.setattr(placement, "_free_host_bytes", lambda: 100_000 * MB)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 100_000 * MB)
 
     def plan(learner, **options):
         jd.sweep(learner, **QUICK, **options)
@@ -39,7 +40,9 @@ def test_every_core_is_used_as_far_as_the_runs_fit(planned, monkeypatch):
     large = Drift(noise=0.0, size=10 * MB)
     need = placement.Group([engine.Job(0, large, 0, 1, [1])], 1, 1, 50).device_bytes
     assert 40 * MB <= need < 400 * MB
-    assert planned(large, seeds=100) == (1, 2_500 * MB // need)
+    assert planned(large, seeds=100) == (1, 64)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 8_000 * MB)
+    assert planned(large, seeds=100) == (1, (6_000 - 4_000) * MB // need)
     # The 100 policies of 40 MB take 4 GB of the 8.
     assert planned(large, seeds=100, memory=8) == (1, 4_000 * MB // need)
 
@@ -139,3 +142,56 @@ def test_a_bad_place_in_a_cluster_is_refused(arguments, message, monkeypatch):
     monkeypatch.delattr("jax.distributed.initialize")
     with pytest.raises(jd.UsageError, match=message):
         cluster.connect(*arguments)
+
+
+@pytest.mark.parametrize("stats", [None, {}])
+def test_an_accelerator_that_does_not_tell_its_memory_is_still_used(planned, monkeypatch, stats):
+    monkeypatch.setattr(placement, "_on_cpu", lambda: False)
+    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", lambda _: stats)
+    assert planned(Drift(), seeds=100) == (100, 1)
+    monkeypatch.setattr(placement, "_UNKNOWN_DEVICE_BYTES", 1)
+    assert planned(Drift(), seeds=100) == (1, 1)
+    assert planned(Drift(), seeds=100, memory=1) == (100, 1)
+
+
+V2 = {"memory.max": 900, "memory.current": 500, "memory.stat": "anon 9\ninactive_file 100"}
+V1 = {
+    "memory.limit_in_bytes": 900,
+    "memory.usage_in_bytes": 500,
+    "memory.stat": "inactive_file 7\ntotal_inactive_file 60\ntotal_active_file 40",
+}
+
+
+@pytest.mark.parametrize(
+    ("memberships", "groups"),
+    [
+        ("0::/", {"": V2}),
+        ("0::/job/step", {"job": V2, "job/step": V2 | {"memory.max": "max"}}),
+        ("0::/job", {"job": V2 | {"memory.max": 2_000, "memory.high": 900}}),
+        ("5:cpu,cpuacct:/\n4:memory:/docker/unseen\n0::/", {"memory": V1}),
+        ("4:memory:/job", {"memory/job": V1, "memory": V1 | {"memory.limit_in_bytes": 2**63}}),
+    ],
+)
+def test_the_limit_of_a_container_is_seen(tmp_path, monkeypatch, memberships, groups):
+    for group, files in groups.items():
+        (tmp_path / group).mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (tmp_path / group / name).write_text(f"{text}\n")
+    (tmp_path / "own").write_text(memberships)
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    assert memory.free_bytes() == 900 - 500 + 100
+
+
+@pytest.mark.parametrize("limit", ["node", "cpu", "ulimit"])
+def test_the_limit_of_a_scheduler_is_seen(monkeypatch, limit):
+    megabytes = psutil.Process().memory_info().rss // 2**20 + 100
+    if limit == "ulimit":
+        limits = {psutil.RLIMIT_RSS: (megabytes * 2**20, -1)}
+        monkeypatch.setattr(psutil.Process, "rlimit", lambda _, kind: limits.get(kind, (-1, -1)))
+    elif limit == "node":
+        monkeypatch.setenv("SLURM_MEM_PER_NODE", str(megabytes))
+    else:
+        monkeypatch.setenv("SLURM_MEM_PER_CPU", str(megabytes // 4))
+        monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+    assert memory.free_bytes() == pytest.approx(100 * 2**20, rel=0.1)
