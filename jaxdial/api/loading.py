@@ -1,5 +1,6 @@
 """Opening run folders. Nothing in one is run as code: its names are looked up in our tables."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -11,8 +12,10 @@ import jaxdial
 from jaxdial.api import tasks
 from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError
-from jaxdial.run.description import describe, placeless, type_name
-from jaxdial.run.manifest import results_of
+from jaxdial.ops import tracing
+from jaxdial.run import fingerprint, identity
+from jaxdial.run.description import CODE, DATA, class_name, describe, type_name
+from jaxdial.run.manifest import results_of, task_of
 from jaxdial.run.programs import policy_shapes
 from jaxdial.run.results import Results
 from jaxdial.run.stages import stages_of
@@ -23,83 +26,132 @@ from jaxdial.settings import fields_of, override
 def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
     """The results that `sweep` or `train` saved in a folder, finished or not.
 
-    Tables always load. A policy is read on first use; if it has an environment, network or
-    learner of your own, it needs `like`, a learner made of those.
+    Tables always load. A run's `policy`, `env` and `learner` are rebuilt on first use, and each
+    asks for `like` if it needs code of your own.
+
+    Args:
+        path: the run folder.
+        like: a learner made of your own classes and functions. The folder supplies the settings.
     """
     folder = Folder(path)
     manifest = folder.manifest()
     folder.scan(verify=["policy"])
     variants, protocol = manifest["variants"], manifest["protocol"]
+    seeds = len(protocol["seeds"])
+
+    def saved_task(number: int) -> Any:
+        saved = variants[number]["saved_task"]
+        return saved_task(saved) if isinstance(saved, int) else saved
 
     @functools.cache
-    def task(number: int) -> Any:
-        name, saved = variants[number]["settings"]["env.task"], variants[number]["saved_task"]
+    def task(name: str, number: int) -> Any:
+        saved = variants[number]["saved_task"]
         if isinstance(saved, int):
-            return task(saved)
+            return task(name, saved)
         return tasks.make(name) if saved is None else tasks.restore(name, saved)
 
     @functools.cache
-    def rebuilt(number: int) -> Learner:
+    def rebuilt(number: int) -> Any:
+        """With the saved settings, as far as they are plain values."""
         variant = variants[number]
-        if variant["stage"] is None:
-            plain = _builtin(variant, lambda: task(number)) if like is None else like
-            return _configured(plain, variant["settings"])
-        owner = next(n for n, other in enumerate(variants) if number in other["before"])
-        stages = stages_of(rebuilt(owner), started=protocol["start"] is not None)
-        for stage in stages:
-            if stage.name == variant["stage"]:
-                return stage.learner
-        raise UsageError(f"this learner has no stage {variant['stage']!r} any more")
+        if variant["stage"] is not None:
+            owner = next(n for n, other in enumerate(variants) if number in other["before"])
+            for stage in stages_of(rebuilt(owner), started=protocol["start"] is not None):
+                if stage.name == variant["stage"]:
+                    return _configured(stage.learner, variant["settings"])
+            raise UsageError(f"this learner has no stage {variant['stage']!r} any more")
+        if like is None:
+            learner = _builtin(variant["settings"], lambda name: task(name, number))
+        elif saved_task(number) and hasattr(env := getattr(like, "env", None), "as_saved"):
+            learner = like.replace(env=env.as_saved(saved_task(number)))  # type: ignore[attr-defined,union-attr]
+        else:
+            learner = like
+        return _configured(learner, variant["settings"])
 
-    def learner(job: int) -> Learner:
-        return rebuilt(job // len(protocol["seeds"]))
+    @functools.cache
+    def checked(number: int, use: str) -> Learner:
+        """Refuses if it differs from the run's in what its `policy`, `env` or `learner` needs."""
+        variant, learner = variants[number], rebuilt(number)
+        described = describe(learner)
+        # A folder's copy of a task lacks some of its data, and says so when that is asked for.
+        is_copy = like is None and variant["saved_task"] is not None
+        for name, value in identity.other_settings(variant, described):
+            now = described.get(name)
+            is_data = str(now).startswith(DATA) and str(value).startswith(DATA)
+            if name == "ratings" or (is_copy and is_data) or not _needs(use, name, is_data):
+                continue
+            if name in described.parts or variant["settings"].get(f"{name}.version"):
+                raise UsageError(f"this run's {name} is a {value}; pass like= a learner with one")
+            raise UsageError(f"this run has another {name}; pass like= a learner with the same")
+        if use != "env" and tracing.code_in(learner) and "fingerprint" in variant:
+            if use == "policy":
+                now = fingerprint.of_policy(learner)
+            else:
+                (now,) = fingerprint.of_learners([learner], protocol["eval_episodes"])
+            for part in fingerprint.changed(variant["fingerprint"], now):
+                raise UsageError(f"this run's {part} ran other code than that of like=")
+        return learner
 
     def policy(job: int) -> Policy:
-        return folder.restore(job, "policy", policy_shapes(learner(job)))
+        return folder.restore(job, "policy", policy_shapes(checked(job // seeds, "policy")))
 
-    return results_of(manifest, folder.progress, learner, policy)
+    return results_of(
+        manifest,
+        folder.progress,
+        lambda job: checked(job // seeds, "learner"),
+        policy,
+        lambda job: task_of(checked(job // seeds, "env")),
+    )
+
+
+def _needs(use: str, name: str, is_data: bool) -> bool:
+    """Whether a run's `policy`, `env` or `learner` depends on the setting of this name."""
+    owner = name.partition(".")[0]
+    if use == "policy":  # A vocabulary or an ontology is among the task's data.
+        is_task = name == "env" or (owner == "env" and is_data and name.count(".") == 1)
+        return is_task or (name == "learner" or ("net" in name.split(".") and owner != "env"))
+    return use == "learner" or owner == "env"
 
 
 def _exported() -> dict[str, type]:
     """The classes that `jaxdial` exports, by the names that a folder gives them."""
     members = [getattr(jaxdial, name) for name in jaxdial.__all__]
     members += [getattr(member, "negotiating", None) for member in members]
-    return {placeless(type_name(member)): member for member in members if isinstance(member, type)}
+    return {class_name(type_name(member)): member for member in members if isinstance(member, type)}
 
 
-def _builtin(variant: dict[str, Any], rebuild_task: Callable[[], Any]) -> Learner:
-    kind = _exported().get(placeless(variant["settings"]["learner"]))
-    task = variant["settings"].get("env.task")
+def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learner:
+    kind, task = _exported().get(class_name(saved["learner"])), saved.get("env.task")
     if kind is None or not hasattr(kind, "update") or not isinstance(task, str):
         raise UsageError("this run has a learner or environment of its own; pass like=learner")
     try:
-        return kind(rebuild_task())
+        return kind(rebuild_task(task))
     except UsageError as error:
         raise UsageError(f"{error}. If this run's task is your own, pass like=learner") from error
 
 
 def _configured(learner: Learner, saved: dict[str, Any]) -> Learner:
-    """`learner` with the saved networks and settings. One that was not saved keeps its value."""
+    """`learner` with the saved networks and settings. A later setting takes its former value."""
     nets = {name: kind for name, kind in _exported().items() if issubclass(kind, linen.Module)}
     for name, value in saved.items():  # A part comes before its own parts.
-        _, own = fields_of(learner).get(name, (None, None))
-        net = nets.get(placeless(str(value)))
-        if net and name in fields_of(learner) and type(own) is not net:
+        net = nets.get(class_name(value))
+        if net and name in fields_of(learner) and type(fields_of(learner)[name][1]) is not net:
             learner = override(learner, {name: net()})
 
-    current, fields = describe(learner), fields_of(learner)
-    parts = {"learner", *(name.rpartition(".")[0] for name in saved if "." in name)}
-    for part in (name for name in saved if name in parts):
-        # A class moves when a script becomes a module, so only its own name has to agree.
-        if saved[part].rpartition(".")[2] != str(current.get(part)).rpartition(".")[2]:
-            raise UsageError(f"this run's {part} is a {saved[part]}; pass like= a learner with one")
-    changed = {}
-    for name in (name for name in fields if name in saved and name not in parts):
-        value = saved[name]
-        if value == current[name]:
+    current, changed = describe(learner), {}
+    for name, (field, own) in fields_of(learner).items():
+        owner = name.rpartition(".")[0] or "learner"
+        if dataclasses.is_dataclass(own) or class_name(saved.get(owner)) != class_name(
+            current[owner]
+        ):
             continue
-        if not str(value).startswith("sha256:"):
-            changed[name] = tuple(value) if isinstance(value, list) else value
-        elif name.startswith("net."):  # A digest stands for code, which cannot be rebuilt from it.
-            raise UsageError(f"this run has another {name}; pass like= a learner with the same")
+        if name not in saved:
+            value = field.metadata.get("formerly")
+            if value is not None:
+                changed[name] = value
+        elif saved[name] != current.get(name):
+            value = saved[name]
+            is_part = any(other.startswith(f"{name}.") for other in saved)
+            if not is_part and not str(value).startswith((DATA, CODE)):
+                changed[name] = tuple(value) if isinstance(value, list) else value
     return override(learner, changed)

@@ -1,43 +1,81 @@
-"""Keeping JAX from running one class's compiled code for another.
+"""Keeping JAX from running a program that was compiled for other code.
 
 JAX 0.10 finds the treedefs of two dataclasses equal if their fields are alike, and `jax.jit` then
-sometimes reuses the wrong trace. Any jitted function of a user's policy or task needs this one.
+sometimes reuses the wrong trace. Nor does it see a changed global. Any jitted function of a user's
+policy, task or learner needs `jit_by_class`.
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import jax
 
 from jaxdial.core import PyTree
-from jaxdial.ops import mappings
+from jaxdial.ops import mappings, own_code
+
+F = TypeVar("F", bound=Callable[..., Any])
+_before_tracing: dict[str, str] = {}  # the digests of code that writes to its globals as it runs
 
 
 class Structure(NamedTuple):
+    """All that decides what a function of a pytree traces to, but for the shapes of its leaves."""
+
     treedef: Any
     classes: tuple[type, ...]
+    methods: tuple[Any, ...]  # of those, since a notebook may assign others to a library's class
+    code: tuple[str, ...]  # digests of the users' code in it
 
     @classmethod
     def of(cls, tree: PyTree) -> Self:
-        def classes(node: Any) -> Iterator[type]:
-            if data := node.node_data():
-                yield data[0]
-                for child in node.children():
-                    yield from classes(child)
+        nodes, treedef = _nodes(tree)
+        digests = (own_code.digest([each]) for each in own_code.found_in(nodes))
+        code = tuple(_before_tracing.get(digest, digest) for digest in digests)
+        classes = tuple(map(type, nodes))
+        bases = dict.fromkeys(base for kind in dict.fromkeys(classes) for base in kind.__mro__[:-2])
+        methods = (m for base in bases for m in vars(base).values() if type(m) is FunctionType)
+        return cls(treedef, classes, tuple(methods), code)
 
-        treedef = jax.tree.structure(tree)
-        return cls(treedef, tuple(classes(treedef)))
+
+def code_in(tree: PyTree) -> list[Any]:
+    """The users' classes and functions that a pytree holds."""
+    return own_code.found_in(_nodes(tree)[0])
 
 
-def jit_by_class(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """`jax.jit` with a cache that tells classes apart. Keyword arguments are static."""
+def jit_by_class(function: F, static: Sequence[str] = ("count", "lanes", "split")) -> F:
+    """`jax.jit` whose cache goes by `Structure`. The keyword arguments in `static` are static."""
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
-    def jitted(_: Structure, static: tuple[Any, ...], *arguments: PyTree) -> PyTree:
+    def jitted(structure: Structure, fixed: tuple[Any, ...], arguments: PyTree) -> PyTree:
         mappings.make_room()
-        return function(*arguments, **dict(static))
+        result = function(*arguments[0], **arguments[1], **dict(fixed))
+        if structure.code:
+            pairs = zip(Structure.of(arguments).code, structure.code, strict=True)
+            _before_tracing.update((after, before) for after, before in pairs if after != before)
+        return result
 
-    return lambda *arguments, **static: jitted(
-        Structure.of(arguments), tuple(static.items()), *arguments
-    )
+    @functools.wraps(function)
+    def call(*positional: PyTree, **keywords: PyTree) -> PyTree:
+        fixed = tuple((name, keywords.pop(name)) for name in static if name in keywords)
+        return jitted(Structure.of((positional, keywords)), fixed, (positional, keywords))
+
+    return cast(F, call)
+
+
+def _nodes(tree: PyTree) -> tuple[list[Any], Any]:
+    """The dataclasses and other custom nodes of a tree, and its treedef."""
+    nodes = []
+
+    def note(node: Any) -> bool:
+        if _is_custom(type(node)):
+            nodes.append(node)
+        return False
+
+    return nodes, jax.tree.structure(tree, note)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_custom(kind: type) -> bool:
+    is_container = jax.tree_util.is_tree_node(kind) or issubclass(kind, tuple)
+    return is_container and kind.__module__ != "builtins"

@@ -10,7 +10,7 @@ from typing import Any
 from jaxdial import settings
 from jaxdial.core import Learner
 from jaxdial.errors import MAX_SEED, UsageError, whole_number
-from jaxdial.run.description import describe, labelled
+from jaxdial.run.description import Description, describe, labelled
 
 MAX_RUNS = 100_000
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]]
@@ -27,15 +27,18 @@ class Variant:
     before: tuple[int, ...] = ()  # the numbers of the variants that lead up to this one
 
     @functools.cached_property
-    def description(self) -> dict[str, Any]:
+    def description(self) -> Description:
         return describe(self.learner)
 
 
 def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:
-    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str) or getattr(seeds, "ndim", 1) == 0:
         first = whole_number("seed", first, low=0, high=MAX_SEED)
         seeds = range(first, first + whole_number("seeds", seeds, high=MAX_RUNS))
-    listed = [whole_number("seed", seed, low=0, high=MAX_SEED) for seed in seeds]
+    elif first:
+        raise UsageError("seed has no effect beside a list of seeds; leave one of them out")
+    given = itertools.islice(seeds, MAX_RUNS + 1)
+    listed = [whole_number("seed", seed, low=0, high=MAX_SEED) for seed in given]
     if not listed or len(set(listed)) < len(listed):
         raise UsageError(f"seeds must be a count or a list without repeats, not {listed}")
     return listed

@@ -11,18 +11,23 @@ import jax
 
 from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError
+from jaxdial.ops import own_code, tracing
+from jaxdial.run import fingerprint
 from jaxdial.run.checkpoints import Progress
 from jaxdial.run.grid import Variant
 from jaxdial.run.results import Results, Run
 
 Manifest = dict[str, Any]
-_LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "numpy")
 
 
 def manifest_of(
     variants: Sequence[Variant], protocol: dict[str, Any], updates: list[int], traced: bool = False
 ) -> Manifest:
+    """A folder needs it `traced`, with the fingerprints of the learners' programs."""
     entries = [_entry(variant) for variant in variants]
+    if traced:
+        found = fingerprint.of_learners([v.learner for v in variants], protocol["eval_episodes"])
+        entries = [entry | {"fingerprint": own} for entry, own in zip(entries, found, strict=True)]
     # A saved task may be a large table, so a repeat is only the number of the first to have it.
     firsts: dict[tuple[str, str], int] = {}
     for number, entry in enumerate(entries):
@@ -40,7 +45,7 @@ def manifest_of(
 
 
 def _platform() -> dict[str, Any]:
-    versions = {name: importlib.import_module(name).__version__ for name in _LIBRARIES}
+    versions = {name: importlib.import_module(name).__version__ for name in fingerprint.LIBRARIES}
     return {
         "versions": {"python": platform.python_version(), **versions},
         "system": f"{platform.system()} {platform.machine()}",
@@ -60,6 +65,7 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "unit": variant.learner.unit,
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
+        "code": own_code.digest(tracing.code_in(variant.learner)),
         "saved_task": json.dumps(task.saved()) if hasattr(task, "saved") else None,
     }
 
@@ -90,6 +96,8 @@ def results_of(
             description=variant["settings"],
             unit=variant["unit"],
             stages=stages,
+            code=variant.get("code", ""),
+            started=manifest["protocol"]["start"] is not None,
             _units_per_update=variant["units_per_update"],
             _progress=progress(job),
             _get_learner=functools.partial(learner, job),

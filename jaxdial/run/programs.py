@@ -15,7 +15,7 @@ import numpy as np
 from flax import struct
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxdial.core import Array, Key, Learner, Metrics, PyTree
+from jaxdial.core import Array, Key, Learner, Metrics, PyTree, T
 from jaxdial.ops import draws, mappings
 from jaxdial.ops.tracing import Structure, jit_by_class
 
@@ -35,16 +35,21 @@ class Seed(struct.PyTreeNode):
         return cls(np.uint32(number), np.uint32(offset))
 
 
-def _key(seed: Seed, purpose: int, step: Array | int = 0) -> Key:
+def _key(seed: Seed, purpose: Array | int, step: Array | int = 0) -> Key:
     # The high bit keeps these apart from the dialogues of `evaluate` with the same seed.
     stream = jnp.uint32(2**31) + seed.offset + jnp.uint32(purpose)
-    return draws.fold_in(draws.fold_in(jax.random.key(seed.number), stream), step)
+    return draws.fold_in(draws.fold_in(draws.key_from(seed.number), stream), step)
 
 
 def program_of(learner: PyTree) -> Any:
     """Equal for learners that share a compiled program."""
-    leaves = jax.tree.leaves(learner)
-    return Structure.of(learner), tuple((np.shape(x), jnp.result_type(x)) for x in leaves)
+    leaves = map(_strong, jax.tree.leaves(learner))
+    return Structure.of(learner), tuple((x.shape, jnp.result_type(x)) for x in leaves)
+
+
+def as_arrays(learner: T) -> T:
+    """A learner as compiled programs get it."""
+    return jax.tree.map(_strong, learner)
 
 
 def swept_leaves(learners: Sequence[Learner]) -> set[int]:
@@ -65,12 +70,12 @@ def mesh_of(devices: int) -> Mesh | None:
 
 def policy_shapes(learner: Learner) -> Any:
     """The learner's policy with shapes for leaves, found without compiling."""
-    return jax.eval_shape(lambda: _first_policy(learner))
+    return jax.eval_shape(lambda: _first_policy(as_arrays(learner)))
 
 
 @jit_by_class  # so that learners of one program share one trace
 def _first_policy(learner: Learner) -> PyTree:
-    return learner.policy(learner.init(jax.random.key(0)))
+    return learner.policy(init(learner, Seed.of(0, None), None))
 
 
 class Carry(struct.PyTreeNode):
@@ -149,8 +154,8 @@ class Wave(struct.PyTreeNode):
     @jax.jit
     def start(self, weights: PyTree) -> Carry:
         def start(learner: Learner, seed: Seed, weights: PyTree) -> Carry:
-            state = learner.init(_key(seed, INIT), weights)
-            _, metrics = jax.eval_shape(lambda: _update(learner, seed, state, jnp.int32(0)))
+            state = init(learner, seed, weights)
+            _, metrics = jax.eval_shape(lambda: update(learner, seed, state, jnp.int32(0)))
             return Carry(state, {name: jnp.float32(0) for name in metrics})
 
         return self._map(start, weights)
@@ -160,20 +165,19 @@ class Wave(struct.PyTreeNode):
         """Makes the updates from `first` up to `last`. Any count uses the same program."""
 
         def advance(learner: Learner, seed: Seed, carry: Carry) -> Carry:
-            def update(step: Array, carry: Carry) -> Carry:
-                state, metrics = _update(learner, seed, carry.state, step)
-                return Carry(state, jax.tree.map(jnp.add, carry.totals, metrics))
+            def add_update(step: Array, carry: Carry) -> Carry:
+                state, metrics = update(learner, seed, carry.state, step)
+                totals = jax.tree.map(lambda a, b: a + jnp.float32(b), carry.totals, metrics)
+                return Carry(state, totals)
 
-            return jax.lax.fori_loop(jnp.int32(first), jnp.int32(last), update, carry)
+            return jax.lax.fori_loop(jnp.int32(first), jnp.int32(last), add_update, carry)
 
         return self._map(advance, carry)
 
     @functools.partial(jax.jit, static_argnames="size")
     def trial(self, carry: Carry, purpose: int, number: int, size: int) -> PyTree:
-        def trial(learner: Learner, seed: Seed, state: PyTree) -> PyTree:
-            return learner.trial(_key(seed, purpose, number), learner.policy(state), size)
-
-        return self._map(trial, carry.state)
+        numbers = jnp.int32(purpose), jnp.int32(number)
+        return self._map(lambda *run: trial(*run, *numbers, size=size), carry.state)
 
     @functools.partial(jax.jit, donate_argnames="carry")
     def settle(self, carry: Carry) -> tuple[Carry, Metrics, Array]:
@@ -194,13 +198,28 @@ class Wave(struct.PyTreeNode):
         return self._map(lambda learner, _, state: learner.policy(state), carry.state)
 
 
-@jit_by_class  # so that `start` and `advance` share one trace
-def _update(learner: Learner, seed: Seed, state: PyTree, step: Array) -> tuple[PyTree, Metrics]:
+# Jitted, so that the programs above and the fingerprint of a run share one trace of each.
+@jit_by_class
+def init(learner: Learner, seed: Seed, weights: PyTree) -> PyTree:
+    return learner.init(_key(seed, INIT), weights)
+
+
+@jit_by_class
+def update(learner: Learner, seed: Seed, state: PyTree, step: Array) -> tuple[PyTree, Metrics]:
     return learner.update(_key(seed, UPDATE, step), state, step)
+
+
+@functools.partial(jit_by_class, static=["size"])
+def trial(
+    learner: Learner, seed: Seed, state: PyTree, purpose: Array, number: Array, size: int
+) -> PyTree:
+    return learner.trial(_key(seed, purpose, number), learner.policy(state), size)
 
 
 def _strong(leaf: Any) -> Array | np.ndarray:
     """A Python number as the array that it becomes in a batch, so that both compute alike."""
+    if type(leaf) in (int, float):  # 32 bits, even if JAX is set to 64
+        return np.asarray(leaf, np.int32 if type(leaf) is int else np.float32)
     return leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
 
 

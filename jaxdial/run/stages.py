@@ -1,11 +1,13 @@
 """The stages that come before a learner, as further variants of its sweep."""
 
+import collections
 import dataclasses
 import json
 from collections.abc import Sequence
 
 from jaxdial.core import Learner, Stage
 from jaxdial.errors import UsageError, whole_number
+from jaxdial.run.fingerprint import computes_alike
 from jaxdial.run.grid import Variant
 from jaxdial.settings import validated
 
@@ -25,18 +27,18 @@ def stages_of(learner: Learner, started: bool) -> list[Stage]:
 
 
 def with_stages(settings: Sequence[Variant], started: bool) -> list[Variant]:
-    """`settings`, then their earlier stages. Stages that are equal from the first on are shared."""
-    linked: list[Variant] = []
-    earlier: list[Variant] = []
-    numbers: dict[str, int] = {}
-    for setting in settings:
+    """`settings`, then their earlier stages. Stages that compute the same throughout are shared."""
+    variants = list(settings)
+    alike: dict[str, list[int]] = collections.defaultdict(list)  # numbers, by description
+    for place, setting in enumerate(settings):
         before: tuple[int, ...] = ()
         for stage in stages_of(setting.learner, started):
             variant = Variant({}, stage.learner, stage.name, stage.budget, before)
-            identity = json.dumps([before, stage.name, stage.budget, variant.description])
-            if identity not in numbers:
-                numbers[identity] = len(settings) + len(earlier)
-                earlier.append(variant)
-            before += (numbers[identity],)
-        linked.append(dataclasses.replace(setting, before=before))
-    return [*linked, *earlier]
+            numbers = alike[json.dumps([before, stage.name, stage.budget, variant.description])]
+            same = (n for n in numbers if computes_alike(variants[n].learner, stage.learner))
+            if (number := next(same, None)) is None:
+                numbers.append(number := len(variants))
+                variants.append(variant)
+            before += (number,)
+        variants[place] = dataclasses.replace(setting, before=before)
+    return variants

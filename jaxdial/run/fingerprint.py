@@ -1,0 +1,160 @@
+"""What a learner computes, as digests of its traced programs.
+
+A trace holds every constant and every helper that the code reaches, but differs between versions of
+JAX and jaxdial. So beside each trace's digest stands one of the source of the users' code in it.
+"""
+
+import hashlib
+import importlib
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdial.core import Learner, PyTree
+from jaxdial.ops import draws, own_code, tracing
+from jaxdial.run import programs
+from jaxdial.run.description import digest
+
+Fingerprint = dict[str, Any]
+LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "numpy")
+_FLAGS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable")
+_TRIAL_SIZE = 1_000  # the default, so that the sweep itself mostly reuses the trace
+
+
+def of_learners(learners: Sequence[Learner], trial_size: int = _TRIAL_SIZE) -> list[Fingerprint]:
+    """The digests of each one's `training`, `evaluation` and, if users wrote that, `policy`."""
+    by_program: dict[Any, Fingerprint] = {}
+
+    def of_learner(learner: Any) -> Fingerprint:
+        tested = learner.held_out()
+        program = programs.program_of(learner), programs.program_of(tested)
+        if program not in by_program:
+            by_program[program] = _of_program(learner, tested, trial_size)
+        # `held_out` and `score` run on the host, where no trace sees them.
+        trained = {id(leaf) for leaf in jax.tree.leaves(learner)}
+        leaves = [leaf for leaf in jax.tree.leaves(tested) if id(leaf) not in trained]
+        scoring = [] if own_code.is_library(learner.score.__module__) else [type(learner).score]
+        evaluation = by_program[program]["evaluation"]
+        trace = evaluation["trace"] + digest(leaves) + own_code.digest(scoring, by_source=True)
+        return by_program[program] | {"evaluation": evaluation | {"trace": _short(trace)}}
+
+    return list(map(of_learner, learners))
+
+
+def of_policy(learner: Any) -> Fingerprint:
+    """Only the `policy`, which neither a changed loss nor a changed reward alters."""
+    policy = programs.policy_shapes(learner)
+    source = _source(policy)
+    if not source or not hasattr(policy, "act") or not hasattr(getattr(learner, "env", 0), "reset"):
+        return {"platform": _platform()}
+
+    def act(policy: Any, timestep: PyTree) -> PyTree:
+        return policy.act(draws.key_of(0), policy.init(timestep), timestep)
+
+    _, timestep = jax.eval_shape(lambda: learner.env.reset(draws.key_of(0)))
+    trace = _traced(act, policy, timestep.replace(metrics=dict.fromkeys(timestep.metrics)))
+    return {"platform": _platform(), "policy": {"trace": trace, "source": source}}
+
+
+def changed(saved: Fingerprint, now: Fingerprint) -> list[str]:
+    """The parts that are known to compute something else now."""
+    is_upgraded = saved.get("platform") != now.get("platform")
+    return [
+        part
+        for part in untraced(saved, now)
+        if part in saved and not (is_upgraded and saved[part]["source"] == now[part]["source"])
+    ]
+
+
+def untraced(saved: Fingerprint, now: Fingerprint) -> list[str]:
+    """The parts that are not known to have the same trace."""
+    parts = (part for part in ("policy", "training", "evaluation") if part in now)
+    return [part for part in parts if saved.get(part, {}).get("trace") != now[part]["trace"]]
+
+
+def computes_alike(first: Learner, second: Learner) -> bool:
+    """Whether two learners with equal settings also have equal code."""
+    if programs.program_of(first) == programs.program_of(second):
+        return True
+    one, other = of_learners([first, second])
+    return one == other
+
+
+def _of_program(learner: Learner, tested: Learner, size: int) -> Fingerprint:
+    seed, zero = programs.Seed.of(0, None), np.int32(0)
+
+    def train(learner: Learner) -> PyTree:
+        state = programs.init(learner, seed, None)
+        return state, learner.policy(state), programs.update(learner, seed, state, zero)
+
+    def evaluate(learners: list[Learner], state: PyTree) -> PyTree:
+        return [programs.trial(each, seed, state, zero, zero, size=size) for each in learners]
+
+    learners, source = programs.as_arrays([learner, tested]), _source(learner)
+    state = jax.eval_shape(lambda learner: programs.init(learner, seed, None), learners[0])
+    return of_policy(learner) | {
+        "training": {"trace": _traced(train, learners[0]), "source": source},
+        "evaluation": {"trace": _traced(evaluate, learners, state), "source": source},
+    }
+
+
+def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
+    digests: dict[int, tuple[Any, str]] = {}
+
+    def of_jaxpr(jaxpr: Any) -> str:
+        if id(jaxpr) not in digests:
+            digests[id(jaxpr)] = jaxpr, _short(repr(list(operations(jaxpr))))
+        return digests[id(jaxpr)][1]
+
+    def operations(closed: Any) -> Iterator[Any]:
+        jaxpr, numbers = getattr(closed, "jaxpr", closed), {}
+
+        def variable(var: Any) -> Any:
+            if hasattr(var, "val"):
+                return own_code.bytes_of(var.val)
+            if var not in numbers:
+                numbers[var] = len(numbers)
+                return str(var.aval)
+            return numbers[var]
+
+        yield [_short(own_code.bytes_of(x)) for x in getattr(closed, "consts", ())]
+        yield [*map(variable, (*jaxpr.constvars, *jaxpr.invars))]
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            options = [(k, option(name, v)) for k, v in sorted(equation.params.items())]
+            yield name, [each for each in options if each[0] != "name"]
+            yield [*map(variable, (*equation.invars, *equation.outvars))]
+        yield [*map(variable, jaxpr.outvars)]
+
+    def option(primitive: str, value: Any) -> Any:
+        if hasattr(value, "eqns"):
+            return of_jaxpr(value)
+        if type(value) in (tuple, list):
+            return [option(primitive, item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(map(repr, value))
+        if callable(value) and not isinstance(value, type):  # A trace does not enter callbacks.
+            is_read = primitive in ("pure_callback", "io_callback")
+            return own_code.digest([value] * is_read, by_source=True)
+        return re.sub(r"0x[0-9a-f]+", "", repr(value))
+
+    # A new function each time, or JAX might take one class's trace for another's.
+    return of_jaxpr(jax.make_jaxpr(lambda *given: function(*given))(*arguments))
+
+
+def _source(tree: PyTree) -> str:
+    return own_code.digest(tracing.code_in(tree), by_source=True)
+
+
+def _platform() -> str:
+    versions = [importlib.import_module(name).__version__ for name in LIBRARIES]
+    flags = [getattr(jax.config, name, None) for name in _FLAGS]
+    return _short(repr((sys.version_info[:2], versions, flags, jax.default_backend())))
+
+
+def _short(text: str | bytes) -> str:
+    return hashlib.sha256(text if isinstance(text, bytes) else text.encode()).hexdigest()[:16]
