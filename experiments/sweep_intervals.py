@@ -70,4 +70,5 @@ if __name__ == "__main__":
     cases = itertools.product(KINDS, (1, 6), range(2, 11))
     table = pd.DataFrame([coverage(*case) for case in cases]).round(4)
     table.to_csv(Path(__file__).parent / "results/sweep_intervals.csv", index=False)
-    print(table.drop(columns=["seeds", "trials"]).groupby(["scores", "tasks"]).agg(["min", "max"]))
+    groups = table.drop(columns=["seeds", "trials"]).groupby(["scores", "tasks"], sort=False)
+    print(groups.agg(["min", "max"]).to_string())

@@ -113,7 +113,7 @@ def _labels(runs: Sequence["Run"]) -> list[Facts]:
     varied = [name for name in names if differs(name, [])]
     # Another learner, task or network stands for the many settings that come with it.
     parts = {"learner", "env.task", *(name.rpartition(".")[0] for name in names)}
-    scope = ["name"]
+    scope = ["name"] if all("name" in run.settings for run in runs) else []
     for name in varied:
         within = [n for n in scope if n == "name" or n[:3] == "env" or name[:3] != "env"]
         is_swept = any(f"{name}.".startswith(f"{other}.") for other in swept)

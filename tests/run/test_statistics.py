@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from matplotlib import pyplot as plt
 from scipy import stats
 from toys import QUICK, Drift, Relay
 
@@ -19,6 +20,12 @@ from jaxdial.run import estimates
 
 RELEASED = Path(__file__).parent / "released"
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "experiments/sweep_intervals.py"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def closed_figures():
+    yield
+    plt.close("all")
 
 
 def scores(tasks=None):
@@ -181,6 +188,7 @@ def test_a_lead_within_the_error_of_a_shared_test_split_separates_nothing():
     assert best.beats(near).low < 0.5 < best.beats(far).low
 
 
+@pytest.mark.medium
 def test_eval_of_a_folder_counts_the_dialogues_that_its_seeds_share(capsys):
     folder = Path(__file__).parent / "stored"
     command = ["eval", "zodiac", "--policy", str(folder), "--episodes", "100"]
@@ -237,6 +245,11 @@ def test_joined_folders_are_labelled_by_learner_and_task():
     assert list(summary)[:4] == ["learning_rate", "learner", "env.task", "dialogues"]
     assert summary.learner.tolist()[:3] == ["DQN", "DQN", "NegotiationReinforce"]
     assert len(joined.plot("success").lines) == 6  # One setting was stopped early.
+
+
+def test_a_run_with_no_name_is_labelled_beside_named_ones():
+    runs = jd.train({"mine": Drift(rate=2.0)}, **QUICK), jd.train(Drift(rate=3.0), **QUICK)
+    assert jd.Results(runs).summary().rate.tolist() == [2, 3]
 
 
 def test_seeds_of_one_setting_join_and_a_repeated_run_counts_once():
