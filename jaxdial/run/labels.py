@@ -127,6 +127,6 @@ def _labels(runs: Sequence["Run"]) -> list[Facts]:
     for name in varied:
         if differs(name, list(labels[0])):
             found = [own.get(name) for own in facts]
-            cells = [f"{code[:19]}" if name == "own_code" else short(code) for code in found]
+            cells = [str(each)[:19] if name == "own_code" else short(each) for each in found]
             add(f"{name} as saved" if name in labels[0] else name, cells)
     return labels
