@@ -30,25 +30,32 @@ class ErrorRate:
 
 @dataclasses.dataclass(frozen=True)
 class Bleu:
-    """Corpus BLEU against all references, from 0 to 100."""
+    """Corpus BLEU against all references, from 0 to 100.
+
+    It counts n-grams up to four, or up to the longest reference if that is shorter.
+    """
 
     tokenize: str = "13a"
     lowercase: bool = False
     name = "bleu"
 
     def statistics(self, outputs: Sequence[str], references: References) -> np.ndarray:
-        """[N, 10], the two lengths, the matching n-grams and all n-grams."""
+        """[N, 14]: the two lengths, and for each n the matching n-grams, all n-grams, and whether
+        the reference is long enough to have one."""
         from sacrebleu import BLEU
 
         scorer = BLEU(self.lowercase, force=True, tokenize=self.tokenize, effective_order=True)
         scores = map(scorer.sentence_score, outputs, references)
-        return np.array([(s.sys_len, s.ref_len, *s.counts, *s.totals) for s in scores])
+        rows = np.array([(s.sys_len, s.ref_len, *s.counts, *s.totals) for s in scores])
+        return np.hstack([rows, rows[:, 1:2] > np.arange(4)])
 
     def of_totals(self, totals: np.ndarray) -> float:
         from sacrebleu import BLEU
 
-        counts = totals.tolist()
-        return BLEU.compute_bleu(counts[2:6], counts[6:], counts[0], counts[1], "exp").score
+        matching, written, possible = totals[2:].reshape(3, 4).tolist()
+        order = max(int(np.count_nonzero(possible)), 1)
+        counts = matching[:order], written[:order], int(totals[0]), int(totals[1])
+        return min(BLEU.compute_bleu(*counts, "exp", max_ngram_order=order).score, 100.0)
 
 
 Metric = ErrorRate | Bleu
