@@ -10,11 +10,14 @@ import numpy as np
 from flax import struct
 
 from jaxdial.core import Array, PyTree
+from jaxdial.data.provenance import Provenance
 from jaxdial.data.vocabulary import Codec
 from jaxdial.errors import UsageError
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import AttentionRNN, Carry, Memory
 from jaxdial.ops import decoding, tokens
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import fixed, setting, validated
 
 if TYPE_CHECKING:
@@ -34,6 +37,7 @@ class Writer(struct.PyTreeNode):
     output_limit: int = fixed(static=True)
     beam: int = setting(1, "hypotheses kept", low=1, high=1024, static=True)
     bonus: float = setting(0.0, "added to a hypothesis's log-probability for each token")
+    trained_on: Provenance = fixed(default=Provenance(), static=True, compare=False)
 
     @overload
     def __call__(self, text: str) -> str: ...  # type: ignore[overload-overlap]
@@ -42,12 +46,18 @@ class Writer(struct.PyTreeNode):
     def __call__(self, text: Any) -> Any:
         if isinstance(text, str) or not isinstance(text, Iterable):
             return self([text])[0]
-        texts = list(text)
+        outputs = self.outputs(texts := list(text))
+        self.codec.source.warn_of_unknown(*texts)
+        return outputs
+
+    def outputs(self, texts: list[str]) -> list[str]:
+        """As a call, but with no warning of unknown words, which any test split has."""
         if not texts:
             return []
         outputs = jax.device_get(_write(validated(self), self._encoded(texts)))
         return list(map(self.codec.text, outputs, texts))
 
+    @in_default_modes
     def write(self, sources: Array) -> Array:
         """The outputs [N, output_limit] for sources [N, S], on the device."""
         apply: Any = functools.partial(self.net.apply, self.weights["actor"])
@@ -79,6 +89,7 @@ class Writer(struct.PyTreeNode):
         if self.critic is None:
             raise UsageError("this policy has no critic; train it with actor-critic")
         row = self._encoded([source])
+        self.codec.source.warn_of_unknown(source)
         output = _write(self, row)
         values = _values(self, row, jnp.int32(self.codec.targets([(source, reference)])), output)
         live = np.asarray(tokens.live(output[0]))
@@ -111,10 +122,11 @@ class Writer(struct.PyTreeNode):
         return jnp.asarray(np.pad(rows, ((0, 0), (0, width - rows.shape[1]))), jnp.int32)
 
 
-_write = jax.jit(Writer.write)
+_write = jit_by_class(Writer.write)
 
 
-@jax.jit
+@jit_by_class
+@in_default_modes
 def _values(writer: Writer, source: Array, reference: Array, output: Array) -> Array:
     assert writer.critic
     actor: Any = writer.net.apply(writer.weights["actor"], source, output)

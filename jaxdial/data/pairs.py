@@ -62,15 +62,23 @@ def files(address: str) -> list[Path]:
     return [Path(part.strip()).expanduser() for part in address.split(",")]
 
 
+def absolute(address: str) -> str:
+    """The same files, named so that any directory finds them."""
+    return address and ",".join(str(path.resolve()) for path in files(address))
+
+
+def survey(address: str, reading: Reading) -> tuple[list[str], str]:
+    """The inputs of a file and their unit, without the warnings that `read` gives."""
+    with warnings.catch_warnings(action="ignore"):
+        rows = _rows(address, reading)
+    return [row.cells[0] for row in rows], _units(rows, reading)[0]
+
+
 def read(address: str, reading: Reading) -> tuple[dict[str, list[Pair]], Pair]:
     """The pairs of each split, and the units of the two sides."""
     given = {"train": address, "validation": reading.validation, "test": reading.test}
     rows = {split: _rows(str(path), reading) for split, path in given.items() if path}
-    words = sum(len(vocabulary.split(row.cells[1], "words")) for row in rows["train"])
-    by_word = reading.tokens == "words" or (
-        reading.tokens == "auto" and words >= 3 * len(rows["train"])
-    )
-    units = ("words", "spaced words") if by_word else ("characters", "characters")
+    units = _units(rows["train"], reading)
     splits = {s: _short_enough(given[s], rows[s], units, reading.max_length) for s in rows}
     return _held_out(address, splits), units
 
@@ -79,6 +87,12 @@ def is_headed_as_pairs(found: Table) -> bool:
     """Whether a row at the top has usual names for both sides."""
     tops = ({cell.lower() for cell in row.cells} for row in found.rows[:_TITLE_ROWS])
     return any(names & _SOURCE_NAMES and names & _TARGET_NAMES for names in tops)
+
+
+def _units(rows: list[Row], reading: Reading) -> Pair:
+    words = sum(len(vocabulary.split(row.cells[1], "words")) for row in rows)
+    by_word = reading.tokens == "words" or (reading.tokens == "auto" and words >= 3 * len(rows))
+    return ("words", "spaced words") if by_word else ("characters", "characters")
 
 
 def _rows(address: str, reading: Reading) -> list[Row]:

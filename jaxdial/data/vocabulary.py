@@ -28,6 +28,7 @@ _WORD = rf"&\w+;\w*|{_LETTER}+(?:-{_LETTER}+)*|\S"  # &apos;s is how Moses-token
 _SLOT = re.compile(r"([^,\[\]\s][^,\[\]]*?) *\[ *([^\]]*?) *\]")
 # Slots whose values a sentence repeats word for word. A model sees a placeholder for each.
 _COPIED = ("name", "near")
+_MOST_NAMED = 10  # unknown tokens in one warning
 
 
 def split(text: str, unit: str) -> Sequence[str]:
@@ -78,9 +79,12 @@ class Vocabulary:
         text = unicodedata.normalize("NFC", text)
         return split(text.lower() if self.lowercase else text, self.unit)
 
-    def warn_of_unknown(self, text: str) -> None:
-        if unknown := dict.fromkeys(t for t in self.split(text) if t not in self._numbers):
-            warnings.warn(f"the model does not know {', '.join(map(repr, unknown))}", stacklevel=1)
+    def warn_of_unknown(self, *texts: str) -> None:
+        found = (token for text in texts for token in self.split(text))
+        if unknown := list(dict.fromkeys(token for token in found if token not in self._numbers)):
+            named = ", ".join(map(repr, unknown[:_MOST_NAMED]))
+            more = f" and {len(unknown) - _MOST_NAMED:,} more" if unknown[_MOST_NAMED:] else ""
+            warnings.warn(f"the model does not know {named}{more}", stacklevel=1)
 
     def encode(self, texts: Iterable[str]) -> np.ndarray:
         return self.numbered([self.split(text) for text in texts])

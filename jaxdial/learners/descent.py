@@ -15,6 +15,8 @@ from flax import struct
 from jaxdial.core import Array, Key, Metrics, PyTree, select
 from jaxdial.data.buckets import Bucket
 from jaxdial.learners import optimizers
+from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import Tunable, setting
 
 Weights = dict[str, PyTree]  # by part: "actor", "critic", "baseline"
@@ -81,12 +83,13 @@ class CorpusLearner(Tunable):
 
     def accepts(self, weights: PyTree) -> bool:
         """Whether `init` can start from these: an actor, and any other parts in our shapes."""
-        own = jax.eval_shape(self.first_weights, jax.random.key(0))
+        own = jax.eval_shape(self.first_weights, draws.key_of(0))
         if not isinstance(weights, dict) or "actor" not in weights:
             return False
         shapes = functools.partial(jax.tree.map, np.shape)
         return all(shapes(own[part]) == shapes(weights[part]) for part in own if part in weights)
 
+    @in_default_modes
     def init(self, key: Key, weights: Weights | None = None) -> State:
         weights_key, order_key = jax.random.split(key)
         weights = {
@@ -107,6 +110,7 @@ class CorpusLearner(Tunable):
             cursors=jnp.zeros(len(rows), jnp.int32),
         )
 
+    @in_default_modes
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         # The bucket follows from `step` alone, so the switch stays a real branch under vmap.
         buckets = self.env.buckets

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxdial.core import Array, Key, Metrics, PyTree, Stage
@@ -20,7 +22,10 @@ from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import Carry, Memory, Trace
 from jaxdial.ops import decoding, tokens
 from jaxdial.ops.losses import cross_entropy
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import setting
+
+_RESAMPLED = 256  # validation inputs on which two samples' rewards are compared
 
 
 class Episodes(struct.PyTreeNode):
@@ -53,6 +58,34 @@ class FineTuner(SequenceLearner):
     ) -> tuple[Array, Array]:
         """The losses of the actor and of the critic or baseline."""
         raise NotImplementedError
+
+    def check(self) -> None:
+        super().check()
+        self.env.warn_of_constant_reward()
+
+    @in_default_modes
+    def trial(self, key: Key, policy: Any, size: int) -> dict[str, Array]:
+        """With a reward of one's own, also whether it tells two samples for one input apart."""
+        outcomes = super().trial(key, policy, size)
+        if self.is_final or isinstance(self.env.reward, str):
+            return outcomes
+        actor, inputs = policy.weights["actor"], self.env.size("validation")
+        pairs = self.env.batch(key, "validation", jnp.arange(2 * _RESAMPLED) // 2 % inputs)
+        memory: Any = self.actor.apply(actor, pairs.source, method="encode")
+        episodes = self.episodes(jax.random.fold_in(key, 1), actor, memory, pairs.target)
+        outputs = jnp.where(episodes.sample.live, episodes.sample.tokens, tokens.END)
+        rewards = jax.vmap(self.env.output_score)(outputs, pairs.target)
+        varies = (jnp.abs(rewards[::2] - rewards[1::2]) > 0).any()
+        return outcomes | {"reward_varies": jnp.broadcast_to(varies, len(outcomes["output"]))}
+
+    def score(self, outcomes: dict[str, np.ndarray]) -> dict[str, float]:
+        if not np.all(outcomes.get("reward_varies", True)):
+            warnings.warn(
+                "reward gives every sampled output for an input the same score, so nothing is "
+                "being learnt from it",
+                stacklevel=1,
+            )
+        return super().score(outcomes)
 
     def stages(self, started: bool) -> Sequence[Stage]:
         stages = []

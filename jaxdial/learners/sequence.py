@@ -1,5 +1,6 @@
 """What the learners of sequence tasks share: their actor, validation and evaluation."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -8,15 +9,18 @@ import numpy as np
 from flax import struct
 
 from jaxdial.agents.writer import Writer
-from jaxdial.core import Array, Key
+from jaxdial.core import Array, Key, PyTree
 from jaxdial.data.buckets import Bucket
+from jaxdial.data.vocabulary import Codec
 from jaxdial.envs.negotiation.env import Negotiation
 from jaxdial.envs.sequences.corpus import Corpus, Pairs
 from jaxdial.errors import UsageError
-from jaxdial.learners import sequence_defaults
+from jaxdial.learners import adoption, sequence_defaults
 from jaxdial.learners.descent import CorpusLearner, State, Weights
 from jaxdial.nets.critic import TokenValues
 from jaxdial.nets.rnn import AttentionRNN
+from jaxdial.ops import draws
+from jaxdial.ops.modes import in_default_modes
 from jaxdial.settings import fixed, setting
 
 
@@ -65,11 +69,41 @@ class SequenceLearner(CorpusLearner):
         if not isinstance(self.net, AttentionRNN):
             raise UsageError(f"net must be an AttentionRNN, not {self.net!r:.60}")
         super().check()
+        for split in dict.fromkeys(("validation", self.env.split)):
+            self.env.warn_of_seen(split)
+
+    def adopt(self, policy: Any) -> Weights:
+        """The weights of a trained policy, carried over token by token."""
+        if not isinstance(policy, Writer):
+            kind = type(policy).__name__
+            raise UsageError(f"the weights of start do not fit: a {kind} is no sequence model")
+        adoption.require_same_units(policy.codec, self.env.codec)
+        adoption.require_same_network("net", policy.net, self.actor)
+        if policy.critic and self.critic_net:
+            adoption.require_same_network("critic", policy.critic, self.critic_net)
+
+        def shapes(codec: Codec) -> PyTree:
+            learner = self.replace(env=self.env.replace(codec=codec))
+            own = jax.eval_shape(lambda: learner.first_weights(draws.key_of(0)))
+            return {part: own[part] for part in own if part in policy.weights}
+
+        weights = {part: policy.weights[part] for part in shapes(self.env.codec)}
+        return adoption.by_token(weights, policy.codec, self.env.codec, shapes)
+
+    def after(self, policies: Sequence[Any]) -> Self:
+        """This learner going on from those policies, whose training inputs count as its own."""
+        record = self.env.trained_on
+        for earlier in {policy.trained_on for policy in policies if isinstance(policy, Writer)}:
+            record |= self.env.met_by(earlier).trained_on
+        learner = self.replace(env=self.env.replace(trained_on=record))
+        learner.check()
+        return learner
 
     def policy(self, state: State) -> Any:
         """A `Writer` with the best weights so far; before any validation, the latest."""
         return self._writer(self._kept(state))
 
+    @in_default_modes
     def trial(self, key: Key, policy: Any, size: int) -> dict[str, Array]:
         """Greedy outputs for `size` validation inputs; finally, the beam's for a whole split."""
         if not self.is_final:
@@ -86,7 +120,7 @@ class SequenceLearner(CorpusLearner):
 
     def score(self, outcomes: dict[str, np.ndarray]) -> dict[str, float]:
         # The key only draws the noise of spelling's inputs, which the score does not read.
-        examples = self.env.examples(jax.random.key(0), self._split, len(outcomes["output"]))
+        examples = self.env.examples(draws.key_of(0), self._split, len(outcomes["output"]))
         outputs = list(map(self.env.codec.text, outcomes["output"], examples.inputs))
         return self.env.score(examples, outputs)
 
@@ -103,12 +137,14 @@ class SequenceLearner(CorpusLearner):
         limits = self.env.input_limit, self.env.output_limit
         nets = self.actor, self.critic_net
         bonus: Any = jnp.float32(self.bonus)  # an array, as a checkpoint needs
-        return Writer(weights, *nets, self.env.codec, *limits, self.beam, bonus)
+        return Writer(
+            weights, *nets, self.env.codec, *limits, self.beam, bonus, self.env.trained_on
+        )
 
     def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Pairs:
         batch = self.env.batch(key, "train", rows)
         return Pairs(batch.source[:, : bucket.source_width], batch.target[:, : bucket.target_width])
 
     def _validate(self, weights: Weights) -> Array:
-        pairs = self.env.batch(jax.random.key(0), "validation", slice(self.validation_size))
+        pairs = self.env.batch(draws.key_of(0), "validation", slice(self.validation_size))
         return self.merit(weights, pairs)

@@ -21,7 +21,7 @@ def dropped(x: Array, rate: float, key: Key | None) -> Array:
     if key is None or not rate:
         return x
     # Random bits are dear on a CPU, so each word of them serves four units.
-    words = computed_once(jax.random.bits(key, (-(-x.size // 4),)))
+    words = computed_once(jax.random.bits(key, (-(-x.size // 4),), jnp.uint32))
     draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
     threshold = round(256 * rate)
     return jnp.where(draws >= threshold, x * (256 / (256 - threshold)), 0)

@@ -14,7 +14,10 @@ import pytest
 import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.learners import optimizers
+from jaxdial.ops import draws
 from jaxdial.ops.losses import cross_entropy
+from jaxdial.ops.modes import narrowed
+from jaxdial.run.workloads import equations
 
 SMALL = {"net.embedding": 16, "net.encoder": 16, "net.hidden": 32, "batch_size": 32}
 SMALL |= {"optimizer": "adam"}
@@ -46,6 +49,19 @@ def test_a_model_learns_and_turns_new_strings_into_strings(trained):
         run.policy.values("abcd", "dcba")
 
 
+def test_a_call_warns_of_unknown_tokens_once_and_an_evaluation_does_not(trained, recwarn):
+    folder, run = trained
+    run.policy(["abxd", "yxab"])
+    (folder / "odd.csv").write_text("source,target\nabxd,dxba\nyxab,baxy\n")
+    jd.evaluate(
+        jd.make(
+            folder / "odd.csv", test=str(folder / "odd.csv"), validation=str(folder / "odd.csv")
+        ),
+        run.policy,
+    )
+    assert [str(warning.message) for warning in recwarn] == ["the model does not know 'x', 'y'"]
+
+
 @pytest.mark.filterwarnings("ignore:the model does not know")
 def test_chat_works_without_the_files_and_survives_bad_lines(trained, monkeypatch, capsys):
     folder, _ = trained
@@ -62,7 +78,7 @@ def test_eval_scores_a_saved_model_on_other_files(trained, capsys):
     folder, _ = trained
     (folder / "new.tsv").write_text("source\ttarget\nabcd\tdcba\nbbca\tacbx\n")
     arguments = ["--policy", str(folder / "run"), "--set", f"test={folder / 'new.tsv'}", "--json"]
-    assert main(["eval", str(folder / "moved.csv"), *arguments]) == 0
+    assert main(["eval", str(folder / "moved.csv"), *arguments, "--set", "seen=score"]) == 0
     (row,) = json.loads(capsys.readouterr().out)
     assert (row["episodes"], row["cer"]) == (2, 1 / 8)
 
@@ -85,6 +101,69 @@ def test_the_policy_keeps_the_weights_that_validate_best(trained):
         np.abs(state.average_actor["params"]["query"] - good["actor"]["params"]["query"]).max()
         > 0.1
     )
+
+
+def tiny(name, **settings):
+    nets = {"net": jd.AttentionRNN(4, 4, 4, dropout=0.1), "critic.net": jd.AttentionRNN(4, 4, 4)}
+    sizes = {"batch_size": 4, "length": 4, "validation_size": 8, "validate_every": 1}
+    return jd.learner(name, "spelling", **nets, **sizes, **settings)
+
+
+@pytest.mark.medium
+def test_a_reward_that_no_sample_earns_is_caught_at_the_first_evaluation(recwarn):
+    def exact(output, reference):
+        return (output[: len(reference)] == reference).all()
+
+    for reward, warnings in ((lambda output, reference: output[0], 0), (exact, 1)):
+        learner, key = tiny("reinforce", baseline="linear", reward=reward), draws.key_of(0)
+        trial = jax.jit(lambda own, key: own.trial(key, own.policy(own.init(key)), 4))
+        learner.score(jax.device_get(trial(learner, key)))
+        assert sum("nothing is being learnt" in str(w.message) for w in recwarn) == warnings
+
+
+@pytest.mark.medium
+def test_the_program_of_a_run_is_the_same_with_64_bits_and_other_keys():
+    def run(learner, key, step):
+        state, metrics = learner.update(key, learner.init(key), step)
+        return state, metrics, learner.trial(key, learner.policy(state), 4)
+
+    def operations():
+        learner = jax.tree.map(np.asarray, tiny("actor-critic"))
+        program = jax.make_jaxpr(lambda *given: run(*given))(
+            narrowed(learner), draws.key_of(0), np.int32(0)
+        )
+        return [(e.primitive, [v.aval for v in e.outvars]) for e in equations(program.jaxpr)]
+
+    usual = operations()
+    with jax.enable_x64(True), jax.default_prng_impl("rbg"):
+        assert operations() == usual
+
+
+@pytest.mark.slow
+def test_a_run_is_the_same_with_64_bits_and_other_keys_and_resumes_without(tmp_path):
+    def train(folder, budget):
+        learner = tiny("actor-critic", pretraining_updates=0, critic_updates=0)
+        return jd.train(learner, budget, out=tmp_path / folder, eval_episodes=8, **QUIET)
+
+    def outcome():
+        run = jd.load(tmp_path / "usual")[0]
+        return jax.device_get(run.policy.weights), jd.evaluate(run.env, run.policy, 8)
+
+    usual, expected = train("usual", 3), outcome()
+    # Not by a context manager, which the threads of a sweep would not see.
+    modes = {"jax_enable_x64": True, "jax_default_prng_impl": "rbg"}
+    before = {name: getattr(jax.config, name) for name in modes}
+    try:
+        for name, value in modes.items():
+            jax.config.update(name, value)
+        chex.assert_trees_all_equal(outcome(), expected)
+        train("other", 2)
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)
+    other = train("other", 3)
+    chex.assert_trees_all_equal(other.policy.weights, usual.policy.weights, strict=True)
+    assert other.metrics == usual.metrics
 
 
 def test_cross_entropy_matches_optax():

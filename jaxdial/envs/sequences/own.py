@@ -8,6 +8,7 @@ from jaxdial.core import Array, Key
 from jaxdial.data import pairs
 from jaxdial.data.buckets import Bucket
 from jaxdial.data.pairs import Reading
+from jaxdial.data.provenance import Provenance
 from jaxdial.data.vocabulary import UNSPACED, Codec, Vocabulary
 from jaxdial.envs.sequences.corpus import Corpus, Pairs, Texts
 from jaxdial.envs.sequences.metrics import Bleu, ErrorRate
@@ -27,27 +28,41 @@ class OwnPairs(Corpus):
     def read(cls, address: str, reading: Reading) -> Self:
         splits, units = pairs.read(address, reading)
         codec = Codec.of(splits["train"], units, least=1, most=reading.vocabulary)
-        return cls.of(address, codec, splits, **_fields(codec, reading))
+        corpus = cls.of(address, codec, splits, **_fields(codec, reading))
+        files = tuple(pairs.absolute(str(p)) for p in (address, reading.validation, reading.test))
+        return corpus.replace(trained_on=dataclasses.replace(corpus.trained_on, files=files))
 
     @classmethod
     def restore(cls, address: str, saved: dict[str, Any]) -> Self:
         """Enough of a corpus to rebuild a trained model. It holds no pairs."""
         sides = (Vocabulary(**side | {"tokens": tuple(side["tokens"])}) for side in saved["codec"])
-        codec = Codec(*sides)
-        return cls(
+        codec, reading = Codec(*sides), Reading(**saved["reading"])
+        corpus = cls(
             task=address,
             codec=codec,
             pairs={},
             texts=(Texts((), ()), Texts((), ())),
             train_buckets=tuple(Bucket(*bucket) for bucket in saved["buckets"]),
-            **_fields(codec, Reading(**saved["reading"])),
+            **_fields(codec, reading),
         )
+        if "trained_on" in saved:
+            return corpus.replace(trained_on=Provenance.restore(saved["trained_on"]))
+        files = address, reading.validation, reading.test
+        return corpus.replace(trained_on=Provenance(unlisted=(corpus.fingerprint,), files=files))
+
+    def as_saved(self, saved: dict[str, Any]) -> Self:
+        """This corpus as the task of a saved run, whose weights need the run's vocabularies."""
+        run = self.restore(self.task, saved)
+        if run.codec != self.codec:
+            raise UsageError(f"this run has another vocabulary than {self.task}, which like= has")
+        return self.met_by(run.trained_on)
 
     def saved(self) -> dict[str, Any]:
         return {
             "codec": [dataclasses.asdict(side) for side in (self.codec.source, self.codec.target)],
             "buckets": [dataclasses.astuple(bucket) for bucket in self.train_buckets],
             "reading": dataclasses.asdict(self.read_with),
+            "trained_on": self.trained_on.saved(),
         }
 
     @property

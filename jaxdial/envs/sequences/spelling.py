@@ -1,6 +1,5 @@
 """Spelling correction (Bahdanau et al. 2017, section 5.1): undo random substitutions."""
 
-import functools
 import string
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -15,6 +14,8 @@ from jaxdial.data.vocabulary import SPECIALS, Codec, Vocabulary
 from jaxdial.envs.sequences.corpus import Corpus, Pairs, Texts
 from jaxdial.envs.sequences.metrics import ErrorRate
 from jaxdial.ops import tokens
+from jaxdial.ops.modes import in_default_modes
+from jaxdial.ops.tracing import jit_by_class
 from jaxdial.settings import setting
 
 LONGEST = 32
@@ -57,6 +58,7 @@ class Spelling(Corpus):
     def input_limit(self) -> int:
         return self.length
 
+    @in_default_modes
     def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
         clean = super().batch(key, split, rows).target[:, : self.length]
         clean = jnp.pad(clean, ((0, 0), (0, 1)), constant_values=tokens.END)
@@ -69,11 +71,11 @@ class Spelling(Corpus):
         return len(self.pairs[split].target)
 
     def examples(self, key: Key, split: str, count: int) -> Texts:
-        pairs = jax.tree.map(np.asarray, _whole(self, key, split))[:count]
+        pairs = jax.tree.map(np.asarray, _whole(self, key, split=split))[:count]
         references = ((ALPHABET.decode(row),) for row in pairs.target)
         return Texts(tuple(map(ALPHABET.decode, pairs.source)), tuple(references))
 
 
-@functools.partial(jax.jit, static_argnames="split")
-def _whole(corpus: Spelling, key: Key, split: str) -> Pairs:
+@jit_by_class
+def _whole(corpus: Spelling, key: Key, *, split: str) -> Pairs:
     return corpus.batch(key, split, slice(None))

@@ -3,6 +3,7 @@
 import functools
 
 from jaxdial.data import corpora, sentences
+from jaxdial.data.provenance import Provenance
 from jaxdial.data.vocabulary import Codec
 from jaxdial.envs.sequences.corpus import Corpus
 from jaxdial.envs.sequences.metrics import Bleu
@@ -23,7 +24,10 @@ def lm1b() -> Spelling:
 def multi30k() -> Corpus:
     splits = corpora.multi30k()
     codec = Codec.of(splits["train"], ("words", "spaced words"), least=3)
-    return Corpus.of("multi30k", codec, splits, metric=Bleu("none"), longest_input=100)
+    corpus = Corpus.of("multi30k", codec, splits, metric=Bleu("none"), longest_input=100)
+    # One validation caption is also a training caption, and a published split is scored whole.
+    inputs = {source for source, _ in splits["train"]} - set(corpus.texts[0].inputs)
+    return corpus.replace(trained_on=Provenance.of(inputs))
 
 
 @functools.cache

@@ -1,3 +1,7 @@
+import hashlib
+import itertools
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -6,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial.data import buckets
+from jaxdial.data import buckets, sentences
 from jaxdial.data.vocabulary import Codec, Vocabulary
 from jaxdial.envs.sequences import metrics
-from jaxdial.ops import tokens
+from jaxdial.ops import scores, tokens
 
 lines = st.lists(st.sampled_from(["a", "B", "c", "it's", "well,"]), min_size=1, max_size=9).map(
     " ".join
@@ -49,9 +53,48 @@ def test_a_long_pair_gets_a_bucket_of_its_own():
 def test_bleu_is_sacrebleus_corpus_score(rows):
     outputs, references = zip(*rows, strict=True)
     streams = list(zip(*([*texts, None, None][:3] for texts in references), strict=True))
+    outputs, references = (*outputs, "a c"), (*references, ["a B c a"])  # one with a 4-gram
+    streams = [(*s, None if n else "a B c a") for n, s in enumerate(streams)]
     expected = sacrebleu.corpus_bleu(outputs, streams, lowercase=True).score
     found = metrics.summarise(metrics.Bleu(lowercase=True), outputs, references)
     assert found["bleu"] == pytest.approx(expected)
+
+
+@given(st.lists(st.lists(lines, min_size=1, max_size=3), min_size=2, max_size=5))
+def test_perfect_outputs_of_any_length_have_the_best_bleu(references):
+    metric = metrics.Bleu()
+    statistics = metric.statistics([texts[-1] for texts in references], references)
+    rows, draws = map(metric.of_totals, statistics), metrics.resampled(metric, statistics, 10)
+    np.testing.assert_allclose([metric.of_totals(statistics.sum(0)), *rows, *draws], 100)
+
+
+def test_bleu_of_short_references_is_that_of_their_longest_n_grams():
+    outputs, references = ["open hall door", "shut hall"], ["open hall door", "shut hall light"]
+    expected = sacrebleu.BLEU(max_ngram_order=3).corpus_score(outputs, [references]).score
+    found = metrics.summarise(metrics.Bleu(), outputs, [[text] for text in references])
+    assert found["bleu"] == pytest.approx(expected) and 50 < expected < 100
+
+
+@pytest.mark.parametrize("target", ["open room{} door", "{}:05"])
+def test_perfect_outputs_on_ones_own_short_targets_score_best(tmp_path, target):
+    answers = {f"number {n}": target.format(n) for n in range(40)}
+    path = tmp_path / "short.csv"
+    path.write_text("source,target\n" + "\n".join(map(",".join, answers.items())))
+    found = jd.evaluate(jd.make(path), lambda texts: [answers[text] for text in texts])
+    assert found == pytest.approx({"bleu": 100, "bleu_se": 0})
+
+
+def test_the_bleu_reward_is_highest_for_a_short_reference_itself():
+    outputs = [o for n in range(5) for o in itertools.product([3, 4, 5], repeat=n)]
+    rows = np.array([(*output, 0, 0, 0, 0, 0)[:5] for output in outputs], np.int32)
+    reward = jax.vmap(lambda o, r: scores.bleu(o, r)[tokens.length(o)], (0, None))
+    table = np.array(jax.jit(jax.vmap(reward, (None, 0)))(rows, rows[1:40]))  # of 1 to 3 tokens
+    np.testing.assert_array_equal(table >= table.max(1, keepdims=True), np.eye(39, len(rows), 1))
+
+
+def test_the_built_in_sentences_never_change():
+    digest = hashlib.sha256(json.dumps(sentences.generate()).encode()).hexdigest()
+    assert digest == "636e00e162f77280a3044920d557c4b63af8900db2bae6f55a60a71a0482a227"
 
 
 def test_error_rate_by_hand():
@@ -87,6 +130,13 @@ def test_a_reward_of_ones_own_is_reported_and_checked():
         jd.make("spelling", reward=lambda output, reference: float(output[0]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_constant_reward_is_caught_before_any_training():
+    with pytest.warns(UserWarning, match="nothing can be learnt"):
+        jd.learner("reinforce", "spelling", reward=lambda output, reference: reference.sum())
+    jd.learner("reinforce", "spelling", reward=lambda o, r: (o[: len(r)] == r).all())
+
+
 def test_what_does_not_fit_a_corpus_is_refused():
     with pytest.raises(jd.UsageError, match="model of texts"):
         jd.evaluate(jd.make("spelling"), jd.rule_policy(jd.make("zodiac")))
@@ -106,3 +156,4 @@ def test_published_corpora_have_their_published_sizes(needs_data, task, sizes):
     needs_data(task)
     corpus = jd.make(task)
     assert (sum(bucket.size for bucket in corpus.buckets), corpus.size("test")) == sizes
+    assert corpus.size("validation") == len(corpus.texts[0].inputs)
