@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import uuid
-import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,7 +20,7 @@ import numpy as np
 
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
-from jaxdial.run import format1
+from jaxdial.run import arrays, format1
 
 ITEMS = ("policy", "state")
 SCRAP = ".scrap-"  # begins the name of a checkpoint that is half written or half deleted
@@ -87,8 +86,9 @@ class Checkpoint:
             draft.mkdir()
             for item in ITEMS:
                 (draft / item).mkdir()
-                arrays = [snapshot.arrays[item] for snapshot in snapshots]
-                _save(draft / item, {p: _stacked([own[p] for own in arrays]) for p in arrays[0]})
+                runs = [snapshot.arrays[item] for snapshot in snapshots]
+                stacked = {p: _stacked([own[p] for own in runs]) for p in runs[0]}
+                arrays.save(draft / item / _ARRAYS, stacked)
             record = {
                 "sweep": sweep,
                 "runs": [[snapshot.job, vars(snapshot.progress)] for snapshot in snapshots],
@@ -144,8 +144,8 @@ class Checkpoint:
     def restore(self, job: int, item: str, like: PyTree) -> PyTree:
         """One run's item on the host. `like` gives its structure, and has the saved shapes."""
         self.require_fit(item, like)
-        arrays, row = _read(self, item), list(self.progress).index(job)
-        leaves = [_whole(arrays[p][row] if x.size else None, x) for p, x in _by_path(like).items()]
+        saved, row = _read(self, item), list(self.progress).index(job)
+        leaves = [_whole(saved[p][row] if x.size else None, x) for p, x in _by_path(like).items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def delete(self) -> None:
@@ -156,24 +156,13 @@ class Checkpoint:
         shutil.rmtree(scrap, ignore_errors=True)
 
 
-def _save(folder: Path, arrays: Arrays) -> None:
-    """As `np.savez` does, but that keeps some names for its own arguments."""
-    with zipfile.ZipFile(folder / _ARRAYS, "w") as archive:
-        for name, array in arrays.items():
-            # The format has no name for such types as bfloat16, so their bits go as integers.
-            plain = array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, plain, allow_pickle=False)
-
-
 @functools.lru_cache(maxsize=1)  # Runs that were saved together are mostly read together.
 def _read(checkpoint: Checkpoint, item: str) -> Arrays:
     checkpoint.verify([item])
     folder = checkpoint.path / item
     if checkpoint.sweep is None:
         return format1.arrays(folder, _files(folder))
-    with np.load(folder / _ARRAYS, allow_pickle=False) as archive:
-        return {name: archive[f"{name}.npy"] for name in archive.files}
+    return arrays.load(folder / _ARRAYS)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -51,15 +51,21 @@ def updates_saved(path):
 
 
 @pytest.mark.filterwarnings("error:the checkpoint")
-@pytest.mark.parametrize("name", [pytest.param("relay", marks=pytest.mark.slow), *EVERY_LEARNER])
-def test_killed_at_random_moments_a_sweep_ends_with_the_same_bits(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "kills"),
+    [
+        pytest.param("relay", 3, marks=pytest.mark.medium),
+        *(pytest.param(name, KILLS, marks=pytest.mark.slow) for name in ("relay", *LEARNERS)),
+    ],
+)
+def test_killed_at_random_moments_a_sweep_ends_with_the_same_bits(name, kills, tmp_path):
     cache = {
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     children.finish(children.start(name, tmp_path / "alone", **cache))
     dice, out, mid_checkpoint, saved = random.Random(0), tmp_path / "killed", 0, [0]
-    for life in range(KILLS):
+    for life in range(kills):
         sign, seconds, times = MOMENTS[life % len(MOMENTS)]
         with children.start(name, out, "mortal", **cache) as child:
             try:

@@ -16,7 +16,7 @@ from toys import QUICK, Corridor, Drift, assert_same, small_dqn, weights_of
 import jaxdial as jd
 from jaxdial.api import tasks
 from jaxdial.envs.zodiac import Zodiac
-from jaxdial.run import checkpoints, engine, locks
+from jaxdial.run import arrays, checkpoints, engine, locks
 from jaxdial.run.description import digest
 from jaxdial.settings import fixed
 
@@ -124,6 +124,17 @@ def test_arrays_come_back_bit_for_bit(tmp_path_factory, used, dtype):
         trees = written.restore(job, "state", tree(0)), tree(rows)
         restored, expected = ([x.tobytes() for x in jax.tree.leaves(each)] for each in trees)
         assert restored == expected
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.complex128, jax.numpy.bfloat16])
+def test_an_array_takes_room_only_for_what_is_not_zero(tmp_path, share, dtype):
+    dice, shape = np.random.default_rng(0), (1_001, 201)
+    array = (dice.normal(0, 1e6, shape) * (dice.random(shape) < share) + 0.0).astype(dtype).T
+    arrays.save(file := tmp_path / "arrays.npz", {"a": array})
+    (loaded,) = arrays.load(file).values()
+    assert (loaded.shape, loaded.tobytes()) == (array.shape, array.tobytes())
+    assert file.stat().st_size < share * array.nbytes + array.size / 2
 
 
 def test_functions_are_told_apart_and_an_equal_one_is_recognised():

@@ -19,7 +19,7 @@ import pytest
 from toys import QUICK, Drift, Relay, assert_same
 
 import jaxdial as jd
-from jaxdial.run import checkpoints, locks
+from jaxdial.run import arrays, checkpoints, locks
 
 STORED = Path(__file__).parent / "stored"
 
@@ -252,7 +252,7 @@ def test_a_sweep_that_came_and_went_while_this_one_compiled_is_not_overwritten(f
     ],
 )
 def test_no_number_of_signals_loses_the_save(tmp_path, monkeypatch, number, handler, raised):
-    save = checkpoints._save
+    save = arrays.save
 
     def signal_thrice(*_):
         for _ in range(3):
@@ -260,7 +260,7 @@ def test_no_number_of_signals_loses_the_save(tmp_path, monkeypatch, number, hand
             signal.pthread_kill(threading.main_thread().ident, number)
             time.sleep(0.02)
 
-    monkeypatch.setattr(checkpoints, "_save", lambda *a: signal_thrice() or save(*a))
+    monkeypatch.setattr(arrays, "save", lambda *a: signal_thrice() or save(*a))
     before = signal.signal(number, handler)
     try:
         with pytest.raises(raised, match="is saved in"):
