@@ -45,7 +45,7 @@ def learner(name: str, task: str, preset: str = "tuned", **settings: Any) -> Lea
         built = override(built, sequence_presets.paper(name, env))
     elif preset == "paper":
         family = task.partition("/")[0] if task in tasks.TASKS else None
-        built = override(built, papers.paper(name, family, env))
+        built = papers.with_preset(built, name, family)
     built = validated(override(built, settings))
     if isinstance(built, BADP):
         planners.require_effect(built.planning, settings)

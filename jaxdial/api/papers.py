@@ -3,8 +3,9 @@
 from typing import Any
 
 from jaxdial.agents.negotiation.planner import Planning
-from jaxdial.learners.negotiation.likelihood import LEWIS_RECIPE
+from jaxdial.learners.negotiation.likelihood import LEWIS_RECIPE, NegotiationLikelihood
 from jaxdial.planning.search import Search
+from jaxdial.settings import override
 
 # Switches off all that `tuned` adds to Double DQN.
 _PLAIN_DQN = {
@@ -82,7 +83,6 @@ _PYDIAL_A2C = {
 # DAgger at its simplest: the rule leads the first update's dialogues only.
 _ROSS_DAGGER = {"epsilon": 0.0, "rule_horizon": 1, "weight_decay": 0.0}
 _LEWIS_NET = {"net.embedding": 256, "net.hidden": 128, "net.dropout": 0.1}
-_LEWIS_EPOCHS = 30
 _LEWIS_PRETRAINED = {**_LEWIS_NET, "pretraining": "paper"}
 _LEWIS_REINFORCE = {
     **_LEWIS_PRETRAINED,
@@ -150,16 +150,18 @@ PAPER: dict[tuple[str, str | None], dict[str, Any]] = {
     ("ppo", None): _SCHULMAN_PPO,
     ("a2c", None): _PYDIAL_A2C,
     ("imitation", None): _ROSS_DAGGER,
-    ("likelihood", None): _LEWIS_NET | LEWIS_RECIPE,
+    ("likelihood", None): _LEWIS_NET,
     ("reinforce", None): _LEWIS_REINFORCE,
     ("badp", None): _JANG_BADP,
 }
 
 
-def paper(learner: str, family: str | None, env: Any) -> dict[str, Any]:
-    """The settings of a learner's preset, on a task `env` of this family."""
-    settings = PAPER.get((learner, family)) or PAPER[learner, None]
-    if "pretraining" not in settings:
-        return settings
-    epoch = -(-len(env.corpus.train.length) // LEWIS_RECIPE["batch_size"])
-    return settings | {"pretraining_updates": _LEWIS_EPOCHS * epoch}
+def with_preset(learner: Any, name: str, family: str | None) -> Any:
+    """`learner` with the preset of this name, for a task of this family."""
+    settings = PAPER.get((name, family)) or PAPER[name, None]
+    if isinstance(learner, NegotiationLikelihood):
+        learner = learner.replace(**LEWIS_RECIPE)
+    elif "pretraining" in settings:
+        first = NegotiationLikelihood(learner.env, **LEWIS_RECIPE)
+        learner = learner.replace(pretraining_updates=first.default_budget)
+    return override(learner, settings)

@@ -29,6 +29,7 @@ def test_pretraining_follows_the_same_preset_of_likelihood(name, preset):
     (stage,) = jd.learner(name, "negotiation", preset, **settings).stages(started=False)
     alone = jd.learner("likelihood", "negotiation", preset, **settings)
     assert describe(stage.learner) == describe(alone)
+    assert stage.budget == alone.default_budget
     assert (stage.learner.optimizer, stage.budget) == {
         "tuned": ("muon", 600),
         "paper": ("rmsprop", 30 * 7_200 // 16),

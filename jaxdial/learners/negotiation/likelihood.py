@@ -25,6 +25,7 @@ LEWIS_RECIPE: dict[str, Any] = {
     "clip_norm": 28.0,
     "weight_decay": 0.0,
     "average_rate": 1.0,
+    "epochs": 30,
 }
 
 
@@ -39,9 +40,16 @@ class NegotiationLikelihood(Negotiating, CorpusLearner):
     )
     choice_weight: float = setting(2.0, "of the selection model's loss", low=0)
     is_final: bool = fixed(default=False)
+    # Of a recipe that has a length of its own. Like any budget, it does not tell runs apart.
+    epochs: int = fixed(default=0, static=True, compare=False)
 
     init = in_default_modes(CorpusLearner.init)
     update = in_default_modes(CorpusLearner.update)
+
+    @property
+    def default_budget(self) -> int:
+        epoch = -(-len(self.env.corpus.train.length) // self.batch_size)
+        return self.epochs * epoch or super().default_budget
 
     def loss(
         self, weights: Weights, slow: Weights, key: Key, batch: Views
