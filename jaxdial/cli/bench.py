@@ -46,9 +46,10 @@ def bench(
         json: Print only a JSON list, with one object per row.
     """
     from jaxdial.api import benchmarks
+    from jaxdial.run.paths import local_path
 
     chosen = benchmarks.choose(names, batches, widths, preset, arguments.pairs(set), budget)
-    picture, folder = (None if path is None else Path(path).expanduser() for path in (plot, trace))
+    picture, folder = (None if path is None else local_path(path) for path in (plot, trace))
     if picture:
         _check_picture(picture, [each.name for each in chosen])
     if folder:

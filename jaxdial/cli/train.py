@@ -56,6 +56,7 @@ def train(
         json: Print only a JSON list, with one object per setting.
     """
     from jaxdial.api.tasks import find
+    from jaxdial.api.trained_tasks import reading_for
     from jaxdial.envs.slot_filling.own import OwnDomain
     from jaxdial.run import cells, cluster
     from jaxdial.run.description import labelled
@@ -70,8 +71,10 @@ def train(
     earlier = None if start is None else arguments.saved_runs(start)
     learners: dict[str, jd.Learner]
     if rated is None:
-        names = {task: learner or find(task, values).learners[0] for task in tasks}
-        learners = {task: jd.learner(name, task, preset, **values) for task, name in names.items()}
+        # A start keeps its meaning only if the files are read as they were for it.
+        read = {t: (reading_for(t, earlier[0], values) if earlier else {}) | values for t in tasks}
+        names = {task: learner or find(task, read[task]).learners[0] for task in tasks}
+        learners = {t: jd.learner(name, t, preset, **read[t]) for t, name in names.items()}
     elif earlier is None or learner or preset != "tuned":
         raise UsageError("--rated needs --start, whose network it keeps; no --learner or --preset")
     else:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxdial.core import Learner, Policy
 from jaxdial.errors import UsageError, unknown
 from jaxdial.run import comparisons, display, estimates, exports, labels, tables
 from jaxdial.run.checkpoints import Progress
+from jaxdial.run.paths import local_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -218,7 +218,7 @@ class Results:
 
     def to_csv(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Writes the tables as a run folder holds them. No cell becomes a formula."""
-        folder, files = Path(folder).expanduser(), tables.csv_files(self)
+        folder, files = local_path(folder), tables.csv_files(self)
         for file in (folder / name for name in files):
             if file.is_dir():
                 raise UsageError(f"{file} is a folder")
@@ -236,7 +236,7 @@ class Results:
         """
         from jaxdial.run import report
 
-        file = Path(file).expanduser()
+        file = local_path(file)
         exports.require_replaceable(file, "report", *report.MARKS)
         file = file.resolve()
         exports.write_all(file.parent, {file.name: report.page(self, title)})

@@ -170,3 +170,11 @@ def test_a_report_of_joined_runs_keeps_their_settings_apart(tmp_path):
     texts = Page(tmp_path / "page.html").texts
     assert "Settings: 2. Runs: 4. Finished: 4. Diverged: 0." in texts
     assert texts.count("1.5") == texts.count("7.5") == 3  # the summary, intervals and settings
+
+
+def test_an_address_is_not_taken_for_a_local_path(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(jd.UsageError):
+        jd.Results([run]).to_csv("gs://bucket/tables")
+    assert main(["bench", "zodiac:rule", "--trace", "gs://bucket/trace"]) == 2
+    assert not list(tmp_path.iterdir())
