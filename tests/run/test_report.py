@@ -1,6 +1,7 @@
 import base64
 import csv
 import io
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -61,14 +62,16 @@ def test_markup_stays_text_and_trouble_is_shown(tmp_path):
     assert "Diverged runs: 2, 3." in text and "No samples: " in text
 
 
-@pytest.mark.parametrize("memory", [1e-9, None])
-def test_an_unfinished_sweep_has_a_report_that_says_so(tmp_path, memory):
-    with pytest.raises((jd.UsageError, ZeroDivisionError)):
-        jd.train(Drift(), out=tmp_path, memory=memory, callback=lambda row: 1 / 0, **QUICK)
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_an_unfinished_sweep_has_a_report_that_says_so(tmp_path, is_saved):
+    with pytest.raises(ZeroDivisionError):
+        jd.train(Drift(), out=tmp_path, callback=lambda row: 1 / 0, **QUICK)
+    if not is_saved:  # as when it is killed before its first checkpoint
+        shutil.rmtree(tmp_path / "checkpoints")
     jd.load(tmp_path).report(tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert "is not finished" in "".join(page.texts)
-    assert len(page.charts()) == (memory is None)
+    assert len(page.charts()) == is_saved
 
 
 def test_a_half_extended_sweep_never_pools_two_budgets(tmp_path):

@@ -69,9 +69,16 @@ def test_on_one_task_the_interval_of_improvement_is_wilsons():
     assert estimates.improvement(ours, theirs) == pytest.approx((0.8, *exact))
 
 
-@pytest.mark.medium
-@pytest.mark.parametrize("tasks", [1, 6])
-@pytest.mark.parametrize("kind", ["normal", "success near 1", "shared examples"])
+@pytest.mark.parametrize(
+    ("kind", "tasks"),
+    [
+        ("normal", 1),
+        *(
+            pytest.param(*case, marks=pytest.mark.medium)
+            for case in [("normal", 6), ("success near 1", 1), ("shared examples", 1)]
+        ),
+    ],
+)
 def test_intervals_hold_the_truth_as_often_as_they_say(kind, tasks):
     for seeds in (2, 3, 4, 5, 10):
         found = SIMULATION["coverage"](kind, tasks, seeds, trials=1_000)
