@@ -59,7 +59,7 @@ def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> 
     value = plain(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise UsageError(f"{name} must be a whole number, not {brief(value)}")
-    whole = math.floor(value)
+    whole: Any = math.floor(value)
     check_range(name, whole, low, high)
     return whole
 

@@ -53,7 +53,7 @@ def _check_one(env: Any, keys: Key) -> TimeStep:
     _check_types(env, keys[0])
     teacher, numbers = teacher_of(env), np.arange(len(keys))
     styles = np.where(numbers < len(keys) // 2, numbers % 2, _LED)
-    play_all = jit_by_class(jax.vmap(_play, (None, None, 0, 0)))
+    play_all: Any = jit_by_class(jax.vmap(_play, (None, None, 0, 0)))
     if teacher is not None:
         require_policy(teacher)
     together, actions = jax.device_get(play_all(env, teacher, keys, styles))  # [B, T + 1]

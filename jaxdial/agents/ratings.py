@@ -73,6 +73,8 @@ def append(
 def require_appendable(file: str | os.PathLike[str]) -> Path:
     """Creates the file if need be. One that holds anything else is left as it is."""
     path = Path(file).expanduser()
+    if not path.anchor and path.parts[1:] and path.parts[0].endswith(":"):
+        raise UsageError(f"{file} is a URL; give a path on a local or mounted disk")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+", encoding="utf-8-sig", errors="replace") as stream:
         stream.seek(0)

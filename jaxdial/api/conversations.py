@@ -75,7 +75,8 @@ def rated_learner(task: str, run: Run, file: str, settings: Mapping[str, Any]) -
     if not isinstance(policy := run.policy, Greedy):
         raise UsageError(f"ratings cannot train a {type(policy).__name__}")
     # As a learner holds it, before it is sized for a task.
-    sizes = {f.name: f.default for f in dataclasses.fields(policy.net) if f.metadata.get("fixed")}
+    fields = dataclasses.fields(policy.net)
+    sizes: dict[str, Any] = {f.name: f.default for f in fields if f.metadata.get("fixed")}
     learner = Interactive(env_for(task, run, {}), policy.net.clone(**sizes))
     return Rated.of(learner, file, **settings)
 

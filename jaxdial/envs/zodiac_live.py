@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -68,8 +69,8 @@ class LiveZodiac:
         if reply in SIGNS and state.stage == self._action:
             place = list(_SLOTS).index(self._action)
             state = state.replace(signs=state.signs.at[place].set(SIGNS.index(reply)))
-        flags = np.bool_(reply not in SIGNS), np.bool_(reply == "bye")
-        self._state, self.timestep = self._env.advance(state, np.int32(self._action), *flags)
+        turn: Any = np.int32(self._action), np.bool_(reply not in SIGNS), np.bool_(reply == "bye")
+        self._state, self.timestep = self._env.advance(state, *turn)
         self.is_over = bool(self._state.done)
 
     def speak(self, key: Key, action: Array) -> tuple[int, Act]:

@@ -73,8 +73,9 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers, env = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)  # What a task prints must not mix with the answers.
+    requests: Any = sys.stdin.buffer
     with contextlib.suppress(BrokenPipeError):
-        while sys.stdin.buffer.peek(1):
+        while requests.peek(1):
             try:
                 name, arguments, keywords = _request()
                 if env is None:

@@ -144,3 +144,11 @@ def test_an_edited_file_reads_the_same_or_says_why_not(old, new, message, tmp_pa
     else:
         with pytest.raises(jd.UsageError, match=message):
             agent.rate(file, False) if "not a file" in message else ratings.read(file, ENV)
+
+
+def test_ratings_are_not_saved_to_a_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = jd.make("zodiac")
+    with pytest.raises(jd.UsageError, match="is a URL"):
+        jd.Agent(env, jd.rule_policy(env)).rate("gs://bucket/rated.jsonl", True)
+    assert not list(tmp_path.iterdir())

@@ -102,7 +102,7 @@ def _begin(env: "SlotFilling") -> tuple[Tracker, SystemAct, TimeStep]:
 @jit_by_class
 @in_default_modes
 def _hear(
-    env: "SlotFilling", tracked: Tracker, system: SystemAct, acts: UserAct, confidences: Array
+    env: "SlotFilling", tracked: Tracker, system: SystemAct, acts: UserAct, confidences: PyTree
 ) -> tuple[Tracker, TimeStep]:
     tracked = tracker.update(env.domain, tracked, system, acts, confidences)
     return tracked, env.view(tracked)
@@ -111,7 +111,7 @@ def _hear(
 @jit_by_class
 @in_default_modes
 def _expand(
-    env: "SlotFilling", key: Key, tracked: Tracker, last: SystemAct, action: Array
+    env: "SlotFilling", key: Key, tracked: Tracker, last: SystemAct, action: PyTree
 ) -> tuple[SystemAct, Tracker]:
     return env.expand(Dice.of(key), tracked, last, action)
 
