@@ -57,14 +57,14 @@ def _check_one(env: Any, keys: Key) -> TimeStep:
     if teacher is not None:
         require_policy(teacher)
     together, actions = jax.device_get(play_all(env, teacher, keys, styles))  # [B, T + 1]
-    _check_dialogues(env, *together, actions)
+    _check_dialogues(env, together, actions)
     alone, _ = jax.device_get(jit_by_class(_play)(env, teacher, keys[0], styles[0]))
     for (name, one), (_, batch) in zip(_named(alone), _named(together), strict=True):
         _require(np.allclose(one, batch[0], atol=1e-5), f"{name} differs under vmap")
     if hasattr(env, "teacher") and hasattr(env, "rule_policy"):
         require_policy(rule := env.rule_policy())
         played, actions = jax.device_get(play_all(env, rule, keys, None))
-        _check_dialogues(env, *played, actions)
+        _check_dialogues(env, played, actions)
     return together[1]
 
 
@@ -126,8 +126,9 @@ def _check_types(env: Env, key: Key) -> None:
         _require((value.shape, narrowed(np.zeros((), value.dtype)).dtype) == (shape, dtype), wanted)
 
 
-def _check_dialogues(env: Env, states: PyTree, timesteps: TimeStep, actions: PyTree) -> None:
-    for name, values in _named((states, timesteps)):
+def _check_dialogues(env: Env, played: tuple[PyTree, TimeStep], actions: PyTree) -> None:
+    states, timesteps = played
+    for name, values in _named(played):
         _require(not np.isnan(values).any(), f"{name} holds NaN")
     done = np.asarray(timesteps.done)
     _require(timesteps.action_mask.any(-1).all(), "an action mask is empty")
