@@ -76,9 +76,7 @@ def games(env: Negotiation, policy: Any, episodes: int = 500, seed: int = 0) -> 
 
 @jit_by_class
 @in_default_modes
-def _measure(
-    env: Negotiation, policy: Any, key: Key, numbers: Array
-) -> tuple[Metrics, Array, Array]:
+def _measure(env: Negotiation, policy: Any, key: Key, numbers: Any) -> tuple[Metrics, Array, Array]:
     keys = draws.fold_in(key, numbers)
     views, outcomes = played(env, policy, keys, env.max_utterances * env.max_words)
     own = views.is_own & views.live
