@@ -1,5 +1,6 @@
 """A task as an earlier run knew it."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from jaxdial.api import tasks
 from jaxdial.api.own_files import reading_settings
 from jaxdial.data import casting, pairs
 from jaxdial.envs.sequences.corpus import Corpus
+from jaxdial.envs.slot_filling.own import OwnDomain
 from jaxdial.errors import UsageError
 from jaxdial.run.description import describe
 from jaxdial.run.results import Run
@@ -35,12 +37,11 @@ def task_for(task: str, run: Run, settings: Settings) -> Any:
     record = run.policy.trained_on
     if record.unlisted and _read_pairs(run) and task not in tasks.TASKS:
         # The same data gives the same split, and so tells what the folder does not list.
-        try:
+        with contextlib.suppress(UsageError):
             as_then = _quietly_made(task, run, reading_for(task, run, {}))
-        except UsageError:
-            as_then = None
-        if _has_same(as_then, run, "pairs", "codec"):
-            record = as_then.met_by(record).trained_on
+            now = describe(as_then)
+            if all(now[name] == run.description[f"env.{name}"] for name in ("pairs", "codec")):
+                record = as_then.met_by(record).trained_on
     return env.replace(trained_on=record)
 
 
@@ -68,7 +69,10 @@ def _table_reading(task: str, run: Run, then: dict[str, Any], given: Settings) -
         env = _quietly_made(task, run, {**then, **given})
     except UsageError:
         return {}
-    return then if Path(task).name == Path(trained).name or _has_same(env, run, "domain") else {}
+    is_copy = (
+        isinstance(env, OwnDomain) and env.domain.ontology.rows == run.env.domain.ontology.rows
+    )
+    return then if is_copy or Path(task).name == Path(trained).name else {}
 
 
 def _pairs_reading(task: str, run: Run, then: dict[str, Any], given: Settings) -> dict[str, Any]:
@@ -122,11 +126,6 @@ def _read_pairs(run: Run) -> bool:
 
 def _is_at(address: str, other: str) -> bool:
     return pairs.absolute(address) == pairs.absolute(other)
-
-
-def _has_same(env: Any, run: Run, *fields: str) -> bool:
-    now = describe(env)
-    return all(name in now and now[name] == run.description[f"env.{name}"] for name in fields)
 
 
 def _made(task: str, run: Run, settings: Settings) -> Any:
