@@ -126,7 +126,7 @@ class Folder:
         manifest = asked if self._saved is None else identity.continued(self._saved, asked)
         if "id" not in manifest:
             inherited = {checkpoint.path.name for own in self._kept.values() for checkpoint in own}
-            head = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
+            head: dict[str, Any] = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
             manifest = head | manifest | head | {"inherited": sorted(inherited)}
         if manifest != self._saved:
             replace_text(self.path / _MANIFEST, json.dumps(manifest, indent=1))

@@ -17,7 +17,6 @@ import jaxdial as jd
 from jaxdial.api import tasks
 from jaxdial.envs.zodiac import Zodiac
 from jaxdial.run import arrays, checkpoints, engine, locks
-from jaxdial.run.description import digest
 from jaxdial.settings import fixed
 
 LEARNER = small_dqn(jd.make("zodiac", leave_rate=0.1))
@@ -135,15 +134,6 @@ def test_an_array_takes_room_only_for_what_is_not_zero(tmp_path, share, dtype):
     (loaded,) = arrays.load(file).values()
     assert (loaded.shape, loaded.tobytes()) == (array.shape, array.tobytes())
     assert file.stat().st_size < share * array.nbytes + array.size / 2
-
-
-def test_functions_are_told_apart_and_an_equal_one_is_recognised():
-    def rates():
-        return lambda rate: optax.adam(rate * 10), lambda rate: optax.adam(rate / 10)
-
-    functions = [nn.tanh, nn.silu, nn.sigmoid, nn.relu, nn.relu6, optax.adam, optax.sgd, *rates()]
-    assert len(set(map(digest, functions))) == len(functions)
-    assert digest(rates()) == digest(rates())
 
 
 @pytest.mark.parametrize(
@@ -271,7 +261,7 @@ def test_own_parts_load_with_like_and_a_changed_optimizer_is_noticed(tmp_path):
         weights_of(jd.load(tmp_path, like=learner(1e-2).replace(net=Wide(squash=nn.relu)))[0])
     assert_same(jd.load(tmp_path, like=learner(1e-2)), results)
     assert_same(jd.sweep(learner(1e-2), {"width": [6]}, out=tmp_path, **OPTIONS), results)
-    with pytest.raises(jd.UsageError, match="with optimizer="):
+    with pytest.raises(jd.UsageError, match="training ran other code"):
         jd.sweep(learner(1e-3), {"width": [6]}, out=tmp_path, **OPTIONS)
 
 

@@ -19,7 +19,7 @@ import pytest
 from toys import QUICK, Drift, Relay, assert_same
 
 import jaxdial as jd
-from jaxdial.run import arrays, checkpoints, locks
+from jaxdial.run import arrays, checkpoints, engine, locks
 
 STORED = Path(__file__).parent / "stored"
 
@@ -233,14 +233,12 @@ def test_without_locks_a_killed_sweep_is_resumed(finished, poor_locks, monkeypat
     assert not list(finished.glob(".lock*"))
 
 
-def test_a_sweep_that_came_and_went_while_this_one_compiled_is_not_overwritten(finished, tmp_path):
-    class Slow(Drift):
-        def update(self, key, state, step):
-            shutil.copytree(finished, tmp_path / "out", dirs_exist_ok=True)
-            return super().update(key, state, step)
-
+def test_a_sweep_that_ran_while_this_one_compiled_is_left_alone(finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        engine.Engine, "plan", lambda *_: shutil.copytree(finished, tmp_path / "out")
+    )
     with pytest.raises(jd.UsageError, match="another sweep"):
-        drift(tmp_path / "out", learner=Slow())
+        drift(tmp_path / "out", 20)
     assert contents(tmp_path / "out") == contents(finished)
 
 
