@@ -115,8 +115,4 @@ class _Writing:
         self._writer = writer
 
     def reply(self, line: str) -> str:
-        if not (line := line.strip()):
-            return ""
-        output = self._writer(line)
-        self._writer.codec.source.warn_of_unknown(line)
-        return output
+        return self._writer(line.strip()) if line.strip() else ""
