@@ -129,7 +129,7 @@ class Engine:
             disable=not self.show_progress or not cluster.is_leader(),
         )
         ready = threading.Event()
-        with self._bar, threads.pool(workers) as pool:
+        with self._bar, threads.Pool(workers) as pool:
             try:
                 # No wave begins until all workers have: the pool does not wait for a thread
                 # whose start a Ctrl-C cut into, so its work would not be saved in time.

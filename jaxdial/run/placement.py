@@ -80,7 +80,7 @@ class Group:
         if (program_of(tested), size) != (program_of(wave), self.eval_size):
             lowerings.append(lambda: Wave.trial.lower(tested, self.carry, 0, 0, size))
         # On worker threads, like the calls, which might else miss the cache.
-        with threads.pool(joblib.cpu_count()) as pool:
+        with threads.Pool(joblib.cpu_count()) as pool:
             programs = [pool.submit(pool.submit(low).result().compile) for low in lowerings]
         # A trial drops the parts of the carry that it does not read, but they are still there.
         held = (nbytes(self.carry) + nbytes(wave.swept)) // self.devices + nbytes(wave.shared)

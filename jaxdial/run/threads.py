@@ -11,18 +11,23 @@ from typing import Any
 import jax
 
 
-def pool(workers: int) -> concurrent.futures.ThreadPoolExecutor:
+class Pool(concurrent.futures.ThreadPoolExecutor):
     """A context such as `jax.default_matmul_precision` holds only on the thread that enters it."""
-    options = [each for each in vars(jax).values() if isinstance(each, type(jax.debug_nans))]
-    values, entered = [option.value for option in options], []
 
-    def enter() -> None:
-        for option, value in zip(options, values, strict=True):
-            if option.value != value:
-                entered.append(context := option(value))  # It lasts as long as the thread.
-                context.__enter__()
+    def submit(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        options = (each for each in vars(jax).values() if isinstance(each, type(jax.debug_nans)))
+        contexts: dict[str, Any] = {option.name: option for option in options}
+        contexts["jax_disable_jit"] = jax.disable_jit
+        values = jax.config.values
 
-    return concurrent.futures.ThreadPoolExecutor(workers, initializer=enter)
+        def call() -> Any:
+            with contextlib.ExitStack() as stack:
+                for name, own in jax.config.values.items():
+                    if name in contexts and own != values[name]:
+                        stack.enter_context(contexts[name](values[name]))
+                return function(*arguments, **keywords)
+
+        return super().submit(call)
 
 
 @contextlib.contextmanager

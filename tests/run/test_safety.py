@@ -299,3 +299,17 @@ def test_a_context_of_jax_holds_inside_a_sweep():
     with jax.default_matmul_precision("highest"):
         assert drift(None, learner=Telling()).table.train_exact.tolist() == [1]
     assert drift(None, learner=Telling()).table.train_exact.tolist() == [0]
+
+
+def test_a_sweep_can_be_stepped_through_without_jit():
+    steps = []
+
+    class Watched(Drift):
+        def update(self, key, state, step):
+            if not isinstance(step, jax.core.Tracer):
+                steps.append(int(step))
+            return super().update(key, state, step)
+
+    with jax.disable_jit():
+        drift(None, 3, Watched())
+    assert steps[-3:] == [0, 1, 2]
