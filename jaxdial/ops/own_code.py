@@ -30,7 +30,7 @@ _GENERATED = {
     name
     for kind in (type("A", (linen.Module,), {}), type("B", (struct.PyTreeNode,), {}))
     for name in vars(kind)
-} | {*vars(NamedTuple("C", [])), "_abc_impl", "_is_protocol"}  # type: ignore[misc]
+} | {*vars(NamedTuple("C", [])), "_abc_impl", "_is_protocol"}
 _array_digests: dict[int, bytes] = {}  # by id, while the array lives
 
 
@@ -38,9 +38,10 @@ def found_in(nodes: Iterable[Any]) -> list[Any]:
     """The users' classes and functions among the nodes of a pytree and in their static fields."""
     found = []
     for node in nodes:
-        is_own, static_names = _about(type(node))
+        kind: type = type(node)
+        is_own, static_names = _about(kind)
         statics = [getattr(node, name) for name in static_names]
-        found += [type(node), *statics] if is_own else [c for x in statics for c in _code_in(x)]
+        found += [kind, *statics] if is_own else [c for x in statics for c in _code_in(x)]
     return found
 
 

@@ -67,8 +67,9 @@ def _nodes(tree: PyTree) -> tuple[list[Any], Any]:
     """The dataclasses and other custom nodes of a tree, and its treedef."""
     nodes = []
 
-    def note(node: Any) -> bool:
-        if _is_custom(type(node)):
+    def note(node: object) -> bool:
+        kind: type = type(node)
+        if _is_custom(kind):
             nodes.append(node)
         return False
 

@@ -136,7 +136,7 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield value
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
         is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        content = np.asarray(jax.random.key_data(value) if is_key else value)
+        content = np.asarray(jax.random.key_data(jax.device_put(value)) if is_key else value)
         yield from (value.shape, str(value.dtype), content.tobytes())
     elif isinstance(value, Mapping):
         parts = sorted(value.items(), key=lambda item: str(item[0]))

@@ -85,14 +85,15 @@ def computes_alike(first: Learner, second: Learner) -> bool:
 
 
 def _of_program(learner: Learner, tested: Learner, size: int) -> Fingerprint:
-    seed, zero = programs.Seed.of(0, None), np.int32(0)
+    seed, zero = programs.Seed.of(0, None), jax.device_put(np.int32(0))
 
     def train(learner: Learner) -> PyTree:
         state = programs.init(learner, seed, None)
         return state, learner.policy(state), programs.update(learner, seed, state, zero)
 
     def evaluate(learners: list[Learner], state: PyTree) -> PyTree:
-        return [programs.trial(each, seed, state, zero, zero, size=size) for each in learners]
+        keyed = {"purpose": zero, "number": zero}
+        return [programs.trial(each, seed, state, **keyed, size=size) for each in learners]
 
     learners, source = programs.as_arrays([learner, tested]), _source(learner)
     state = jax.eval_shape(lambda learner: programs.init(learner, seed, None), learners[0])
@@ -111,7 +112,8 @@ def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
         return digests[id(jaxpr)][1]
 
     def operations(closed: Any) -> Iterator[Any]:
-        jaxpr, numbers = getattr(closed, "jaxpr", closed), {}
+        jaxpr = getattr(closed, "jaxpr", closed)
+        numbers: dict[Any, int] = {}
 
         def variable(var: Any) -> Any:
             if hasattr(var, "val"):

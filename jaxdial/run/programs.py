@@ -176,8 +176,8 @@ class Wave(struct.PyTreeNode):
 
     @functools.partial(jax.jit, static_argnames="size")
     def trial(self, carry: Carry, purpose: int, number: int, size: int) -> PyTree:
-        numbers = jnp.int32(purpose), jnp.int32(number)
-        return self._map(lambda *run: trial(*run, *numbers, size=size), carry.state)
+        keyed = {"purpose": jnp.int32(purpose), "number": jnp.int32(number)}
+        return self._map(functools.partial(trial, **keyed, size=size), carry.state)
 
     @functools.partial(jax.jit, donate_argnames="carry")
     def settle(self, carry: Carry) -> tuple[Carry, Metrics, Array]:

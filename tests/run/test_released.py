@@ -57,7 +57,7 @@ def test_own_code_resumes_unless_it_has_changed(monkeypatch):
         learner = small_dqn(Corridor(), optimizer=optimizer, learning_rate=0.1)
         return jd.train(learner, budget=60, out="own", **OPTIONS)
 
-    with pytest.raises(jd.UsageError, match="not code:optax.adam;"):
+    with pytest.raises(jd.UsageError, match=r"not code:optax\.adam;"):
         train(optax.adam)
     with pytest.raises(jd.UsageError, match="ran other code"):
         train(lambda rate: optax.sgd(10 * rate))
