@@ -19,8 +19,8 @@ from pathlib import Path
 import pandas as pd
 from matplotlib import get_cachedir
 
-from jaxdial.data import sources
-from jaxdial.run import bench
+from jaxdial import downloads
+from jaxdial.bench import workloads
 
 RUNS = Path("runs/costs")
 COMMANDS = {  # and their repeats
@@ -88,7 +88,7 @@ print(json.dumps(seconds))
 def environment(cache_home):
     """As a user has it who has set nothing, apart from an empty folder for compiled programs."""
     plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    kept = {"JAXDIAL_DATA": sources.folder("movie").parent, "MPLCONFIGDIR": get_cachedir()}
+    kept = {"JAXDIAL_DATA": downloads.folder("movie").parent, "MPLCONFIGDIR": get_cachedir()}
     return plain | kept | {"XDG_CACHE_HOME": cache_home}
 
 
@@ -128,4 +128,4 @@ if __name__ == "__main__":
         table = pd.DataFrame(tables[name]()).round(5)
         print(table.to_string(index=False))
         file = Path(__file__).parent / f"results/costs_of_{name}.csv"
-        table.assign(**bench.hardware()).to_csv(file, index=False)
+        table.assign(**workloads.hardware()).to_csv(file, index=False)

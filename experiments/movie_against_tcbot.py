@@ -16,10 +16,10 @@ import pandas as pd
 
 import jaxdial as jd
 from jaxdial.agents import dialogues
-from jaxdial.agents.policies import Explorer, Greedy
-from jaxdial.data.movie import ACTS, SLOTS
+from jaxdial.agents.policies import BehaviourPolicy, Greedy
+from jaxdial.bench import workloads
 from jaxdial.envs.movie import user
-from jaxdial.run import bench, workloads
+from jaxdial.envs.movie.data import ACTS, SLOTS
 
 HERE = Path(__file__).parent
 STATISTICS = HERE.parent / "tests/envs/movie/tcbot_statistics.csv"
@@ -90,7 +90,7 @@ def lockstep(env, agent):
     for slot_error, mode, intent_error in [(0, 0, 0), (0.2, 0, 0.1), (0.3, 1, 0.3), (0.3, 3, 0)]:
         noise = {"slot_error": slot_error, "slot_error_mode": mode, "intent_error": intent_error}
         for seed, epsilon in enumerate([0.0, 0.3, 1.0]):
-            policy = Explorer(agent, epsilon)
+            policy = BehaviourPolicy(agent, epsilon)
             counts = count_differences(jd.make("movie", **noise), policy, jax.random.key(seed))
             yield {**noise, "random_actions": epsilon, **counts}
 
@@ -112,7 +112,7 @@ def speed():
         ("rule, slot_error=0.1", noisy, jd.rule_policy(noisy)),
         ("random", clean, jd.random_policy(clean)),
     ]:
-        row = bench.measure(workloads.simulation(env, policy))
+        row = workloads.measure(workloads.simulation(env, policy))
         yield {"benchmark": name, **row, "times_tcbot_best": row["per_second"] / rates.max()}
 
 

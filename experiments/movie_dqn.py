@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.envs.script import Script
+from jaxdial.agents.policies import Script
 
 RESULTS = Path(__file__).parent / "results"
 SCORES = [name + part for name in ("success", "reward", "turns") for part in ("", "_se")]

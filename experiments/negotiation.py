@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.agents.negotiation import scoring
-from jaxdial.run.description import digest
+from jaxdial.negotiation import evaluation
+from jaxdial.storage.description import digest
 
 RESULTS, RUNS, TASK = Path(__file__).parent / "results", Path("runs/negotiation"), "dealornodeal"
 GAMES, SAMPLE = 1_000, 1_500  # Diversity is counted over the first SAMPLE utterances.
@@ -68,9 +68,9 @@ def games(runs, contest, agent):
 
 def row(runs, contest, agent):
     table = games(runs, contest, agent)
-    figures = scoring.summarise(table.drop(columns="utterances").to_dict("series"))
+    figures = evaluation.summarise(table.drop(columns="utterances").to_dict("series"))
     said = table.utterances.explode().dropna()
-    figures["surprise"], figures["surprise_se"] = scoring.ratio(
+    figures["surprise"], figures["surprise_se"] = evaluation.ratio(
         table.surprise, table.tokens, table.scenario
     )
     figures |= {
@@ -81,7 +81,9 @@ def row(runs, contest, agent):
     }
     if (rival := AGENTS[agent][-1]) in CONTESTS[contest][-1]:
         gains = table.score - games(runs, contest, rival).score
-        figures["gain"], figures["gain_se"] = scoring.ratio(gains, np.ones(GAMES), table.scenario)
+        figures["gain"], figures["gain_se"] = evaluation.ratio(
+            gains, np.ones(GAMES), table.scenario
+        )
         figures["gain_over"] = rival
     print(contest, agent, figures, flush=True)
     return {"contest": contest, "agent": agent, "games": GAMES, **figures}

@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.run import bench, workloads
+from jaxdial.bench import workloads
 
 HERE, TASK = Path(__file__).parent, "dealornodeal"
 
@@ -29,7 +29,7 @@ def beside(work, checkout, name, ours, error=None, **notes):
 
 
 def per_dialogue(env, policy, count):
-    timed = bench.measure(workloads.games(env, policy, count), time.process_time)
+    timed = workloads.measure(workloads.games(env, policy, count), time.process_time)
     return 1 / timed["per_second"], timed["per_second_se"] / timed["per_second"] ** 2
 
 

@@ -20,7 +20,8 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.data import entities, pydial, rules_file, sources
+from jaxdial import downloads
+from jaxdial.tables import builtin, domain, pydial_rules
 
 RESULTS = Path(__file__).parent / "results"
 SEEDS, EPISODES = 3, 10_000
@@ -39,9 +40,9 @@ SCALES = (
 def quality(folder):
     """Each table is read with no settings, and none of PyDial's rules."""
     rows = []
-    for stem in pydial.FILES.values():
+    for stem in builtin.FILES.values():
         path = folder / f"{stem}.csv"
-        records = rules_file.records_of(sources.read("pydial", f"{stem}-dbase.db"), stem)
+        records = pydial_rules.records_of(downloads.read("pydial", f"{stem}-dbase.db"), stem)
         pd.DataFrame(records).to_csv(path, index=False)
         env = jd.make(path)
         row = {"table": stem, "constraints": len(env.domain.ontology.constraints)}
@@ -63,12 +64,12 @@ def figures(name, scores):
 
 def write_products(path, rows):
     """A name and 20 slots, whose values are the rarer the later they come."""
-    dice = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     columns = {"name": [f"product {number}" for number in range(rows)]}
     for slot, size in enumerate(SIZES):
         weights = 1 / np.arange(1, size + 1)
         values = np.array([f"kind {value}" for value in range(size)], object)
-        columns[f"slot_{slot}"] = dice.choice(values, rows, p=weights / weights.sum())
+        columns[f"slot_{slot}"] = rng.choice(values, rows, p=weights / weights.sum())
     frame = pd.DataFrame(columns)
     if path.suffix == ".json":
         frame.to_json(path, orient="records")
@@ -83,7 +84,7 @@ def cost(path, learner):
     try:
         row["slots"] = len(jd.make(path).domain.ontology.constraints)
     except jd.UsageError as error:
-        assert f"{entities.MAX_ROWS:,} rows" in str(error)
+        assert f"{domain.MAX_ROWS:,} rows" in str(error)
         row["refused"] = True
     row["load_seconds"] = time.process_time() - began
     if learner:

@@ -21,13 +21,12 @@ import pandas as pd
 
 import jaxdial as jd
 from experiments import pydial_statistics as statistics
-from jaxdial.api import benchmarks
-from jaxdial.data.confusions import USER_ACTS
-from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN, VALUE_BITS
-from jaxdial.envs.slot_filling import actions, acts, tracker
+from jaxdial.bench import suite
+from jaxdial.envs.slot_filling import acts, summary_actions, tracker
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN, USER_ACTS, VALUE_BITS
 from jaxdial.ops import bitset
-from jaxdial.ops.dice import Dice
+from jaxdial.workarounds.random import CounterRNG
 
 HERE = Path(__file__).parent
 DOMAINS, DIALOGUES, SEED = ("CR", "SFR", "LAP"), 500, 2
@@ -141,11 +140,11 @@ def follow(env, tracked, prompt, heard, action):
     domain, key = env.domain, jax.random.key(0)
     tracked = tracker.update(domain, tracked, prompt, *heard)
     summary, vector = tracked.summary, jax.tree.leaves(tracker.observe(domain, tracked))
-    move = actions.move_of(domain, summary, action)
+    move = summary_actions.move_of(domain, summary, action)
     ruled = env.rule_policy().act(key, None, jd.TimeStep(*[None] * 6, info=summary))[1]
-    chosen = actions.compose(domain, Dice.of(key), summary, move)
-    mask = actions.mask(domain, summary, jax.numpy.bool_(env.masks))
-    tracked = tracked.replace(summary=actions.after(summary, move))
+    chosen = summary_actions.compose(domain, CounterRNG.of(key), summary, move)
+    mask = summary_actions.mask(domain, summary, jax.numpy.bool_(env.masks))
+    tracked = tracked.replace(summary=summary_actions.after(summary, move))
     return tracked, (jax.numpy.concatenate(vector), mask, summary, chosen, ruled)
 
 
@@ -225,7 +224,7 @@ def speed():
         command = "time-rule" if work == "rule" else "time-dqn"
         runs = [original(domain, 3, command, dialogues, seed) for seed in range(repeats)]
         best = max(json.loads(run)[unit] for run in runs)
-        (row,) = benchmarks.run(benchmarks.choose([f"pydial/{domain}/3:{work}"], preset="paper"))
+        (row,) = suite.run(suite.choose([f"pydial/{domain}/3:{work}"], preset="paper"))
         yield {**row, "pydial_best": best, "times_pydial": row["per_second"] / best}
 
 

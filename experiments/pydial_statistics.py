@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from experiments.peers import pydial_probes
-from jaxdial.data import confusions
-from jaxdial.data.confusions import USER_ACTS
-from jaxdial.envs.slot_filling import acts
+from jaxdial.envs.slot_filling import acts, ontology
 from jaxdial.envs.slot_filling.acts import System
+from jaxdial.envs.slot_filling.ontology import USER_ACTS
 
 REFERENCE = Path(__file__).parents[1] / "tests/envs/slot_filling/pydial_statistics.csv"
 LANES = 1_000
@@ -100,8 +99,8 @@ def tie_variance(env, policy, seeds):
     """How much runs differ because, as in PyDial, each breaks the ties between neighbours once."""
     runs = []
     for seed in seeds:
-        table = confusions.tabulate(env.domain.ontology, seed)
-        table = table.replace(certain=0 * table.certain + confusions.NEIGHBOURS)
+        table = ontology.tabulate(env.domain.ontology, seed)
+        table = table.replace(certain=0 * table.certain + ontology.NEIGHBOURS)
         runs.append(
             measure(env.replace(domain=env.domain.replace(confusions=table)), policy, [seed])
         )

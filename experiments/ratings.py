@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.agents import dialogues, transcripts
-from jaxdial.envs.slot_filling import spoken
+from jaxdial import evaluation
+from jaxdial.agents import dialogues
+from jaxdial.envs.slot_filling import act_text
 
 DISLIKED = "request_terrace"
 SEEDS, DIALOGUES, TRIALS = 3, 50, 2_000
@@ -24,12 +25,12 @@ RATERS = {
 
 def simulated(env, policy, seed, episode):
     """Each state of the simulator's dialogue, with its timestep and the hypotheses heard."""
-    history, _ = transcripts.replayed(env, policy, seed, episode)
+    history, _ = evaluation.replayed(env, policy, seed, episode)
     for turn in range(history.turns[0, -1] + 1):
         now = jax.tree.map(lambda x, turn=turn: x[0, turn], (history.state, history.timestep))
         heard = now[0].heard
         acts = [
-            spoken.from_user(
+            act_text.from_user(
                 env.domain.ontology, jax.tree.map(lambda x, n=n: x[n], heard.hypotheses), chance
             )
             for n, chance in enumerate(heard.confidences.tolist())

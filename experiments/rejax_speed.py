@@ -27,9 +27,9 @@ from rejax import networks
 from rejax.buffers import ReplayBuffer
 
 import jaxdial as jd
+from jaxdial.bench import workloads
 from jaxdial.core import select
-from jaxdial.run import bench
-from jaxdial.run.programs import Wave
+from jaxdial.run.programs import RunBatch
 
 TASKS = ("zodiac", "movie", "pydial/CR/3")
 CASES = (("dqn", 10), ("ppo", 10), ("ppo", 100))  # with dialogues per update; 10 is the default
@@ -66,7 +66,7 @@ class Critic(networks.DiscreteQNetwork):
 
 def ours(learner):
     """A function that trains with seed 0, and gives the turns played and the gradient steps."""
-    wave = Wave.of([learner], [0], width=1, swept=set())
+    wave = RunBatch.of([learner], [0], width=1, swept=set())
 
     def run():
         carry = wave.advance(wave.start(None), 0, DIALOGUES // learner.dialogues_per_update)
@@ -167,5 +167,5 @@ def compare(task, name, width):
 if __name__ == "__main__":
     tables = {(t, *case): compare(t, *case) for t in sys.argv[1:] or TASKS for case in CASES}
     table = pd.concat(tables, names=["task", "learner", "dialogues_per_update"]).droplevel(-1)
-    table = table.assign(rejax=version("rejax"), **bench.hardware())
+    table = table.assign(rejax=version("rejax"), **workloads.hardware())
     table.to_csv(Path(__file__).parent / "results/rejax_speed.csv")

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.run import bench, workloads
+from jaxdial.bench import workloads
 
 HERE = Path(__file__).parent
 BATCH = 32
@@ -30,14 +30,14 @@ WORK = {  # task, its settings, units everywhere, tied output, and Joey's batche
 
 
 def joey(corpus, size, tied, count, by_length, preload):
-    dice = np.random.default_rng(0)
-    rows = dice.permutation(len(corpus.pairs["train"].source))[:29_000]
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(corpus.pairs["train"].source))[:29_000]
     drawn = jax.device_get(corpus.batch(jax.random.key(0), "train", rows))
     sides = ([row[row != 0].tolist() for row in side] for side in (drawn.source, drawn.target))
     pairs = list(zip(*sides, strict=True))
     if by_length:
         pairs.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
-    firsts = BATCH * dice.choice(len(pairs) // BATCH, (1 + bench.REPEATS, count), replace=False)
+    firsts = BATCH * rng.choice(len(pairs) // BATCH, (1 + workloads.REPEATS, count), replace=False)
     job = {
         "size": size,
         "tied": tied,
@@ -59,7 +59,7 @@ def rows():
         net = jd.AttentionRNN(size, size, size, tied=tied)
         learner = jd.Likelihood(corpus, net, BATCH, optimizer="adam", validate_every=10**9)
         weights = jax.tree.leaves(jax.eval_shape(learner.first_weights, jax.random.key(0)))
-        ours = bench.measure(workloads.reading(learner))
+        ours = workloads.measure(workloads.reading(learner))
         yield {"work": work, "program": "jaxdial", "weights": sum(x.size for x in weights), **ours}
         # As it comes, its batches are random. Helped, each holds pairs of one length.
         fast_kernels = {"LD_PRELOAD": sys.argv[2]} if sys.argv[2:] else {}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.envs.sequences import metrics
+from jaxdial.seq2seq import scores
 
 RESULTS = Path(__file__).parent / "results"
 CONTROL = "likelihood, trained on"
@@ -51,7 +51,7 @@ def compared(corpus, models, control=CONTROL):
     for name, model in models.items():
         table = jd.evaluate(corpus, model, per_episode=True)
         statistics = metric.statistics(list(table.output), list(table.references))
-        draws[name] = metrics.resampled(metric, statistics, 2_000)
+        draws[name] = scores.resampled(metric, statistics, 2_000)
         score, error = metric.of_totals(statistics.sum(0)), draws[name].std(ddof=1)
         rows[name] = {"method": name, metric.name: score, f"{metric.name}_se": error}
     for name in rows.keys() - {control} if control in rows else ():

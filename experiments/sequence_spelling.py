@@ -16,7 +16,7 @@ from sequence_methods import METHODS, RESULTS, compared, sweep, trained, write
 from trigram import Trigram
 
 import jaxdial as jd
-from jaxdial.ops import decoding
+from jaxdial.seq2seq import decoding
 
 TASK = "spelling/lm1b"
 ABLATION = {"critic_updates": 300, "decay_horizon": 500, "batch_size": 64}

@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.run import engine, store
+from jaxdial.run import engine
+from jaxdial.storage import folder as store
 
 RATES = {"learning_rate": [1e-4, 2e-4, 3e-4, 5e-4, 7e-4, 1e-3, 2e-3, 3e-3, 5e-3, 1e-2]}
 SHARED_BUDGETS = {"zodiac": 1_000, "movie": 1_500}  # of the runs that two cores share

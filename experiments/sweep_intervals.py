@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from jaxdial.run import estimates
+from jaxdial.results import statistics
 
 KINDS = ("normal", "shared examples", "success near 1", "skewed", "rare collapse")
 DIALOGUES, TEST_ERROR = 100, 1.0
@@ -49,14 +49,14 @@ def coverage(kind, tasks, seeds, trials=2_000):
         errors = np.full_like(ours, TEST_ERROR * is_shared)
         if kind == "success near 1":
             errors = np.sqrt(ours * (1 - ours) / (DIALOGUES - 1))
-        sampling = estimates.Sampling.of(errors, np.full(ours.shape, is_shared))
+        sampling = statistics.Sampling.of(errors, np.full(ours.shape, is_shared))
         apart = 2**0.5 * sampling.shared
         found.append(
             [
-                estimates.mean(ours, 0.95, sampling),
-                estimates.interquartile_mean(ours, 0.95, sampling),
-                estimates.improvement(ahead, ours, 0.95, apart),
-                estimates.improvement(equal, ours, 0.95, apart),
+                statistics.mean(ours, 0.95, sampling),
+                statistics.interquartile_mean(ours, 0.95, sampling),
+                statistics.improvement(ahead, ours, 0.95, apart),
+                statistics.improvement(equal, ours, 0.95, apart),
             ]
         )
     _, low, high = np.transpose(found, (2, 0, 1))

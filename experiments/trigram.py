@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxdial.ops.tokens import END, START
+from jaxdial.text.tokens import END, START
 
 DISCOUNT = 0.75
 

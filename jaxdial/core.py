@@ -1,4 +1,4 @@
-"""What environments, policies and learners promise one another.
+"""What tasks, policies and learners promise one another.
 
 All three are frozen pytrees. Numbers are leaves, so they sweep inside one compiled program;
 sizes and structure are static. Everything is written for one dialogue or one run.
@@ -7,20 +7,26 @@ Axis letters: R runs, B batch, T time, A actions, S slots, V values, G goals.
 """
 
 import dataclasses
-from typing import Any, Protocol, TypeVar
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.errors import UsageError
+from jaxdial.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Array = jax.Array
 Key = jax.Array
 PyTree = Any
 Metrics = dict[str, Array]
 Layout = tuple[tuple[str, tuple[str, ...]], ...]  # labelled lists of names
+TextModel = Callable[[list[str]], Sequence[str]]  # the policy of a corpus
 T = TypeVar("T")
 
 
@@ -43,13 +49,7 @@ class TimeStep(struct.PyTreeNode):
 class Env(Protocol):
     """A dialogue task. It never resets itself: a finished dialogue stays put with zero reward.
 
-    Optional members: `rule_policy()`, `teacher()` if that policy's actions are not numbers,
-    `narrate(states, actions)` for transcripts, `live()` for talking to a person (see
-    `envs.speech.Live`), `held_out()` for the environment of the final
-    evaluation, `default_budget`, `saved()` for the plain JSON data that a run folder needs to
-    rebuild the task, `facing(policy)` for the task as that policy meets it, `layout` for the lists
-    of names whose order decides what each input means, and `version` (1 if absent), which goes up
-    when its rules change.
+    `DialogueTask` declares the optional members, with their defaults.
     """
 
     @property
@@ -72,15 +72,107 @@ class Policy(Protocol):
     def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, PyTree]: ...
 
 
+class Conversation(Protocol):
+    """A person's talk with a policy."""
+
+    @property
+    def opening(self) -> str:
+        """What the system says first. Empty if the person begins."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+    def reply(self, line: str) -> str:
+        """The answer to a line. After a `UsageError`, the conversation goes on as before it."""
+
+
+class Task:
+    """What `make` gives: a dialogue task, a corpus or a negotiation.
+
+    `evaluate`, `transcript`, chat, bench and the command line use these members alone. A family of
+    tasks defines the first three methods, and whichever of the others it has a use for.
+    """
+
+    if TYPE_CHECKING:  # A subclass gives it as a field, a constant or a property.
+
+        @property
+        def task(self) -> str:
+            """Its name, as `make` takes it."""
+
+    version: ClassVar[int] = 1  # goes up when its rules or its random draws change
+    episode_name: ClassVar[str] = "dialogues"  # what an evaluation counts
+    benchmarks: ClassVar[tuple[str, ...]] = ()  # the work that `bench` times, beside its learners'
+
+    def evaluate(self, policy: Any, key: Key, count: int) -> dict[str, float]:
+        """The mean of each metric `m` over `count` episodes, and its standard error `m_se`."""
+        raise NotImplementedError
+
+    def episodes(self, policy: Any, key: Key, count: int) -> "pd.DataFrame":
+        """The same episodes, with a row for each."""
+        raise NotImplementedError
+
+    def transcript(self, policy: Any, key: Key, episode: int) -> str:
+        """One of those episodes as text."""
+        raise NotImplementedError
+
+    def facing(self, policy: Any) -> Self:
+        """The task as `policy` meets it, such as a game with the partner that it was trained with."""
+        return self
+
+    def episode_count(self, asked: int) -> int:
+        """How many episodes an evaluation has if it is `asked` for so many."""
+        return asked
+
+    def rule_policy(self) -> Policy | None:
+        """Its handcrafted policy, if it has one."""
+        return None
+
+    def random_policy(self) -> Policy | None:
+        """A policy that acts at random, if that makes sense here."""
+        return None
+
+    def player(
+        self,
+        policy: Any,
+        settings: Mapping[str, Any],
+        planner: str | None = None,
+        preset: str = "tuned",
+        meets_person: bool = False,
+    ) -> Any:
+        """`policy` with its own `settings`, and with a `planner` of some `preset` if one is named."""
+        if planner or preset != "tuned":
+            raise UsageError("--planner and its --preset are for negotiation tasks")
+        for name in settings:
+            fields = dataclasses.fields(cast(Any, self))
+            raise unknown("setting", name, [f.name for f in fields if not f.metadata.get("fixed")])
+        return policy
+
+    def chat(self, policy: Any, seed: int | None) -> Conversation:
+        """A person's conversation with `policy`. Without a `seed`, the task chooses one."""
+        raise UsageError(f"{self.task} has no live dialogues; zodiac and slot-filling tasks do")
+
+    @property
+    def layout(self) -> Layout:
+        """The lists of names whose order decides what each of a network's inputs means."""
+        return ()
+
+    def summary(self) -> str:
+        """How a user's files were read, for the command line to print before it trains."""
+        return ""
+
+    def saved(self) -> dict[str, Any] | None:
+        """The JSON that a run folder needs to rebuild the task, unless its name is enough."""
+        return None
+
+    def as_saved(self, saved: dict[str, Any]) -> Self:
+        """This task as that of a run whose folder holds `saved`."""
+        return self
+
+
 class Learner(Protocol):
     """A training method with its environment, network and hyperparameters.
 
-    Optional members: `stages(started)` gives the `Stage`s to train before this learner, where
-    `started` says whether first weights were given; `adopt(policy)` gives the first weights that
-    mean here what that policy's meant to it, or refuses; `accepts(weights)` says whether such
-    weights will do, in place of a comparison of shapes; `after(policies)` gives the learner whose
-    task knows what those first policies were trained on; `least_budget` is that below which it
-    would learn nothing.
+    `LearnerDefaults` declares the optional members.
     """
 
     @property
@@ -107,13 +199,57 @@ class Learner(Protocol):
         """The outcomes [size, ...] of `policy` on fresh examples. Runs on the device."""
 
     def held_out(self) -> "Learner":
-        """The learner whose trials make the final evaluation. It may be this one.
-
-        If it has a `test_size`, that evaluation is a single trial of that size.
-        """
+        """The learner whose trials make the final evaluation. It may be this one."""
 
     def score(self, outcomes: PyTree) -> dict[str, float]:
         """The metrics of a trial. Runs on the host, so it may call any library."""
+
+
+class LearnerDefaults:
+    """The optional members of a `Learner`, and what stands in for each that it lacks."""
+
+    env: Any = None  # its task, for a run's `env` and the samples in a report
+    version: int = 1  # for a change that no trace of its code shows
+    least_budget: int = 1  # below which it would learn nothing
+    test_size: int | None = None  # if given, the final evaluation is one trial of this size
+
+    def stages(self, started: bool) -> Sequence["Stage"]:
+        """What to train before this learner. `started` says whether first weights were given."""
+        return ()
+
+    def adopt(self, policy: Any) -> PyTree:
+        """The first weights that mean here what those of `policy` meant to it. It may refuse."""
+        return policy.weights
+
+    def accepts(self, weights: PyTree) -> bool | None:
+        """Whether `init` can start from these. None leaves it to a comparison of shapes."""
+        return None
+
+    def after(self, policies: Sequence[Any]) -> Any:
+        """The learner whose task knows what these first policies were trained on."""
+        return self
+
+
+class PolicyDefaults:
+    """The optional members of a `Policy`."""
+
+    weights: PyTree = None  # what `start=` and a later stage take over
+
+
+def with_defaults(value: object, defaults: type[T]) -> T:
+    """The members that `defaults` declares: those of `value`, or the default where it has none."""
+    return cast(T, _WithDefaults(value, defaults))
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithDefaults:
+    _value: object
+    _defaults: type
+
+    def __getattr__(self, name: str) -> Any:
+        default = getattr(self._defaults, name)
+        bound = functools.partial(default, self._value) if callable(default) else default
+        return getattr(self._value, name, bound)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,11 @@ Any dataclass has settings: its plain fields, and those of the dataclasses that 
 import ast
 import contextlib
 import dataclasses
+import inspect
 import numbers
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import jax
 import numpy as np
@@ -20,27 +22,38 @@ from jaxdial.errors import UsageError, brief, check_range, nearest, plain, unkno
 T = TypeVar("T")
 
 
+class _Tuned:
+    def __repr__(self) -> str:
+        return "<tuned>"
+
+
+TUNED: Any = _Tuned()  # the default of a setting whose best value depends on the task
+
+
 def setting(
-    default: Any,
+    default: T,
     doc: str,
     *,
     low: float | None = None,
     high: float | None = None,
     choices: Sequence[str] = (),
-    named: Mapping[str, Any] | None = None,
     static: bool = False,
     formerly: Any = dataclasses.MISSING,
-) -> Any:
+    **about: Any,
+) -> T:
     """A field that users may set. Unless `static`, it is a leaf and sweeps without compiling.
 
-    A run folder from before the setting existed takes `formerly`, or else the default.
-
-    With `named`, a name stands for a part of the same structure, so those sweep as leaves too.
+    A setting that is added after a release needs `formerly`, the value that keeps the old
+    behaviour. Run folders from before it existed take that value.
     """
-    about = {"doc": doc, "low": low, "high": high, "choices": choices, "named": named or {}}
-    about["formerly"] = default if formerly is dataclasses.MISSING else formerly
-    default = named[default] if named else default
+    about |= {"doc": doc, "low": low, "high": high, "choices": choices}
+    about |= {} if formerly is dataclasses.MISSING else {"formerly": formerly}
     return struct.field(pytree_node=not static, default=default, metadata=about)
+
+
+def named_setting(default: str, doc: str, parts: Mapping[str, T], static: bool = False) -> T:
+    """A setting that takes a part, or the name of one. Parts of one structure sweep as leaves."""
+    return setting(parts[default], doc, static=static, named=parts)
 
 
 def fixed(*, static: bool = False, **field: Any) -> Any:
@@ -49,11 +62,31 @@ def fixed(*, static: bool = False, **field: Any) -> Any:
 
 
 class Configurable(struct.PyTreeNode):
-    """A frozen pytree whose constructor answers a misspelt keyword with the nearest one."""
+    """A frozen pytree of settings. A misspelt keyword is answered with the nearest one."""
+
+    _tuned_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._tuned_names = tuple(f.name for f in dataclasses.fields(cls) if f.default is TUNED)
+        if cls.__module__.startswith("jaxdial."):
+            documented(cls)
+
+    def __post_init__(self) -> None:
+        for name in self._tuned_names:
+            if getattr(self, name) is TUNED:
+                object.__setattr__(self, name, self._tuned()[name])
+
+    def _tuned(self) -> Mapping[str, Any]:
+        """The value, on this task, of each setting whose default is `TUNED`."""
+        return {}
+
+    def check(self) -> None:
+        """Refuses settings that do not go together. Entry points call it, and constructors do not."""
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         for name in keywords.keys() - cls.__dataclass_fields__.keys():
-            fields = cls.__dataclass_fields__
+            fields = {field.name: field for field in dataclasses.fields(cls)}
             parts = {part: field.default for part, field in fields.items()}
             parts |= dict(zip(fields, args, strict=False)) | keywords
             inner = [n for part in fields for n in fields_of(parts[part], f"{part}.")]
@@ -68,36 +101,24 @@ class Configurable(struct.PyTreeNode):
         return super().__new__(cls)
 
 
-class Tunable(Configurable):
-    """A setting left at None takes its `tuned` value, which depends on the task."""
-
-    def __new__(cls, *args: Any, **keywords: Any) -> Self:
-        self = super().__new__(cls, *args, **keywords)
-        # JAX rebuilds a pytree by naming every field, and may put None for any leaf.
-        if keywords.keys() == cls.__dataclass_fields__.keys():
-            self.__dict__["_keeps_leaves"] = True
-        return self
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls.replace = lambda self, **changes: dataclasses.replace(self, **changes)._filled(changes)  # type: ignore[method-assign]
-
-    def __post_init__(self) -> None:
-        keeps_leaves = self.__dict__.pop("_keeps_leaves", False)
-        self._filled(
-            field.name
-            for field in dataclasses.fields(self)
-            if not (keeps_leaves and field.metadata.get("pytree_node", True))
-        )
-
-    def _filled(self, names: Iterable[str]) -> Self:
-        for name in names:
-            if self.__dataclass_fields__[name].default is None and getattr(self, name) is None:
-                object.__setattr__(self, name, self._tuned()[name])
-        return self
-
-    def _tuned(self) -> dict[str, Any]:
-        raise NotImplementedError
+def documented(kind: type[T]) -> type[T]:
+    """Adds a dataclass's settings to its docstring, so that `help` and the reference show them."""
+    lines = []
+    for field in dataclasses.fields(cast(Any, kind)):
+        if "doc" in field.metadata:
+            default = shown(field, field.default)
+            names = [*field.metadata["choices"], *field.metadata.get("named", ())]
+            text = f"{field.name}: {field.metadata['doc']}."
+            text += f" Names: {', '.join(names)}." * bool(names)
+            if dataclasses.is_dataclass(default):
+                text += f" Default: a `{type(default).__name__}`."
+            elif default is not dataclasses.MISSING:
+                text += " Tuned for each task." if default is TUNED else f" Default: {default!r}."
+            lines += textwrap.wrap(text, 92, initial_indent="    ", subsequent_indent="        ")
+    if lines and (doc := vars(kind).get("__doc__")):
+        about, heading, example = inspect.cleandoc(doc).partition("\n\nExample:")
+        kind.__doc__ = "\n".join([about, "", "Args:", *lines]) + heading + example
+    return kind
 
 
 def walk(owner: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
@@ -155,14 +176,11 @@ def override(owner: T, values: Mapping[str, Any]) -> T:
 
 
 def validated(owner: T) -> T:
-    """`owner` with every setting checked and given its declared type.
-
-    If `owner` has a `check()` method, that then checks its settings against one another.
-    """
+    """`owner` with every setting given its declared type, and checked alone and with the others."""
     for name, (field, value) in fields_of(owner).items():
         if "doc" in field.metadata or (field.type is float and isinstance(value, int)):
             owner = _replace(owner, name, _checked(name, field, value, value))
-    if hasattr(owner, "check"):
+    if isinstance(owner, Configurable):
         owner.check()
     return owner
 

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.agents.policies import numbered, teacher_of
-from jaxdial.agents.transcripts import narration
-from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_env, require_policy
+from jaxdial.agents.policies import numbered
+from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_policy
+from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.ops import choice, draws
-from jaxdial.ops.modes import narrowed
-from jaxdial.ops.tracing import jit_by_class
+from jaxdial.ops import choice
+from jaxdial.workarounds import random as draws
+from jaxdial.workarounds.jit import jit_by_class, narrowed
 
 _TURNS_PAST_THE_END = 2
 _MASKED, _UNMASKED, _LED = range(3)  # how a dialogue's actions are chosen
@@ -33,7 +33,7 @@ def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
     keys = draws.split(draws.key_of(seed), 2 * whole_number("episodes", episodes))
     try:
         seen = _check_one(env, keys)
-        held_out = env.held_out() if hasattr(env, "held_out") else env
+        held_out = as_dialogue(env).held_out().unwrapped
         if held_out is not env:
             alike = _shapes(_check_one(held_out, keys).obs) == _shapes(seen.obs)
             alike &= tuple(held_out.action_names) == tuple(env.action_names)
@@ -49,9 +49,9 @@ def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
 
 
 def _check_one(env: Any, keys: Key) -> TimeStep:
-    require_env(env)
+    task = as_dialogue(env)
     _check_types(env, keys[0])
-    teacher, numbers = teacher_of(env), np.arange(len(keys))
+    teacher, numbers = task.teacher(), np.arange(len(keys))
     styles = np.where(numbers < len(keys) // 2, numbers % 2, _LED)
     play_all: Any = jit_by_class(jax.vmap(_play, (None, None, 0, 0)))
     if teacher is not None:
@@ -61,8 +61,8 @@ def _check_one(env: Any, keys: Key) -> TimeStep:
     alone, _ = jax.device_get(jit_by_class(_play)(env, teacher, keys[0], styles[0]))
     for (name, one), (_, batch) in zip(_named(alone), _named(together), strict=True):
         _require(np.allclose(one, batch[0], atol=1e-5), f"{name} differs under vmap")
-    if hasattr(env, "teacher") and hasattr(env, "rule_policy"):
-        require_policy(rule := env.rule_policy())
+    if (rule := task.rule_policy()) is not None and type(rule) is not type(teacher):
+        require_policy(rule)
         played, actions = jax.device_get(play_all(env, rule, keys, None))
         _check_dialogues(env, played, actions)
     return together[1]
@@ -147,7 +147,9 @@ def _check_dialogues(env: Env, played: tuple[PyTree, TimeStep], actions: PyTree)
         return [jax.tree.map(operator.itemgetter((-1, turn)), tree) for turn in range(count)]
 
     turns = int(done[-1].argmax())
-    lines = narration(env, last_dialogue(states, turns + 1), last_dialogue(actions, turns))
+    lines = as_dialogue(env).narrate(
+        last_dialogue(states, turns + 1), last_dialogue(actions, turns)
+    )
     is_text = isinstance(lines, Iterable) and all(isinstance(line, str) for line in lines)
     _require(is_text and not isinstance(lines, str), "narrate must give lines of text")
 

@@ -15,8 +15,10 @@ import jax
 from toys import QUICK, Corridor, Relay, small_dqn
 
 import jaxdial as jd
-from jaxdial.api import tasks
-from jaxdial.run import checkpoints, cluster, engine, stages
+from jaxdial.registry import tasks
+from jaxdial.run import distributed, engine
+from jaxdial.run import grid as stages
+from jaxdial.storage import checkpoint
 
 STAGE_UPDATES = 4
 SAVES_PER_LIFE = 3
@@ -72,7 +74,7 @@ def save_always(patch=setattr):
 
 def _be_mortal():
     """Tells of each save, and hangs in the middle of the last, so as never to outrun the killer."""
-    write, saves = checkpoints.Checkpoint.write, itertools.count(1)
+    write, saves = checkpoint.Checkpoint.write, itertools.count(1)
 
     def hang(folder):
         print("hung", flush=True)
@@ -80,14 +82,14 @@ def _be_mortal():
 
     def announced(*arguments):
         if next(saves) > SAVES_PER_LIFE:
-            checkpoints._checksum = hang
+            checkpoint._checksum = hang
         print("saving", flush=True)
         written = write(*arguments)
         print("saved", flush=True)
         return written
 
     save_always()
-    checkpoints.Checkpoint.write = announced
+    checkpoint.Checkpoint.write = announced
     print("starting", flush=True)
 
 
@@ -95,7 +97,7 @@ def main(name, out, mode="whole", *arguments):
     if mode == "mortal":
         _be_mortal()
     if mode == "joined":
-        cluster.connect(arguments[0], 2, int(arguments[1]))
+        distributed.connect(arguments[0], 2, int(arguments[1]))
         print("connected", flush=True)
     if mode not in ("joined", "devices"):
         return sweep(name, out)

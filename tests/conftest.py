@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 import jaxdial as jd
-from jaxdial.data import sources
-from jaxdial.ops import mappings
+from jaxdial import downloads
+from jaxdial.workarounds import jit
 
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -16,7 +16,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def room_to_compile():
     """Lets programs go early and between tests, and so never amid one that counts compilations."""
-    mappings.make_room(share=0.35)
+    jit.make_room(share=0.35)
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +24,7 @@ def needs_data():
     """Call with a data set's name to skip the test where it is missing."""
 
     def require(name):
-        if not sources.is_present(name):
+        if not downloads.is_present(name):
             stop = pytest.fail if os.environ.get("JAXDIAL_REQUIRE_DATA") else pytest.skip
             stop(f"needs the {name} data: run `jaxdial download {name}` or set JAXDIAL_DATA")
 

@@ -10,11 +10,11 @@ import pytest
 
 import jaxdial as jd
 from jaxdial.agents import dialogues
-from jaxdial.api import tasks
-from jaxdial.gym.lanes import Lanes
-from jaxdial.run.programs import Wave
-from jaxdial.run.stages import stages_of
-from jaxdial.run.workloads import equations
+from jaxdial.bench.workloads import equations
+from jaxdial.gym.stepper import BatchedStepper
+from jaxdial.registry import tasks
+from jaxdial.run.grid import stages_of
+from jaxdial.run.programs import RunBatch
 
 # Where a product may round as an accelerator does by default: in networks and their optimizers.
 MAY_ROUND = r"/optax/|/jaxdial/(nets/|ops/recurrence|learners/reinforce)"
@@ -24,7 +24,7 @@ IN_LANES = r"/jaxdial/ops/lanes"
 
 def first_update(wave):
     # A program with compiler options of its own cannot be traced inside another.
-    return Wave.advance.__wrapped__(wave, wave.start(None), 0, 1)
+    return RunBatch.advance.__wrapped__(wave, wave.start(None), 0, 1)
 
 
 def programs(learner):
@@ -34,7 +34,7 @@ def programs(learner):
         carry = first_update(wave)
         return wave.policies(carry), tested.trial(carry, 0, 0, size=4)
 
-    return run, *(Wave.of([own], [0, 1], 2, set()) for own in (learner, learner.held_out()))
+    return run, *(RunBatch.of([own], [0, 1], 2, set()) for own in (learner, learner.held_out()))
 
 
 def learning(task, name, preset="tuned"):
@@ -51,7 +51,7 @@ def rated(task):
 
 
 def gymnasium(task):
-    lanes = Lanes(jd.make(task), 2)
+    lanes = BatchedStepper(jd.make(task), 2)
     return lanes._program, lanes._env, lanes._states, lanes._orders
 
 
@@ -60,7 +60,7 @@ def stages(task, name):
         return list(map(first_update, waves))
 
     earlier = stages_of(jd.learner(name, task), started=False)
-    return run, [Wave.of([stage.learner], [0, 1], 2, set()) for stage in earlier]
+    return run, [RunBatch.of([stage.learner], [0, 1], 2, set()) for stage in earlier]
 
 
 def replaying(task, name):

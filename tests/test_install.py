@@ -94,7 +94,7 @@ def test_the_lower_bounds_train_save_and_load(tmp_path):
     assert "system: " in (tmp_path / "new/report.html").read_text("utf-8")
     assert "The ox is" in run("jaxdial", "chat", "zodiac", "--policy", "new", typed="hi\nox\n")
 
-    shutil.copytree(ROOT / "tests/run/released/negotiator", tmp_path / "released")
+    shutil.copytree(ROOT / "tests/storage/released/negotiator", tmp_path / "released")
     arguments = "negotiation", "--policy", "released", "--episodes", 8, "--json"
     (row,) = json.loads(run("jaxdial", "eval", *arguments))
     stored = pd.read_csv(tmp_path / "released/final.csv").perplexity.item()

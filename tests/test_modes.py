@@ -13,7 +13,7 @@ from toys import Corridor, small_dqn
 import jaxdial as jd
 from jaxdial.agents.policies import Random
 from jaxdial.gym import DialogueVectorEnv
-from jaxdial.ops import draws
+from jaxdial.workarounds import random
 
 medium = pytest.mark.medium
 
@@ -33,8 +33,8 @@ def assert_alike_in_other_modes(compute):
 
 def updated(learner, weights=None):
     def run(learner):
-        state = learner.init(draws.key_of(0), weights)
-        return learner.update(draws.key_of(1), state, jnp.int32(3))
+        state = learner.init(random.key_of(0), weights)
+        return learner.update(random.key_of(1), state, jnp.int32(3))
 
     return jax.jit(run)(jax.tree.map(lambda x: jnp.asarray(x, _narrow(x)), learner))
 

@@ -75,7 +75,7 @@ def weights():
     return {name: array.tolist() for name, array in model.items()}
 
 
-class Dice:
+class CounterRNG:
     """Stands in for the user's `random` module, and lands on the recorded outcome."""
 
     def __init__(self):
@@ -94,16 +94,16 @@ class Dice:
 
 def replay():
     """Each dialogue's observations, tracked values and rewards under its recorded actions."""
-    manager, dice, replays = assemble(AgentDQN), Dice(), []
+    manager, rng, replays = assemble(AgentDQN), CounterRNG(), []
     agent, user = manager.agent, manager.user
-    usersim_rule.random, user.corrupt = dice, dice.corrupt
+    usersim_rule.random, user.corrupt = rng, rng.corrupt
     for dialogue in json.load(sys.stdin):
-        dice.reply, turns = dialogue["replies"][0], []
+        rng.reply, turns = dialogue["replies"][0], []
         user._sample_goal = lambda goals, index=dialogue["goal"]: goals["all"][index]
         manager.initialize_episode()
         for turn, action in enumerate(dialogue["actions"]):
             agent.run_policy = lambda features, action=action: action
-            dice.reply = dialogue["replies"][turn + 1]
+            rng.reply = dialogue["replies"][turn + 1]
             known = copy.copy(manager.state_tracker.current_slots["inform_slots"])
             done, reward = manager.next_turn(record_training_data=False)
             turns.append([agent.representation[0].tolist(), known, reward, done])

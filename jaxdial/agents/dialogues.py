@@ -8,8 +8,8 @@ from flax import struct
 
 from jaxdial.agents.policies import require_fit
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
-from jaxdial.ops import draws
-from jaxdial.ops.modes import narrowed
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import narrowed
 
 
 class Dialogue(struct.PyTreeNode):
@@ -25,7 +25,7 @@ class Dialogue(struct.PyTreeNode):
     @classmethod
     def begin(cls, env: Env, policy: Policy, key: Key) -> Self:
         require_fit(env, policy)
-        state, timestep = env.reset(draws.fold_in(key, 0))
+        state, timestep = env.reset(random.fold_in(key, 0))
         timestep = _scored_narrowly(timestep)
         return cls(key, state, timestep, policy.init(timestep), jnp.int32(0), jnp.float32(0))
 
@@ -55,7 +55,7 @@ def _scored_narrowly(timestep: TimeStep) -> TimeStep:
 
 def turn_keys(key: Key, turn: Array | int) -> tuple[Key, Key]:
     """The policy's key and the environment's, for one turn of the dialogue with this key."""
-    policy_key, env_key = draws.fold_in(key, 2 * turn + jnp.array([1, 2]))
+    policy_key, env_key = random.fold_in(key, 2 * turn + jnp.array([1, 2]))
     return policy_key, env_key
 
 
@@ -102,7 +102,7 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
     lanes = min(count, lanes or usual_lanes())
 
     def begin(number: Array) -> Dialogue:
-        return Dialogue.begin(env, policy, draws.fold_in(key, number))
+        return Dialogue.begin(env, policy, random.fold_in(key, number))
 
     def is_over(dialogue: Dialogue) -> Array:
         return dialogue.timestep.done | (dialogue.turns >= env.max_turns)

@@ -1,71 +1,34 @@
-"""Scoring a policy on fresh dialogues, or on a corpus."""
+"""Fresh dialogues of a policy: their outcomes, their summary, and one of them as text."""
 
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
-from jaxdial.agents import dialogues, texts
-from jaxdial.agents.negotiation import scoring
-from jaxdial.core import Metrics, Policy, require_env, require_policy
-from jaxdial.envs.negotiation.env import Negotiation
+from jaxdial.agents import dialogues
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_policy
 from jaxdial.errors import whole_number
-from jaxdial.ops import draws
-from jaxdial.ops.tracing import jit_by_class
-from jaxdial.settings import validated
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import jit_by_class
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_EPISODES = 100_000_000
-_play, _negotiate = jit_by_class(dialogues.play), jit_by_class(scoring.trial)
+Narrator = Callable[[Sequence[PyTree], Sequence[Array]], Iterator[str]]
+_play, _record = jit_by_class(dialogues.play, static=["count"]), jit_by_class(dialogues.record)
 
 
-@overload
-def evaluate(
-    env: Any,
-    policy: Policy | texts.Model,
-    episodes: int = ...,
-    seed: int = ...,
-    *,
-    per_episode: Literal[True],
-) -> "pd.DataFrame": ...
-@overload
-def evaluate(
-    env: Any, policy: Policy | texts.Model, episodes: int = ..., seed: int = ...
-) -> dict[str, float]: ...
-def evaluate(
-    env: Any,
-    policy: Any,
-    episodes: int = 10_000,
-    seed: int = 0,
-    *,
-    per_episode: bool = False,
-) -> Any:
-    """The mean of each metric `m` over fresh dialogues, with its standard error `m_se`.
-
-    One seed gives every policy the same goals, and more episodes extend the same list. With
-    `per_episode`, returns a table with a row per dialogue instead.
-
-    A negotiation's errors are clustered by scenario, and `pareto` is a share of the deals.
-
-    On a corpus, the episodes are its test inputs, as far as they go, and the policy may be any
-    function from a list of strings to a list of strings.
-    """
-    count = whole_number("episodes", episodes, high=MAX_EPISODES)
-    key = draws.key_of(seed)
-    if texts.is_corpus(env):
-        return (texts.table if per_episode else texts.evaluate)(env, policy, key, count)
-    require_env(env)
+def outcomes(env: Env, policy: Policy, key: Key, count: int) -> Metrics:
+    """Of `count` dialogues, on the host."""
     require_policy(policy)
-    is_game = isinstance(env, Negotiation)
-    play = _negotiate if is_game else _play
-    outcomes = jax.device_get(play(validated(env), policy, key, count=count))
-    if per_episode:
-        import pandas as pd
+    return jax.device_get(_play(env, policy, key, count=count))
 
-        return pd.DataFrame(scoring.games(outcomes) if is_game else outcomes).rename_axis("episode")
-    return scoring.summarise(outcomes) if is_game else summarise(outcomes)
+
+def table(outcomes: Metrics) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(outcomes).rename_axis("episode")
 
 
 def summarise(outcomes: Metrics) -> dict[str, float]:
@@ -81,3 +44,24 @@ def summarise(outcomes: Metrics) -> dict[str, float]:
         spread = sample.std(ddof=1) if len(sample) > 1 else np.nan
         summary |= {name: float(sample.mean()), f"{name}_se": float(spread / len(sample) ** 0.5)}
     return summary
+
+
+def replayed(env: Env, policy: Policy, key: Key, episode: int) -> tuple[dialogues.Dialogue, PyTree]:
+    """The history [1, T + 1] and actions [1, T] of one of those dialogues, on the host."""
+    require_policy(policy)
+    own_key = random.fold_in(key, whole_number("episode", episode, low=0))
+    return jax.device_get(_record(env, policy, own_key[None]))
+
+
+def transcript(env: Env, policy: Policy, key: Key, episode: int, narrate: Narrator) -> str:
+    history, actions = replayed(env, policy, key, episode)
+    turns = int(history.turns[0, -1])
+
+    def at(turn: int, tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x[0, turn], tree)
+
+    states = [at(turn, history.state) for turn in range(turns + 1)]
+    lines = narrate(states, [at(turn, actions) for turn in range(turns)])
+    outcome = at(turns, history.outcome())
+    verdict = "success" if outcome["success"] else "failure"
+    return "\n".join([*lines, f"result: {verdict}, reward {outcome['reward']:g}, {turns} turns"])

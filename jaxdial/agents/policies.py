@@ -1,6 +1,7 @@
 """Policies that suit any environment."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Self
 
 import chex
@@ -11,11 +12,11 @@ import numpy as np
 from flax import linen as nn
 from flax import struct
 
-from jaxdial.core import Array, Env, Key, Layout, Policy, PyTree, TimeStep
-from jaxdial.errors import UsageError
-from jaxdial.ops import choice, draws
-from jaxdial.ops.modes import in_default_modes
-from jaxdial.ops.tracing import jit_by_class
+from jaxdial.core import Array, Env, Key, Layout, Policy, PyTree, Task, TimeStep, require_actions
+from jaxdial.errors import UsageError, unknown
+from jaxdial.ops import choice
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import in_default_modes, jit_by_class
 
 
 class Random(struct.PyTreeNode):
@@ -82,18 +83,10 @@ class Greedy(struct.PyTreeNode):
 
 
 def _layout(env: Env) -> Layout:
-    inputs = getattr(env, "layout", ())
-    return ("actions", tuple(env.action_names)), *(inputs if _is_layout(inputs) else ())
+    return ("actions", tuple(env.action_names)), *(env.layout if isinstance(env, Task) else ())
 
 
-def _is_layout(value: object) -> bool:
-    """A user's task may have something else of that name."""
-    return isinstance(value, tuple) and all(
-        isinstance(each, tuple) and list(map(type, each)) == [str, tuple] for each in value
-    )
-
-
-class Exploring(struct.PyTreeNode):
+class BehaviourState(struct.PyTreeNode):
     """An explorer's carry."""
 
     rule_carry: PyTree
@@ -104,7 +97,7 @@ class Exploring(struct.PyTreeNode):
     advice: Array  # the rule policy's action
 
 
-class Explorer(struct.PyTreeNode):
+class BehaviourPolicy(struct.PyTreeNode):
     """At each turn: a random legal action, or else the rule policy's, or else the network's.
 
     The rule policy takes whole dialogues, since one that it only partly leads rarely succeeds.
@@ -117,14 +110,18 @@ class Explorer(struct.PyTreeNode):
     rule: Policy | None = None
     rule_probability: Array | float = 0.0
 
-    def init(self, timestep: TimeStep) -> Exploring:
+    def init(self, timestep: TimeStep) -> BehaviourState:
         rule_carry = self.rule and self.rule.init(timestep)
-        return Exploring(rule_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), jnp.int32(0))
+        return BehaviourState(
+            rule_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), jnp.int32(0)
+        )
 
-    def act(self, key: Key, carry: Exploring, timestep: TimeStep) -> tuple[Exploring, Array]:
+    def act(
+        self, key: Key, carry: BehaviourState, timestep: TimeStep
+    ) -> tuple[BehaviourState, Array]:
         rule_carry, advice, mask = carry.rule_carry, carry.advice, timestep.action_mask
-        own_key, rule_key = draws.split(key)
-        coins = draws.uniform(own_key, (2 + len(mask),)) + 1e-9
+        own_key, rule_key = random.split(key)
+        coins = random.uniform(own_key, (2 + len(mask),)) + 1e-9
         explore_coin, gumbel = coins[0], -jnp.log(-jnp.log(coins[2:]))
         rule_coin = jnp.where(carry.rule_coin < 0, coins[1], carry.rule_coin)
         values = self.greedy.values_at(timestep)
@@ -136,7 +133,7 @@ class Explorer(struct.PyTreeNode):
         action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
         was_greedy = action == choice.greedy(values, mask)
         log_policy = choice.log_softmax(values / jnp.maximum(self.temperature, 1e-6), mask)
-        return Exploring(rule_carry, rule_coin, was_greedy, log_policy[action], advice), action
+        return BehaviourState(rule_carry, rule_coin, was_greedy, log_policy[action], advice), action
 
 
 def require_fit(env: Env, policy: Policy) -> None:
@@ -158,19 +155,26 @@ def numbered(advice: PyTree) -> Array:
     return jnp.int32(advice)
 
 
-def teacher_of(env: Env) -> Policy | None:
-    """The policy that a learner follows at first, if the task has one."""
-    teacher = getattr(env, "teacher", None) or getattr(env, "rule_policy", None)
-    return teacher() if teacher else None
+# MERGED: A policy that ignores the user.
 
 
-def random_policy(env: Env) -> Policy:
-    """The policy that picks uniformly among the legal actions of `env`."""
-    return Random()
+class Script(struct.PyTreeNode):
+    """Takes a fixed list of actions in order, then repeats the last."""
 
+    actions: Array  # [T]
+    action_count: int = struct.field(pytree_node=False)  # of its task
 
-def rule_policy(env: Env) -> Policy:
-    """The task's own rule-based policy."""
-    if not hasattr(env, "rule_policy"):
-        raise UsageError(f"{type(env).__name__} has no rule policy; give it a rule_policy() method")
-    return env.rule_policy()
+    @classmethod
+    def of(cls, env: Env, names: Sequence[str]) -> Self:
+        for name in names:
+            if name not in env.action_names:
+                raise unknown("action", name, env.action_names)
+        actions = jnp.array([env.action_names.index(name) for name in names], jnp.int32)
+        return cls(actions, len(env.action_names))
+
+    def init(self, timestep: TimeStep) -> Array:
+        require_actions(timestep, self.action_count)
+        return jnp.int32(0)
+
+    def act(self, key: Key, carry: Array, timestep: TimeStep) -> tuple[Array, Array]:
+        return carry + 1, self.actions[jnp.minimum(carry, len(self.actions) - 1)]

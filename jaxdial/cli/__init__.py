@@ -12,7 +12,7 @@ from typing import Any
 
 import tyro
 
-from jaxdial.cli import bench, cache, chat, download, evaluate, listing, report, train
+from jaxdial.cli import bench, cache, chat, evaluate, listing, report, train
 from jaxdial.errors import UsageError
 
 _VERBS: dict[str, Callable[..., None]] = {
@@ -22,7 +22,7 @@ _VERBS: dict[str, Callable[..., None]] = {
     "chat": chat.chat,
     "bench": bench.bench,
     "list": listing.listing,
-    "download": download.download,
+    "download": listing.download,
 }
 _CACHED = {"train", "eval", "report", "chat"}  # not `bench`, which times the compiler too
 _TEXT_AS_TYPED = tyro.constructors.ConstructorRegistry()

@@ -1,17 +1,20 @@
 """Arguments that several verbs take."""
 
 import itertools
+import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
 import jaxdial as jd
 from jaxdial.errors import UsageError, whole_number
+from jaxdial.results import format
 
 if TYPE_CHECKING:
-    from jaxdial.run.results import Results
+    from jaxdial.results.results import Results
 
 _OPTIONS = {n: f"--{n}" for n in ("learner", "preset", "seed", "seeds", "budget", "episodes")}
 _OPTIONS |= {"task": "the TASK argument", "name": "--learner"}
@@ -54,3 +57,23 @@ def saved_runs(address: str) -> "Results":
         return jd.load(address)
     results = jd.load(folder)
     return jd.Results([results[whole_number("run", int(number), low=0, high=len(results) - 1)]])
+
+
+# MERGED: Printing rows of results.
+
+Row = dict[Any, Any]
+
+
+def print_json(rows: Sequence[Row]) -> None:
+    """A JSON list. JSON has no NaN, so an undefined figure is null."""
+    plain = [{k: None if format.is_undefined(v) else v for k, v in row.items()} for row in rows]
+    print(json.dumps(plain, indent=1))
+
+
+def print_table(rows: Sequence[Row], columns: Sequence[str] = ()) -> None:
+    """Aligned columns. A metric `m` and its `m_se` share one."""
+    columns = columns or format.columns_of(rows)
+    lines = [list(columns), *([format.cell(row, name) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

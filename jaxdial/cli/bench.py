@@ -5,7 +5,7 @@ from typing import Annotated
 
 import tyro
 
-from jaxdial.cli import arguments, output
+from jaxdial.cli import arguments
 from jaxdial.errors import UsageError, unknown
 
 Sizes = Annotated[tuple[int, ...], tyro.conf.arg(metavar="N ...", help_behavior_hint="")]
@@ -45,41 +45,41 @@ def bench(
         trace: A folder for a profile of each row, to open with Perfetto or XProf.
         json: Print only a JSON list, with one object per row.
     """
-    from jaxdial.api import benchmarks
-    from jaxdial.run.paths import local_path
+    from jaxdial.bench import suite
+    from jaxdial.files import local_path
 
-    chosen = benchmarks.choose(names, batches, widths, preset, arguments.pairs(set), budget)
+    chosen = suite.choose(names, batches, widths, preset, arguments.pairs(set), budget)
     picture, folder = (None if path is None else local_path(path) for path in (plot, trace))
     if picture:
         _check_picture(picture, [each.name for each in chosen])
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
-    rows = benchmarks.run(chosen, cpu_time, folder)
+    rows = suite.run(chosen, cpu_time, folder)
     if json:
-        output.print_json(rows)
+        arguments.print_json(rows)
     else:
-        output.print_table([_line(row) for row in rows])
+        arguments.print_table([_line(row) for row in rows])
         print(_FOOTER.format(**rows[0]))
     if picture:
         import pandas as pd
 
-        from jaxdial.run import plots
+        from jaxdial.results import format
 
-        plots.scaling(pd.DataFrame(rows)).savefig(picture, metadata={"Creator": _CREATOR})
+        format.scaling(pd.DataFrame(rows)).savefig(picture, metadata={"Creator": _CREATOR})
 
 
 def _check_picture(file: Path, names: list[str]) -> None:
-    from jaxdial.run import exports
+    from jaxdial import files
 
     if file.suffix.lower() not in _PICTURES:
         raise unknown("kind of picture", file.suffix, _PICTURES)
-    exports.require_replaceable(file, "plot", _CREATOR.encode())
+    files.require_replaceable(file, "plot", _CREATOR.encode())
     if len({*names}) == len(names):
         raise UsageError("--plot needs several --batches or --widths")
 
 
-def _line(row: output.Row) -> output.Row:
+def _line(row: arguments.Row) -> arguments.Row:
     share = row.get("share_of_peak")
     return {
         **{name: row[name] for name in ("benchmark", "batch", "width")},

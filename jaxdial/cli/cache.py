@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from jaxdial.run import processor
+from jaxdial import machine
 
 MAX_BYTES = 10**9  # JAX then drops the programs that were used longest ago.
 _LEAST_SECONDS = 0.1  # of compiling, for a program to be worth a file
@@ -24,7 +24,7 @@ def variables(given: Mapping[str, str]) -> dict[str, str]:
     if is_off or "JAX_COMPILATION_CACHE_DIR" in given:
         return {}
     # The files hold machine code, and machines that share a home may differ in their CPU.
-    folder = platformdirs.user_cache_path("jaxdial") / "compiled" / processor.fingerprint()
+    folder = platformdirs.user_cache_path("jaxdial") / "compiled" / machine.fingerprint()
     try:
         for level in (folder.parent, folder):
             _make_private(level)

@@ -11,7 +11,7 @@ from jaxdial.cli import arguments
 from jaxdial.errors import UsageError, unknown
 
 if TYPE_CHECKING:
-    from jaxdial.api.conversations import Conversation
+    from jaxdial.core import Conversation
 
 
 def chat(
@@ -33,12 +33,12 @@ def chat(
         save: A file to add each dialogue to, with your rating, for `jaxdial train --rated`.
         planner: `badp` or `rollouts`, for a negotiator to plan with.
     """
-    from jaxdial.api import conversations
+    from jaxdial.registry import trained
 
     if policy != "rule" and policy.isalpha() and not Path(policy).exists():
         raise unknown("policy or run folder", policy, ["rule"])
     run = None if policy == "rule" else arguments.saved_runs(policy)[0]
-    conversation = conversations.start(task, run, arguments.pairs(set), seed, planner)
+    conversation = trained.start(task, run, arguments.pairs(set), seed, planner)
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     try:
@@ -51,8 +51,8 @@ def chat(
 
 def _collect(agent: "Conversation", file: str) -> int:
     """One rated dialogue after another, until the input ends."""
-    from jaxdial.agents import ratings
-    from jaxdial.agents.agent import Agent
+    from jaxdial.chat import ratings
+    from jaxdial.chat.agent import Agent
 
     if not isinstance(agent, Agent):
         raise UsageError("--save is for zodiac and slot-filling tasks")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxdial as jd
-from jaxdial.cli import arguments, output
+from jaxdial.cli import arguments
 from jaxdial.errors import UsageError, unknown, whole_number
 
 
@@ -38,11 +38,12 @@ def evaluate(
         transcripts: Also print this many of the dialogues.
         json: Print only a JSON list, with one object per setting.
     """
-    from jaxdial.api import planners, tasks
-    from jaxdial.api.trained_tasks import task_for
-    from jaxdial.envs.sequences.corpus import Corpus
-    from jaxdial.run import cells, labels
-    from jaxdial.run.description import labelled
+    from jaxdial.negotiation import planner as planners
+    from jaxdial.registry import tasks
+    from jaxdial.registry.trained import task_for
+    from jaxdial.results import compare, format
+    from jaxdial.seq2seq.corpus import Corpus
+    from jaxdial.storage.description import labelled
 
     if json and transcripts:
         raise UsageError("--json prints nothing else; leave out --transcripts")
@@ -67,7 +68,7 @@ def evaluate(
             made[key] = task_for(task, run, values)
         return made[key]
 
-    def score(env: Any, trained: "jd.Policy") -> tuple[output.Row, dict[str, float]]:
+    def score(env: Any, trained: "jd.Policy") -> tuple[arguments.Row, dict[str, float]]:
         """The conditions of an evaluation, and its metrics."""
         episodes = min(count, env.size(env.split)) if isinstance(env, Corpus) else count
         given = {f"env.{name}": value for name, value in labelled(env, values).items()}
@@ -81,7 +82,7 @@ def evaluate(
         head = {"task": task, "policy": policy, **given, **labelled(player, own)}
         return head | {"episodes": episodes}, jd.evaluate(env, player, episodes, seed)
 
-    rows: list[output.Row] = []
+    rows: list[arguments.Row] = []
     if saved is None:
         env = jd.make(task, **values)
         if is_game or isinstance(env, Corpus):
@@ -92,7 +93,7 @@ def evaluate(
     else:
         notes: dict[str, None] = {}
         # Runs that were stopped at different points are not seeds of one experiment.
-        groups = labels.grouped(
+        groups = compare.grouped(
             (r for r in saved if r.spent), lambda r: repr((r.settings, r.spent))
         )
         if not groups:
@@ -109,14 +110,14 @@ def evaluate(
         for note in notes:
             print(f"jaxdial: note: {note}", file=sys.stderr)
     if json:
-        return output.print_json(rows)
-    output.print_table(rows)
-    print(f"+- {cells.error_note(rows, 'examples' if isinstance(env, Corpus) else 'dialogues')}")
+        return arguments.print_json(rows)
+    arguments.print_table(rows)
+    print(f"+- {format.error_note(rows, 'examples' if isinstance(env, Corpus) else 'dialogues')}")
 
 
 def _notes(run: "jd.Run", env: "jd.Env", given: Container[str]) -> Iterator[str]:
     """What the scores of this run might be mistaken for."""
-    from jaxdial.run.description import describe
+    from jaxdial.storage.description import describe
 
     if not run.metrics:
         yield f"run {run.index} was stopped early, after {run.spent:,} {run.unit}"

@@ -13,7 +13,7 @@ def report(folder: str, /, out: str | None = None) -> None:
         out: The file to write. By default, report.html in the folder. It replaces an earlier
             report, and no other file.
     """
-    from jaxdial.run.paths import local_path
+    from jaxdial.files import local_path
 
     results, path = jd.load(folder), Path(folder).expanduser()
     file = path / "report.html" if out is None else local_path(out)

@@ -6,7 +6,7 @@ from typing import Annotated
 import tyro
 
 import jaxdial as jd
-from jaxdial.cli import arguments, output
+from jaxdial.cli import arguments
 from jaxdial.errors import UsageError, whole_number
 
 
@@ -55,16 +55,17 @@ def train(
         process: The number of this one, from 0.
         json: Print only a JSON list, with one object per setting.
     """
-    from jaxdial.api.tasks import find
-    from jaxdial.api.trained_tasks import reading_for
-    from jaxdial.envs.slot_filling.own import OwnDomain
-    from jaxdial.run import cells, cluster
-    from jaxdial.run.description import labelled
+    from jaxdial.registry.tasks import find
+    from jaxdial.registry.trained import reading_for
+    from jaxdial.results import format
+    from jaxdial.run import distributed
+    from jaxdial.storage.description import labelled
+    from jaxdial.tables.domain import OwnDomain
 
     if not tasks:
         raise UsageError("name a task to train on; `jaxdial list` shows them")
     if coordinator is not None:
-        cluster.connect(coordinator, processes, process)
+        distributed.connect(coordinator, processes, process)
     elif (processes, process) != (1, 0):
         raise UsageError("--processes and --process need --coordinator HOST:PORT")
     values, axes = arguments.pairs(set), arguments.grid(grid)
@@ -85,7 +86,7 @@ def train(
         raise UsageError(f"setting {name!r} is in both --set and --grid")
     for task_env in (getattr(built, "env", None) for built in learners.values()):
         for own in getattr(task_env, "parts", [task_env]):
-            if isinstance(own, OwnDomain) and cluster.is_leader():
+            if isinstance(own, OwnDomain) and distributed.is_leader():
                 print(own.summary(), end="\n\n", file=sys.stderr if json else None, flush=True)
 
     results = jd.sweep(
@@ -101,14 +102,14 @@ def train(
         workers=workers,
         memory=memory,
     )
-    if not cluster.is_leader():
+    if not distributed.is_leader():
         return
     rows = []
     for row in results.summary().to_dict("records"):
         task = row.pop("name")
         rows.append({"task": task, "learner": names[task], "preset": preset, **given[task], **row})
     if json:
-        return output.print_json(rows)
+        return arguments.print_json(rows)
 
     run = results[0]
     examples = "dialogues" if run.unit == "dialogues" else "examples"
@@ -117,17 +118,17 @@ def train(
         for title, stage in (titled | {"Learning curve": results}).items():
             print(title)
             curve = stage.curves().to_dict("records")
-            output.print_table(curve, [stage[0].unit, *stage.metric_names])
+            arguments.print_table(curve, [stage[0].unit, *stage.metric_names])
             print()
         print(f"Two {examples} with the policy of seed {run.seed}")
         for episode in range(2):
             print(jd.transcript(run.env, run.policy, episode=episode), end="\n\n")
-    print(f"Final evaluation, +- {cells.error_note(rows, examples)}")
-    output.print_table(rows)
+    print(f"Final evaluation, +- {format.error_note(rows, examples)}")
+    arguments.print_table(rows)
 
 
 def _rated(task: str, run: "jd.Run", file: str, settings: dict[str, str]) -> "jd.Learner":
-    from jaxdial.api.conversations import rated_learner
+    from jaxdial.registry.trained import rated_learner
 
     learner = rated_learner(task, run, file, settings)
     print(f"{file}: {learner.summary()}", file=sys.stderr)

@@ -51,7 +51,7 @@ def _item(given: Any) -> Item:
     raise UsageError(f"an act's item is a slot or a (slot, value) pair, not {given!r:.60}")
 
 
-class Reading(NamedTuple):
+class NLUResult(NamedTuple):
     """What a person's line comes to."""
 
     acts: tuple[Act, ...] = ()  # hypotheses; what they leave over counts as not understood
@@ -73,7 +73,7 @@ class Live(Protocol):
     def open(self) -> Act | None:
         """Begins a dialogue. Returns the first act, unless that is the policy's to choose."""
 
-    def understand(self, line: str, asked: Act) -> Reading:
+    def understand(self, line: str, asked: Act) -> NLUResult:
         """Reads the answer to `asked`, and changes nothing."""
 
     def hear(self, acts: Sequence[Act]) -> None:
@@ -87,13 +87,6 @@ class Live(Protocol):
 
     def sentence(self, act: Act) -> str:
         """The words for the act just spoken, or for a reading's question."""
-
-
-def live_of(env: Any) -> Live:
-    if not hasattr(env, "live"):
-        name = getattr(env, "task", type(env).__name__)
-        raise UsageError(f"{name} has no live dialogues; zodiac and slot-filling tasks do")
-    return env.live()
 
 
 def checked_hypotheses(given: Any) -> tuple[Act, ...]:

@@ -1,20 +1,25 @@
 """The zodiac task: collect two signs and call an analysis service on them."""
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, Key, TimeStep, hold_finished, require_actions
-from jaxdial.envs import zodiac_words
-from jaxdial.envs.speech import Live
-from jaxdial.envs.zodiac_words import SIGNS
-from jaxdial.ops import draws
-from jaxdial.ops.choice import index_below
-from jaxdial.ops.modes import in_default_modes
-from jaxdial.ops.tracing import jit_by_class
-from jaxdial.settings import Configurable, setting
+from jaxdial.chat import lexicon
+from jaxdial.chat.agent import Agent
+from jaxdial.chat.lexicon import Lexicon, Meaning
+from jaxdial.core import Array, Key, Policy, TimeStep, hold_finished, require_actions
+from jaxdial.envs.base import DialogueTask
+from jaxdial.envs.slot_filling.ontology import USER_ACTS
+from jaxdial.envs.speech import Act, Live, NLUResult
+from jaxdial.errors import unknown
+from jaxdial.settings import setting
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.random import index_below
 
 # The first six are the steps of the task, in order.
 GREET, REQUEST_SIGN, ANALYSE_ONE, REQUEST_PARTNER, ANALYSE_COUPLE, CLOSE, QUIT = range(7)
@@ -41,7 +46,7 @@ def known_signs(state: State) -> dict[str, str]:
     return {slot: SIGNS[sign] for (slot, step), sign in told if state.stage > step}
 
 
-class Zodiac(Configurable):
+class Zodiac(DialogueTask):
     """Greet, ask the user's sign, analyse it, ask the partner's, analyse the couple, close.
 
     In each state one action is right: `quit` once the user has asked to leave, and otherwise
@@ -67,14 +72,14 @@ class Zodiac(Configurable):
     @jit_by_class
     @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        signs, zero = index_below(draws.uniform(key, (2,)), len(SIGNS)), jnp.int32(0)
+        signs, zero = index_below(random.uniform(key, (2,)), len(SIGNS)), jnp.int32(0)
         state = State(signs, zero, jnp.int32(SILENT), zero, zero, jnp.bool_(False))
         return state, self._timestep(state, jnp.float32(0))
 
     @jit_by_class
     @in_default_modes
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
-        off_topic_draw, leave_draw = draws.uniform(key, (2,))
+        off_topic_draw, leave_draw = random.uniform(key, (2,))
         is_off_topic, leaves = off_topic_draw < self.off_topic_rate, leave_draw < self.leave_rate
         return self.advance(state, action, is_off_topic, leaves)
 
@@ -140,8 +145,11 @@ class Zodiac(Configurable):
     def rule_policy(self) -> "ZodiacRule":
         return ZodiacRule()
 
+    def chat(self, policy: Policy, seed: int | None) -> Agent:
+        return Agent(self, policy, seed or 0)
+
     def live(self) -> Live:
-        from jaxdial.envs.zodiac_live import LiveZodiac  # which builds on this module
+        pass
 
         return LiveZodiac(self)
 
@@ -149,7 +157,7 @@ class Zodiac(Configurable):
         own, partner = (SIGNS[sign] for sign in states[0].signs)
         yield f"goal:   a reading for the {own} and the {partner}"
         for before, action, after in zip(states, actions, states[1:], strict=False):
-            sentence = zodiac_words.sentence(ACTIONS[action], known_signs(before))
+            sentence = sentence_of(ACTIONS[action], known_signs(before))
             verdict = ", wrong" if after.mistakes > before.mistakes else ""
             yield f"system: {sentence} [{ACTIONS[action]}{verdict}]"
             if action not in (CLOSE, QUIT):
@@ -174,3 +182,133 @@ class ZodiacRule(struct.PyTreeNode):
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         stage = timestep.obs[:CLOSE].sum().astype(jnp.int32)
         return None, jnp.where(timestep.obs[CLOSE + LEAVE] > 0, QUIT, stage)
+
+
+# MERGED: The zodiac task's signs and sentences.
+
+# Each sign's other names, and its reading.
+LORE = {
+    "rat": ("mouse 鼠", "quick-witted and thrifty"),
+    "ox": ("cow bull buffalo 牛", "patient and dependable"),
+    "tiger": ("虎", "brave and restless"),
+    "rabbit": ("hare bunny 兔", "gentle and tactful"),
+    "dragon": ("龙 龍", "confident and ambitious"),
+    "snake": ("serpent 蛇", "wise and private"),
+    "horse": ("马 馬", "lively and independent"),
+    "goat": ("sheep ram 羊", "calm and kind"),
+    "monkey": ("猴", "clever and playful"),
+    "rooster": ("chicken cockerel hen 鸡 雞", "observant and frank"),
+    "dog": ("狗", "loyal and honest"),
+    "pig": ("boar 猪 豬", "generous and easy-going"),
+}
+SIGNS = tuple(LORE)
+_PLAIN = {
+    "greet": "Hello! I give zodiac readings for couples.",
+    "request_sign": "What is your zodiac sign?",
+    "request_partner_sign": "And your partner's sign?",
+    "close": "That is all. Goodbye!",
+    "quit": "Of course, we can stop here.",
+    "bye": "Goodbye!",
+}
+
+
+def sentence_of(action: str, signs: Mapping[str, str | None]) -> str:
+    own, partner = signs.get("sign"), signs.get("partner_sign")
+    if action == "analyse_one" and own:
+        return f"The {own} is said to be {LORE[own][1]}."
+    if action == "analyse_couple" and own and partner:
+        return f"The {own} and the {partner} are said to {_match(own, partner)}."
+    return _PLAIN.get(action, "I have no reading, since I lack a sign.")
+
+
+def _match(own: str, partner: str) -> str:
+    """By tradition, signs four years apart are allies, and opposite ones clash."""
+    years = (SIGNS.index(own) - SIGNS.index(partner)) % len(SIGNS)
+    return "clash" if years == 6 else "get along" if years % 4 else "be a fine match"
+
+
+# MERGED: The system's half of a zodiac dialogue.
+
+_SLOTS = {REQUEST_SIGN: "sign", REQUEST_PARTNER: "partner_sign"}
+_LEXICON = Lexicon(
+    (lexicon.tokens(name), Meaning("", "sign", sign))
+    for sign, (others, _) in LORE.items()
+    for name in (sign, *others.split())
+)
+
+
+class LiveZodiac:
+    """A `speech.Live`. The task has no beliefs, so it takes the likeliest reply as certain."""
+
+    def __init__(self, env: Zodiac) -> None:
+        self._env = env
+        self.open()
+
+    def open(self) -> None:
+        self._state, self.timestep = self._env.reset(random.key_of(0))
+        self._action, self.is_over = GREET, False
+
+    @property
+    def beliefs(self) -> dict[str, tuple[str, float]]:
+        return {slot: (sign, 1.0) for slot, sign in known_signs(self._state).items()}
+
+    def understand(self, line: str, asked: Act) -> NLUResult:
+        _, matches = _LEXICON.find(line)
+        cues, slot = {match.cue for match in matches}, _SLOTS.get(self._action)
+        signs = [
+            match.meanings[0].value
+            for before, match in zip([None, *matches], matches, strict=False)
+            if not match.cue and not (before and before.cue == "not")
+        ]
+        if "restart" in cues:
+            return NLUResult(restarts=True)
+        if slot and signs:  # "I am a dog and she is a pig" answers either question.
+            return NLUResult((Act("inform", {slot: signs[0 if slot == "sign" else -1]}),))
+        if "bye" in cues:
+            return NLUResult((Act("bye"),))
+        if "repeat" in cues:
+            return NLUResult(question=asked)
+        if slot:
+            return NLUResult((Act("null"),), f"The signs that I know are {', '.join(SIGNS)}.")
+        return NLUResult((Act("ack"),))
+
+    def hear(self, acts: Sequence[Act]) -> None:
+        slot = _SLOTS.get(self._action)
+        replies = collections.defaultdict(float, {"": 1 - sum(act.confidence for act in acts)})
+        for act in acts:
+            replies[_reply(act, slot)] += act.confidence
+        reply, state = max(replies, key=replies.__getitem__), self._state
+        # A sign counts only when it was the step to ask for it.
+        if reply in SIGNS and state.stage == self._action:
+            place = list(_SLOTS).index(self._action)
+            state = state.replace(signs=state.signs.at[place].set(SIGNS.index(reply)))
+        turn: Any = np.int32(self._action), np.bool_(reply not in SIGNS), np.bool_(reply == "bye")
+        self._state, self.timestep = self._env.advance(state, *turn)
+        self.is_over = bool(self._state.done)
+
+    def speak(self, key: Key, action: Array) -> tuple[int, Act]:
+        self._action = int(action)
+        self.is_over = self._action in (CLOSE, QUIT)
+        name = ACTIONS[self._action]
+        return self._action, Act(name, known_signs(self._state) if "analyse" in name else ())
+
+    def recall(self, action: int, act: Act) -> None:
+        self._action = action
+
+    def sentence(self, act: Act) -> str:
+        return sentence_of(act.kind, dict(act.items))
+
+
+def _reply(act: Act, asked: str | None) -> str:
+    """A sign, "bye", or nothing that the task tells apart."""
+    if act.kind not in USER_ACTS:
+        raise unknown("act", act.kind, USER_ACTS)
+    signs = {slot: str(sign).lower() for slot, sign in act.items}
+    for slot, sign in signs.items():
+        if slot not in _SLOTS.values():
+            raise unknown("slot", slot, _SLOTS.values())
+        if sign not in SIGNS:
+            raise unknown("sign", sign, SIGNS)
+    if act.kind == "bye":
+        return "bye"
+    return signs.get(asked or "", "") if act.kind != "deny" else ""

@@ -1,4 +1,4 @@
-"""Gymnasium's two interfaces, over `Lanes`."""
+"""Gymnasium's two interfaces, over `BatchedStepper`."""
 
 import os
 from typing import Any
@@ -8,13 +8,12 @@ import jax
 import numpy as np
 from gymnasium import spaces, vector
 
-from jaxdial.agents.transcripts import narration
-from jaxdial.api.tasks import make
-from jaxdial.core import Env, PyTree, require_env
-from jaxdial.envs.negotiation.env import Negotiation
+from jaxdial.core import Env, PyTree
+from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import MAX_SEED, UsageError, unknown, whole_number
-from jaxdial.gym import forked
-from jaxdial.gym.lanes import Lanes, Seen
+from jaxdial.gym import stepper
+from jaxdial.gym.stepper import BatchedStepper, Seen
+from jaxdial.registry.tasks import make
 from jaxdial.settings import override, validated
 
 Info = dict[str, Any]
@@ -30,15 +29,15 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Any:
-        if forked.is_forked() and (arguments or settings):
-            return forked.Remote(cls, *arguments, **settings)
+        if stepper.is_forked() and (arguments or settings):
+            return stepper.Remote(cls, *arguments, **settings)
         return super().__new__(cls)
 
     def __init__(self, task: Task, render_mode: str | None = None, **settings: Any) -> None:
         if render_mode not in (None, "ansi"):
             raise unknown("render_mode", render_mode, ["ansi"])
         self.task, self.render_mode = _built(task, settings), render_mode
-        self._lanes = Lanes(self.task, 1)
+        self._lanes = BatchedStepper(self.task, 1)
         self.observation_space, self.action_space = _spaces(self.task, self._lanes)
         self._seed: int | None = None
         self._episode = 0
@@ -74,7 +73,7 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
         states, actions = zip(*self._history, strict=True)
         states = jax.tree.map(lambda x: x[0], states)
         is_over = self._seen.terminated[0] or self._seen.truncated[0]
-        lines = narration(self.task, states, actions[1:])
+        lines = as_dialogue(self.task).narrate(states, actions[1:])
         return "\n".join(line for line in lines if is_over or not line.startswith("fault:"))
 
     def _note(self, seen: Seen, action: Any) -> tuple[np.ndarray, Info]:
@@ -98,7 +97,7 @@ class DialogueVectorEnv(vector.VectorEnv):
         if render_mode is not None:
             raise UsageError("only single dialogues render; add vectorization_mode='sync'")
         self.task, self.num_envs = _built(task, settings), whole_number("num_envs", num_envs)
-        self._lanes = Lanes(self.task, self.num_envs)
+        self._lanes = BatchedStepper(self.task, self.num_envs)
         self.single_observation_space, self.single_action_space = _spaces(self.task, self._lanes)
         self.observation_space, self.action_space = (
             vector.utils.batch_space(space, self.num_envs)
@@ -144,13 +143,10 @@ class DialogueVectorEnv(vector.VectorEnv):
 def _built(task: Task, settings: dict[str, Any]) -> Env:
     is_named = isinstance(task, str | os.PathLike)
     env: Any = make(task, **settings) if is_named else override(task, settings)  # type: ignore[arg-type]
-    require_env(env)
-    if isinstance(env, Negotiation):
-        raise UsageError("a negotiation's action is an utterance, so it has no Gymnasium adapter")
-    return validated(env)
+    return as_dialogue(validated(env)).unwrapped
 
 
-def _spaces(env: Env, lanes: Lanes) -> tuple[Any, Any]:
+def _spaces(env: Env, lanes: BatchedStepper) -> tuple[Any, Any]:
     largest = float(np.finfo(np.float32).max)  # An environment declares no bounds.
     box = spaces.Box(-largest, largest, (lanes.obs_size,), np.float32)
     return box, spaces.Discrete(len(env.action_names))

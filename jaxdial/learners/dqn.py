@@ -6,13 +6,14 @@ import optax
 from flax import struct
 
 from jaxdial.agents import dialogues
-from jaxdial.agents.policies import Explorer, Greedy
+from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
-from jaxdial.learners.interactive import Interactive, linear, turns
+from jaxdial.learners.base import DialogueLearner, linear, turns
 from jaxdial.learners.optimizers import averaged
-from jaxdial.ops import choice, draws, returns
+from jaxdial.ops import choice, returns
 from jaxdial.ops.replay import Replay
 from jaxdial.settings import setting
+from jaxdial.workarounds import random
 
 
 class Transition(struct.PyTreeNode):
@@ -36,7 +37,7 @@ class State(struct.PyTreeNode):
     best_success: Array  # of any update's dialogues
 
 
-class DQN(Interactive):
+class DQN(DialogueLearner):
     """Each update plays a few dialogues into the replay, then takes gradient steps on `loss`.
 
     Horizons count dialogues. The defaults are the `tuned` preset; `docs/dqn.md` gives the reason
@@ -108,7 +109,7 @@ class DQN(Interactive):
         )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, learn_key = draws.split(key)
+        play_key, learn_key = random.split(key)
         played = step * self.dialogues_per_update
         explorer = self._explorer(state.weights, played)
         history, actions, outcome = self._play(play_key, explorer)
@@ -123,9 +124,9 @@ class DQN(Interactive):
         target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
-            own_key = draws.fold_in(key, number)
+            own_key = random.fold_in(key, number)
             batch = state.replay.sample(own_key, self.batch_size)
-            keys = draws.split(draws.fold_in(own_key, 2**31 - 1), self.batch_size)
+            keys = random.split(random.fold_in(own_key, 2**31 - 1), self.batch_size)
             losses = jax.vmap(self.loss, (None, None, 0, 0))(weights, target, batch, keys)
             return losses.mean() + self._penalty(weights)
 
@@ -169,9 +170,9 @@ class DQN(Interactive):
     def policy(self, state: State) -> Greedy:
         return self._greedy(state.average_weights)
 
-    def _explorer(self, weights: PyTree, played: Array) -> Explorer:
+    def _explorer(self, weights: PyTree, played: Array) -> BehaviourPolicy:
         since = jnp.where(self.epsilon_period > 0, played % self.epsilon_period, played)
-        return Explorer(
+        return BehaviourPolicy(
             greedy=self._greedy(weights),
             epsilon=linear(self.epsilon_start, self.epsilon_end, since / self.epsilon_horizon),
             temperature=self.temperature,

@@ -5,13 +5,14 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxdial.agents.policies import Explorer, Greedy
+from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.learners.interactive import Interactive, linear, turns
-from jaxdial.ops import choice, draws
+from jaxdial.learners.base import DialogueLearner, linear, turns
+from jaxdial.ops import choice
 from jaxdial.ops.replay import Replay
 from jaxdial.settings import setting
+from jaxdial.workarounds import random
 
 
 class Example(struct.PyTreeNode):
@@ -26,7 +27,7 @@ class State(struct.PyTreeNode):
     replay: Replay
 
 
-class Imitation(Interactive):
+class Imitation(DialogueLearner):
     """Learns the rule policy's action at every turn, whoever led the dialogue there.
 
     With `rule_probability_end=1` the rule leads throughout, which is behavioural cloning.
@@ -56,10 +57,12 @@ class Imitation(Interactive):
         return State(weights, self._optimizer.init(weights), replay)
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, learn_key = draws.split(key)
+        play_key, learn_key = random.split(key)
         progress = step * self.dialogues_per_update / self.rule_horizon
         leads = linear(1, self.rule_probability_end, progress)
-        player = Explorer(self._greedy(state.weights), self.epsilon, 0.0, self._teacher, leads)
+        player = BehaviourPolicy(
+            self._greedy(state.weights), self.epsilon, 0.0, self._teacher, leads
+        )
         history, _, outcome = self._play(play_key, player)
         seen = turns(jax.tree.map(lambda x: x[:, :-1], history.timestep))
         advice = turns(history.carry.advice[:, 1:])
@@ -69,9 +72,9 @@ class Imitation(Interactive):
         )
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
-            batch_key, noise_key = draws.split(draws.fold_in(learn_key, number))
+            batch_key, noise_key = random.split(random.fold_in(learn_key, number))
             batch = replay.sample(batch_key, self.batch_size)
-            keys = draws.split(noise_key, self.batch_size)
+            keys = random.split(noise_key, self.batch_size)
             losses = jax.vmap(self.loss, (None, 0, 0))(weights, batch, keys)
             return losses.mean() + self._penalty(weights)
 

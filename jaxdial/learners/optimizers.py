@@ -11,7 +11,7 @@ import optax
 from jaxdial import settings
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.ops.modes import in_default_modes, narrowed
+from jaxdial.workarounds.jit import in_default_modes, narrowed
 
 Factory = Callable[..., optax.GradientTransformation]
 Optimizer: TypeAlias = str | Factory | optax.GradientTransformation
@@ -89,6 +89,35 @@ def build(
 def _alike_in_any_mode(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """With 64 bits enabled, Adam's bias correction and optax's schedules would round otherwise."""
     return type(optimizer)(*map(in_default_modes, optimizer))
+
+
+def gradient_step(
+    optimizer: optax.GradientTransformation,
+    gradient: PyTree,
+    weights: PyTree,
+    state: optax.OptState,
+) -> tuple[PyTree, optax.OptState]:
+    """The weights and the optimizer's state after one step. Every learner steps by this."""
+    change, state = optimizer.update(gradient, state, weights)
+    return optax.apply_updates(weights, change), state
+
+
+def descend(
+    optimizer: Callable[[Array], optax.GradientTransformation],
+    loss: Callable[[PyTree, Array], Array],
+    steps: Array | int,
+    weights: PyTree,
+    state: optax.OptState,
+) -> tuple[PyTree, optax.OptState, Array]:
+    """So many `steps` of `optimizer(step)` on `loss(weights, step)`. Also gives the mean loss."""
+
+    def take_step(step: Array, carry: PyTree) -> PyTree:
+        weights, state, total = carry
+        value, gradient = jax.value_and_grad(loss)(weights, step)
+        return *gradient_step(optimizer(step), gradient, weights, state), total + narrowed(value)
+
+    weights, state, total = jax.lax.fori_loop(0, steps, take_step, (weights, state, jnp.float32(0)))
+    return weights, state, total / jnp.maximum(jnp.int32(steps), 1)
 
 
 def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -6,14 +6,15 @@ import optax
 from flax import struct
 
 from jaxdial.agents import dialogues
-from jaxdial.agents.policies import Explorer, Greedy
+from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
-from jaxdial.learners.interactive import Interactive, linear, turns
+from jaxdial.learners.base import DialogueLearner, linear, turns
 from jaxdial.learners.optimizers import averaged
-from jaxdial.ops import choice, draws, returns
-from jaxdial.ops.dice import Dice
-from jaxdial.ops.fusion import computed_once
+from jaxdial.ops import choice, returns
 from jaxdial.settings import setting
+from jaxdial.workarounds import random
+from jaxdial.workarounds.barrier import computed_once
+from jaxdial.workarounds.random import CounterRNG
 
 
 class Turn(struct.PyTreeNode):
@@ -40,7 +41,7 @@ class State(struct.PyTreeNode):
     optimizer_state: optax.OptState
 
 
-class PPO(Interactive):
+class PPO(DialogueLearner):
     """Each update plays dialogues to their end, then makes a few passes over their turns.
 
     Actions are drawn from a softmax over the legal ones. The trained policy takes the likeliest.
@@ -66,13 +67,15 @@ class PPO(Interactive):
         self._check_cold_start("rule_weight")
 
     def init(self, key: Key, weights: PyTree = None) -> State:
-        actor, critic = map(self._new_weights, draws.split(key))
+        actor, critic = map(self._new_weights, random.split(key))
         both = Networks(actor if weights is None else weights, critic)
         return State(both, both.actor, self._optimizer.init(both))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        play_key, order_key, noise_key = draws.split(key, 3)
-        player = Explorer(self._greedy(state.weights.actor), 0.0, self.temperature, self._teacher)
+        play_key, order_key, noise_key = random.split(key, 3)
+        player = BehaviourPolicy(
+            self._greedy(state.weights.actor), 0.0, self.temperature, self._teacher
+        )
         history, actions, outcome = self._play(play_key, player)
         played = turns(
             jax.vmap(self._turns, (None, None, 0, 0))(state.weights, step, history, actions)
@@ -89,9 +92,9 @@ class PPO(Interactive):
 
         def mean_loss(weights: Networks, batch: Array) -> Array:
             places = jnp.int32(batch) * stride + jnp.arange(size, dtype=jnp.int32)
-            dice = Dice.of(order_key).fork(places // count)
-            rows = computed_once(real[dice.shuffle(places % count, count)])
-            keys = draws.split(draws.fold_in(noise_key, batch), size)
+            rng = CounterRNG.of(order_key).fork(places // count)
+            rows = computed_once(real[rng.shuffle(places % count, count)])
+            keys = random.split(random.fold_in(noise_key, batch), size)
             chosen = jax.tree.map(lambda x: x[rows], played)
             losses = jax.vmap(self.loss, (None, 0, 0))(weights, chosen, keys)
             counts = places < jnp.minimum((batch + 1) * stride, total)

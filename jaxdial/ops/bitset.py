@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array
-from jaxdial.ops.choice import index_below
+from jaxdial.workarounds.random import index_below
 
 WORD = 32
 

@@ -5,34 +5,27 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.core import Array, Key
-from jaxdial.ops import draws
-from jaxdial.ops.fusion import computed_once
+from jaxdial.workarounds import random
+from jaxdial.workarounds.random import index_below
 
 BLOCK = 16  # `categorical` is fastest on a multiple of this
 
 
-def index_below(uniform: Array, count: Array | int) -> Array:
-    """Turns a draw from [0, 1) into a uniform index below `count`."""
-    return jnp.clip((uniform * count).astype(jnp.int32), 0, jnp.maximum(jnp.int32(count) - 1, 0))
-
-
 def greedy(values: Array, mask: Array) -> Array:
     """The first legal action of highest value."""
-    # Two plain reductions, which a CPU vectorises, are five times as fast as `argmax`.
-    legal = computed_once(jnp.where(mask, values, -jnp.inf))
-    is_best = jnp.logical_and(mask, ~(legal < legal.max()))
-    return jnp.where(is_best, jnp.arange(len(mask), dtype=jnp.int32), len(mask) - 1).min()
+    # A legal action at minus infinity still beats an illegal one.
+    lowest = jnp.finfo(jnp.result_type(values, jnp.float32)).min
+    return jnp.where(mask, jnp.maximum(values, lowest), -jnp.inf).argmax().astype(jnp.int32)
 
 
 def uniform(key: Key, mask: Array) -> Array:
     """A uniformly drawn legal action."""
     legal_so_far = jnp.cumsum(mask, dtype=jnp.int32)
-    return (legal_so_far <= index_below(draws.uniform(key), legal_so_far[-1])).sum(dtype=jnp.int32)
+    return (legal_so_far <= index_below(random.uniform(key), legal_so_far[-1])).sum(dtype=jnp.int32)
 
 
 def taken(values: Array, actions: Array) -> Array:
     """From a number per action or token [..., A], those of `actions` [...]."""
-    # A mask rather than an index, whose gradient would be a slow scatter.
     is_taken = jnp.expand_dims(actions, -1) == jnp.arange(values.shape[-1])
     return jnp.where(is_taken, values, 0).sum(-1)
 
@@ -46,7 +39,8 @@ def categorical(uniform: Array, logits: Array) -> Array:
     """Turns a draw from [0, 1) into one from the softmax of `logits` [A].
 
     It inverts the distribution function, first over blocks and then within one. That needs one
-    draw in place of A, and no long running sum.
+    draw in place of A. Self-play is 1.05 times as fast as with one running sum, which would also
+    round otherwise, and so change the games of a seed.
     """
     below_best = logits - logits.max()
     # Weights that small count for nothing, and denormal ones are slow on a CPU.

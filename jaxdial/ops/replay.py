@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
-from jaxdial.ops import draws
-from jaxdial.ops.choice import index_below
-from jaxdial.ops.fusion import computed_once
+from jaxdial.workarounds import random
+from jaxdial.workarounds.barrier import computed_once
+from jaxdial.workarounds.random import index_below
 
 
 class Replay(struct.PyTreeNode):
@@ -45,5 +45,5 @@ class Replay(struct.PyTreeNode):
 
     def sample(self, key: Key, count: int) -> PyTree:
         """`count` items, drawn with replacement."""
-        places = computed_once(index_below(draws.uniform(key, (count,)), self.size))
+        places = computed_once(index_below(random.uniform(key, (count,)), self.size))
         return jax.tree.map(lambda x: x[places], self.items)

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree, require, select
+from jaxdial.ops import choice
+from jaxdial.workarounds import random
 
 OURS, THEIRS, OVER = range(3)
 
@@ -85,3 +87,16 @@ class Plan(struct.PyTreeNode):
     candidates: PyTree  # [K, ...]
     visits: Array  # [K]; zero for an empty place, or a repeat of another candidate
     values: Array  # [K]
+
+
+# MERGED: A belief about the partner's goal, as log-probabilities [G].
+
+
+def posterior(log_belief: Array, log_likelihood: Array) -> Array:
+    """Bayes' rule. What no goal can explain leaves the belief as it was."""
+    joint = log_belief + log_likelihood
+    return jnp.where(jnp.isfinite(joint.max()), jax.nn.log_softmax(joint), log_belief)
+
+
+def draw(key: Key, log_belief: Array) -> Array:
+    return choice.categorical(random.uniform(key), log_belief)

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxdial.core import Array, Key, PyTree
-from jaxdial.ops import draws
-from jaxdial.ops.modes import in_default_modes
-from jaxdial.planning import belief
+from jaxdial.planning import game as belief
 from jaxdial.planning.game import Game, Plan, require_game
 from jaxdial.settings import Configurable, setting, validated
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import in_default_modes
 
 
 class Rollouts(Configurable):
@@ -30,7 +30,7 @@ class Rollouts(Configurable):
 
             return move, after, jax.lax.map(payoff, keys[1:]).mean()
 
-        keys = draws.split(key, self.candidates * (1 + self.repeats)).reshape(self.candidates, -1)
+        keys = random.split(key, self.candidates * (1 + self.repeats)).reshape(self.candidates, -1)
         moves, states, values = jax.lax.map(candidate, keys)
         move, after = jax.tree.map(lambda x: x[values.argmax()], (moves, states))
         return Plan(move, after, moves, jnp.full(self.candidates, self.repeats), values)

@@ -17,12 +17,12 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxdial.errors import UsageError
-from jaxdial.run import cluster, threads
-from jaxdial.run.checkpoints import Snapshot
-from jaxdial.run.jobs import Job, grouped
+from jaxdial.run import distributed
+from jaxdial.run.grid import Job, grouped
 from jaxdial.run.placement import Group, Placer
-from jaxdial.run.programs import TEST, VALIDATION, Carry, Wave, policy_shapes
-from jaxdial.run.store import Folder
+from jaxdial.run.programs import TEST, VALIDATION, Carry, RunBatch, policy_shapes
+from jaxdial.storage.checkpoint import Snapshot
+from jaxdial.storage.folder import Folder
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
 CHECKPOINT_SECONDS = 8.0  # of work that a kill may cost, unless saving is slow
@@ -55,7 +55,7 @@ class Engine:
         """Compiles and sizes all the work, and refuses what cannot be done. Writes nothing."""
         levels = sorted(grouped(jobs, lambda job: job.depth), key=lambda level: level[0].depth)
         self._resume(jobs)
-        own = [cluster.share([job for job in level if not job.finished]) for level in levels]
+        own = [distributed.share([job for job in level if not job.finished]) for level in levels]
         self._pending = {job for share in own for job in share}
         plans = [self.placer.groups(level, self._pending) for level in levels]
         kept = sum(g.policy_bytes * len(g.jobs) for groups in plans for g in groups)
@@ -72,13 +72,13 @@ class Engine:
     def run(self) -> None:
         """Brings every job to its end, stage by stage. On Ctrl-C or an error, saves the work."""
         for level, groups, count in self._levels:
-            with cluster.together(self._raise_interrupt) as check_others:
+            with distributed.together(self._raise_interrupt) as check_others:
                 if groups:
                     self._run_level(groups, self._pending, count, check_others)
                 self._raise_interrupt()
             if self.folder and jax.process_count() > 1:
                 # None may save or delete while others are reading.
-                with cluster.together(self._raise_interrupt):
+                with distributed.together(self._raise_interrupt):
                     self.folder.require_held()
                     self.folder.scan()
                     self._resume(level)
@@ -126,10 +126,10 @@ class Engine:
             unit=f" {jobs[0].learner.unit}",
             unit_scale=True,
             mininterval=0.2 if sys.stderr.isatty() else 5,
-            disable=not self.show_progress or not cluster.is_leader(),
+            disable=not self.show_progress or not distributed.is_leader(),
         )
         ready = threading.Event()
-        with self._bar, threads.Pool(workers) as pool:
+        with self._bar, distributed.Pool(workers) as pool:
             try:
                 # No wave begins until all workers have: the pool does not wait for a thread
                 # whose start a Ctrl-C cut into, so its work would not be saved in time.
@@ -204,7 +204,7 @@ class Engine:
         if step > saved_step or lead.finished:
             self._keep(wave, jobs, carry, unsaved_since)
 
-    def _validate(self, wave: Wave, jobs: Sequence[Job], carry: Carry) -> Carry:
+    def _validate(self, wave: RunBatch, jobs: Sequence[Job], carry: Carry) -> Carry:
         """Adds a point to each run's curve, and starts its training totals again."""
         outcomes = wave.trial(carry, VALIDATION, jobs[0].progress.step, self.placer.eval_size)
         carry, *settled = wave.settle(carry)
@@ -237,7 +237,9 @@ class Engine:
         with self._lock:
             self._guarded(self.on_evaluation, job)
 
-    def _keep(self, wave: Wave, jobs: Sequence[Job], carry: Carry, unsaved_since: float) -> None:
+    def _keep(
+        self, wave: RunBatch, jobs: Sequence[Job], carry: Carry, unsaved_since: float
+    ) -> None:
         policies, states = jax.device_get((wave.policies(carry), self.folder and carry))
         for run, job in enumerate(jobs):
             job.policy = wave.pick(policies, run)

@@ -15,9 +15,9 @@ import jax
 import numpy as np
 
 from jaxdial.core import Learner, PyTree
-from jaxdial.ops import draws, own_code, tracing
 from jaxdial.run import programs
-from jaxdial.run.description import digest
+from jaxdial.storage.description import digest
+from jaxdial.workarounds import jit, own_code, random
 
 Fingerprint = dict[str, Any]
 LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "numpy")
@@ -53,27 +53,11 @@ def of_policy(learner: Any) -> Fingerprint:
         return {"platform": _platform()}
 
     def act(policy: Any, timestep: PyTree) -> PyTree:
-        return policy.act(draws.key_of(0), policy.init(timestep), timestep)
+        return policy.act(random.key_of(0), policy.init(timestep), timestep)
 
-    _, timestep = jax.eval_shape(lambda: learner.env.reset(draws.key_of(0)))
+    _, timestep = jax.eval_shape(lambda: learner.env.reset(random.key_of(0)))
     trace = _traced(act, policy, timestep.replace(metrics=dict.fromkeys(timestep.metrics)))
     return {"platform": _platform(), "policy": {"trace": trace, "source": source}}
-
-
-def changed(saved: Fingerprint, now: Fingerprint) -> list[str]:
-    """The parts that are known to compute something else now."""
-    is_upgraded = saved.get("platform") != now.get("platform")
-    return [
-        part
-        for part in untraced(saved, now)
-        if part in saved and not (is_upgraded and saved[part]["source"] == now[part]["source"])
-    ]
-
-
-def untraced(saved: Fingerprint, now: Fingerprint) -> list[str]:
-    """The parts that are not known to have the same trace."""
-    parts = (part for part in ("policy", "training", "evaluation") if part in now)
-    return [part for part in parts if saved.get(part, {}).get("trace") != now[part]["trace"]]
 
 
 def computes_alike(first: Learner, second: Learner) -> bool:
@@ -149,7 +133,7 @@ def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
 
 
 def _source(tree: PyTree) -> str:
-    return own_code.digest(tracing.code_in(tree), by_source=True)
+    return own_code.digest(jit.code_in(tree), by_source=True)
 
 
 def _platform() -> str:

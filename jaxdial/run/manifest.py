@@ -9,13 +9,13 @@ from typing import Any
 
 import jax
 
-from jaxdial.core import Learner, Policy
+from jaxdial.core import Learner, Policy, Task
 from jaxdial.errors import UsageError
-from jaxdial.ops import own_code, tracing
+from jaxdial.results.results import Results, Run
 from jaxdial.run import fingerprint
-from jaxdial.run.checkpoints import Progress
 from jaxdial.run.grid import Variant
-from jaxdial.run.results import Results, Run
+from jaxdial.storage.checkpoint import Progress
+from jaxdial.workarounds import jit, own_code
 
 Manifest = dict[str, Any]
 
@@ -65,8 +65,10 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "unit": variant.learner.unit,
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
-        "code": own_code.digest(tracing.code_in(variant.learner)),
-        "saved_task": json.dumps(task.saved()) if hasattr(task, "saved") else None,
+        "code": own_code.digest(jit.code_in(variant.learner)),
+        "saved_task": json.dumps(saved)
+        if isinstance(task, Task) and (saved := task.saved())
+        else None,
     }
 
 

@@ -10,12 +10,13 @@ import jax
 import joblib
 import numpy as np
 
+from jaxdial import machine
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
-from jaxdial.run import memory, threads
-from jaxdial.run.jobs import Job, grouped
-from jaxdial.run.programs import Carry, Wave, mesh_of, nbytes, program_of, swept_leaves
-from jaxdial.run.store import BATCH_BYTES
+from jaxdial.run import distributed
+from jaxdial.run.grid import Job, grouped
+from jaxdial.run.programs import Carry, RunBatch, mesh_of, nbytes, program_of, swept_leaves
+from jaxdial.storage.folder import BATCH_BYTES
 
 GB = 10**9
 _HOST_SHARE = 0.75  # of the free memory, within which a sweep takes further cores
@@ -42,10 +43,10 @@ class Group:
             for first in range(0, len(abreast), self.width):
                 yield abreast[first : first + self.width]
 
-    def wave(self, jobs: Sequence[Job], held_out: bool = False) -> Wave:
+    def wave(self, jobs: Sequence[Job], held_out: bool = False) -> RunBatch:
         learners = [job.learner.held_out() if held_out else job.learner for job in jobs]
         seeds, mesh = [job.seed for job in jobs], mesh_of(self.devices)
-        return Wave.of(learners, seeds, self.width, self._swept[held_out], jobs[0].stage, mesh)
+        return RunBatch.of(learners, seeds, self.width, self._swept[held_out], jobs[0].stage, mesh)
 
     @functools.cached_property
     def split_size(self) -> int | None:
@@ -56,7 +57,7 @@ class Group:
     def carry(self) -> Carry:
         """The shapes of a wave's carry."""
         wave = self.wave(self.jobs[:1])
-        return wave.placed_shapes(Wave.start.eval_shape(wave, self._weights(wave)))
+        return wave.placed_shapes(RunBatch.start.eval_shape(wave, self._weights(wave)))
 
     @functools.cached_property
     def run_carry(self) -> Carry:
@@ -65,22 +66,24 @@ class Group:
 
     @functools.cached_property
     def policy_bytes(self) -> int:
-        return nbytes(Wave.policies.eval_shape(self.wave(self.jobs[:1]), self.carry)) // self.width
+        return (
+            nbytes(RunBatch.policies.eval_shape(self.wave(self.jobs[:1]), self.carry)) // self.width
+        )
 
     @functools.cached_property
     def device_bytes(self) -> int:
         """The most that a wave holds on each device. This compiles what the waves then call."""
         wave, tested = self.wave(self.jobs[:1]), self.wave(self.jobs[:1], held_out=True)
         lowerings = [
-            lambda: Wave.advance.lower(wave, self.carry, 0, 0),
-            lambda: Wave.trial.lower(wave, self.carry, 0, 0, self.eval_size),
-            lambda: Wave.start.lower(wave, self._weights(wave)),
+            lambda: RunBatch.advance.lower(wave, self.carry, 0, 0),
+            lambda: RunBatch.trial.lower(wave, self.carry, 0, 0, self.eval_size),
+            lambda: RunBatch.start.lower(wave, self._weights(wave)),
         ]
         size = self.split_size or self.eval_size
         if (program_of(tested), size) != (program_of(wave), self.eval_size):
-            lowerings.append(lambda: Wave.trial.lower(tested, self.carry, 0, 0, size))
+            lowerings.append(lambda: RunBatch.trial.lower(tested, self.carry, 0, 0, size))
         # On worker threads, like the calls, which might else miss the cache.
-        with threads.Pool(joblib.cpu_count()) as pool:
+        with distributed.Pool(joblib.cpu_count()) as pool:
             programs = [pool.submit(pool.submit(low).result().compile) for low in lowerings]
         # A trial drops the parts of the carry that it does not read, but they are still there.
         held = (nbytes(self.carry) + nbytes(wave.swept)) // self.devices + nbytes(wave.shared)
@@ -97,7 +100,7 @@ class Group:
         held_out = [learner.held_out() for learner in learners]
         return {False: swept_leaves(learners), True: swept_leaves(held_out)}
 
-    def _weights(self, wave: Wave) -> PyTree:
+    def _weights(self, wave: RunBatch) -> PyTree:
         shapes = self.jobs[0].first_weight_shapes()
         if self.width > 1:
             shapes = jax.tree.map(lambda x: x.update(shape=(self.width, *x.shape)), shapes)
@@ -132,7 +135,7 @@ class Placer:
         wave = max(self._host_bytes(group) for group in groups)
         largest = max(nbytes(group.run_carry) for group in groups)
         beside = kept_bytes + self.saves * _WRITER_COPIES * max(largest, BATCH_BYTES)
-        room = memory.free_bytes()
+        room = machine.free_bytes()
         if _on_cpu() and self.memory:
             room = min(room, self.memory)
         workers = self.workers or 1

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 
 from jaxdial.errors import UsageError
-from jaxdial.ops import tracing
-from jaxdial.run import fingerprint
-from jaxdial.run.jobs import Job
-from jaxdial.run.programs import VALIDATION, Carry, Wave, program_of
-from jaxdial.run.store import Folder
+from jaxdial.run.grid import Job
+from jaxdial.run.programs import VALIDATION, Carry, RunBatch, program_of
+from jaxdial.storage.description import untraced
+from jaxdial.storage.folder import Folder
+from jaxdial.workarounds import jit
 
 # Other versions round otherwise, and the difference grows with each update.
 _MOST_UPDATES, _TOLERANCE = 20, 0.02
@@ -27,11 +27,11 @@ def require_same_results(
     on_cpu = {entry["device"] for entry in saved["history"] + manifest["history"]} == {"cpu"}
     for job in jobs:
         old, new = (m["variants"][job.index // seeds].get("fingerprint") for m in (saved, manifest))
-        is_due = folder.progress(job.index).curve and fingerprint.untraced(old or {}, new)
+        is_due = folder.progress(job.index).curve and untraced(old or {}, new)
         if not is_due or (program := (job.stage, program_of(job.learner))) in tried:
             continue
         tried.add(program)
-        is_only_check = old is None and bool(tracing.code_in(job.learner))
+        is_only_check = old is None and bool(jit.code_in(job.learner))
         if on_cpu or is_only_check:
             for name, then, now in _differences(folder, job, eval_size, is_only_check):
                 raise UsageError(
@@ -46,7 +46,7 @@ def _differences(
     """Trains up to the first point of the curve, and tries the saved weights at the last."""
     progress = folder.progress(job.index)
     first, last = progress.curve[0], progress.curve[-1]
-    wave = Wave.of([job.learner], [job.seed], 1, set(), job.stage)
+    wave = RunBatch.of([job.learner], [job.seed], 1, set(), job.stage)
     carry = wave.start(wave.stack([job.first_weights(folder)]))
     shapes = jax.eval_shape(lambda: carry)
 

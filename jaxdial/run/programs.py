@@ -16,11 +16,11 @@ from flax import struct
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxdial.core import Array, Key, Learner, Metrics, PyTree, T
-from jaxdial.ops import draws, mappings
-from jaxdial.ops.tracing import Structure, jit_by_class
+from jaxdial.workarounds import jit, random
+from jaxdial.workarounds.jit import Structure, jit_by_class
 
 INIT, UPDATE, VALIDATION, TEST = range(4)  # the purposes of keys
-# XLA keeps to 256 bits unless told, and Adam's divisions then take twice as long.
+# XLA keeps to 256 bits unless told. With 512, DQN's gradient step is 1.06 times as fast.
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _BY_RUN, _WHOLE = PartitionSpec("runs"), PartitionSpec()
 
@@ -38,7 +38,7 @@ class Seed(struct.PyTreeNode):
 def _key(seed: Seed, purpose: Array | int, step: Array | int = 0) -> Key:
     # The high bit keeps these apart from the dialogues of `evaluate` with the same seed.
     stream = jnp.uint32(2**31) + seed.offset + jnp.uint32(purpose)
-    return draws.fold_in(draws.fold_in(draws.key_from(seed.number), stream), step)
+    return random.fold_in(random.fold_in(random.key_from(seed.number), stream), step)
 
 
 def program_of(learner: PyTree) -> Any:
@@ -83,7 +83,7 @@ class Carry(struct.PyTreeNode):
     totals: Metrics  # of its updates since the last evaluation
 
 
-class Wave(struct.PyTreeNode):
+class RunBatch(struct.PyTreeNode):
     """Runs that advance together: by `shard_map` over devices, and by `vmap` within each.
 
     A wave of width one has no batch axis.
@@ -139,7 +139,7 @@ class Wave(struct.PyTreeNode):
             # A vmap of one would round otherwise than a run on a single device.
             return jax.tree.map(lambda x: x[None], one(shared, jax.tree.map(lambda x: x[0], own)))
 
-        mappings.make_room()
+        jit.make_room()
         mapped: Callable[..., PyTree] = one if self.width == 1 else jax.vmap(one, (None, 0))
         if self.mesh is not None:
             mapped = jax.shard_map(

@@ -11,7 +11,7 @@ from toys import Corridor, small_dqn
 
 import jaxdial as jd
 from jaxdial.agents.policies import require_fit
-from jaxdial.api import tasks
+from jaxdial.registry import tasks
 
 ROWS = [
     (f"inn {n}", ("north", "south", "east")[n % 3], ("thai", "greek", "polish")[n // 4], f"tel {n}")

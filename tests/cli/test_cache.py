@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxdial import machine
 from jaxdial.cli import cache
-from jaxdial.run import processor
 
 FOLDER = "JAX_COMPILATION_CACHE_DIR"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="moves the cache by XDG_CACHE_HOME")
@@ -79,7 +79,7 @@ def test_each_kind_of_cpu_has_its_folder(home, monkeypatch):
         (home / "cpu").write_text(f"model name\t: A\ncpu MHz\t: {clock}\nflags\t: {flags}\n")
         return cache.variables({})[FOLDER]
 
-    monkeypatch.setattr(processor, "_DESCRIPTION", home / "cpu")
+    monkeypatch.setattr(machine, "_DESCRIPTION", home / "cpu")
     assert folder("avx2", 2000) == folder("avx2", 3000) != folder("avx2 avx512f", 2000)
 
 

@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import jaxdial as jd
-from jaxdial.envs.script import Script
+from jaxdial.agents.policies import Script
 
 STEPS = ("greet", "request_sign", "analyse_one", "request_partner_sign", "analyse_couple", "close")
 

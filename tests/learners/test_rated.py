@@ -10,9 +10,9 @@ from toys import QUICK
 
 import jaxdial as jd
 from experiments import ratings as experiment
-from jaxdial.agents import blame, ratings
+from jaxdial.agents.policies import Script
+from jaxdial.chat import ratings
 from jaxdial.cli import main
-from jaxdial.envs.script import Script
 
 ENV = jd.make("zodiac")
 LINES = ("hi", "dog", "ok", "pig", "ok")
@@ -69,12 +69,14 @@ def test_a_disliked_question_is_dropped_in_dialogues_that_nobody_rated(tmp_path)
 def test_blame_finds_the_action_that_spoils_and_none_in_chance_ratings():
     random = np.random.default_rng(0)
     used = random.random((60, 12)) < 0.4
-    dislike = blame.dislike(used, 1.0 - used[:, 7])
+    dislike = ratings.action_dislike(used, 1.0 - used[:, 7])
     assert dislike[7] > 2
     assert np.delete(dislike, 7).max() == 0
-    chance = [blame.dislike(used, 1.0 * (random.random(60) < 0.7)).max() for _ in range(20)]
+    chance = [
+        ratings.action_dislike(used, 1.0 * (random.random(60) < 0.7)).max() for _ in range(20)
+    ]
     assert np.mean(chance) < 0.1
-    assert blame.shares(dislike[[0, 7]]).round(1).tolist() == [0, 1]
+    assert ratings.blame_shares(dislike[[0, 7]]).round(1).tolist() == [0, 1]
 
 
 def test_chat_saves_ratings_and_train_reads_them(trained, tmp_path, monkeypatch, capsys):

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial.data import bargainers, bargains, dealornodeal, sources
-from jaxdial.envs.negotiation import rules, text
+from jaxdial import downloads
+from jaxdial.negotiation import corpus as bargains
+from jaxdial.negotiation import datasets, rules
 
 LINE = (
     "<input> 2 1 1 2 2 3 </input> <dialogue> THEM: hats for me <eos> YOU: fine <eos> "
@@ -21,9 +22,7 @@ LINE = (
 def test_a_line_is_read_whole():
     words = ["hats", "for", "me", "<eos>", "fine", "<eos>", "<selection>"]
     scenario = (2, 1, 2), (1, 2, 3), (0, 8, 1)
-    assert dealornodeal.view(LINE) == bargains.View(
-        scenario, False, words, bargains.DEAL, (2, 0, 2)
-    )
+    assert datasets.view(LINE) == bargains.View(scenario, False, words, bargains.DEAL, (2, 0, 2))
 
 
 @pytest.mark.parametrize(
@@ -59,14 +58,14 @@ def test_the_real_corpus_has_its_published_counts(needs_data):
 
 def test_windows_line_ends_change_nothing(needs_data, tmp_path, monkeypatch):
     needs_data("dealornodeal")
-    clean = dealornodeal.load()
-    for file in shutil.copytree(sources.folder("dealornodeal"), tmp_path / "a").iterdir():
+    clean = datasets.dealornodeal()
+    for file in shutil.copytree(downloads.folder("dealornodeal"), tmp_path / "a").iterdir():
         (tmp_path / "dealornodeal").mkdir(exist_ok=True)
         (tmp_path / "dealornodeal" / file.name).write_bytes(
             file.read_bytes().replace(b"\n", b"\r\n")
         )
     monkeypatch.setenv("JAXDIAL_DATA", str(tmp_path))
-    assert dealornodeal.load() == clean
+    assert datasets.dealornodeal() == clean
 
 
 @pytest.mark.parametrize("task", ["negotiation", "dealornodeal"])
@@ -87,7 +86,7 @@ def test_no_training_sees_a_test_scenario_and_each_is_in_the_prior(task, needs_d
 
 
 def test_the_scripted_corpus_is_the_one_that_released_negotiators_learnt():
-    records = bargainers.load()
+    records = datasets.scripted()
     views = [
         [(view.scenario, view.opens, view.words, view.outcome, view.share) for view in split]
         for split in records.views.values()
@@ -97,7 +96,7 @@ def test_the_scripted_corpus_is_the_one_that_released_negotiators_learnt():
 
 
 def test_scripted_bargainers_take_what_they_value():
-    deals = [view for view in bargainers.load().views["train"] if view.outcome == bargains.DEAL]
+    deals = [view for view in datasets.scripted().views["train"] if view.outcome == bargains.DEAL]
     own = np.mean([np.dot(view.share, view.scenario[1]) for view in deals])
     others = np.mean([np.dot(view.share, view.scenario[2]) for view in deals])
     assert own > 6.5 and others < 4
@@ -127,16 +126,16 @@ def test_renaming_items_keeps_words_and_numbers_together(env):
     ],
 )
 def test_a_typed_share(line, share):
-    assert text.share(line, [2, 3, 1]) == share
+    assert rules.share(line, [2, 3, 1]) == share
 
 
 @pytest.mark.parametrize("line", ["3 books", "1 2", "the hats, not the ball", "-1 0 0", "2 3 hats"])
 def test_an_unclear_share_is_refused(line):
     with pytest.raises(jd.UsageError):
-        text.share(line, [2, 3, 1])
+        rules.share(line, [2, 3, 1])
 
 
 @given(st.text(max_size=25))
 def test_any_typed_line_is_a_well_formed_utterance(env, line):
-    row = text.encode(env.vocabulary, line, 64)
+    row = rules.encode(env.vocabulary, line, 64)
     np.testing.assert_array_equal(rules.well_formed(row, len(env.vocabulary)), row)

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial.agents import dialogues, transcripts
-from jaxdial.agents.negotiation import scoring
-from jaxdial.envs.negotiation import rules
+from jaxdial import evaluation as transcripts
+from jaxdial.agents import dialogues
+from jaxdial.negotiation import evaluation, rules
 
 
 def splits_of(counts):
@@ -180,5 +180,5 @@ def test_a_game_without_a_partner_or_with_a_wrong_action_says_so(env):
 
 def test_clustered_errors_do_not_shrink_with_repeats():
     scores = np.random.default_rng(0).normal(size=50)
-    mean, error = scoring.ratio(np.tile(scores, 9), np.ones(450), np.tile(np.arange(50), 9))
+    mean, error = evaluation.ratio(np.tile(scores, 9), np.ones(450), np.tile(np.arange(50), 9))
     assert (mean, error) == pytest.approx((scores.mean(), scores.std(ddof=1) / 50**0.5))

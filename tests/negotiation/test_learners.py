@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxdial as jd
-from jaxdial.agents.negotiation import language, scoring
 from jaxdial.cli import main
-from jaxdial.run.description import describe
+from jaxdial.negotiation import analysis, evaluation
+from jaxdial.storage.description import describe
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])
@@ -72,7 +72,7 @@ def test_reinforce_scores_words_by_the_distribution_that_drew_them(env, babbler)
 
     @jax.jit
     def gradients(key):
-        views, _ = language.played(env, babbler, jax.random.split(key, 2_000), 48)
+        views, _ = analysis.played(env, babbler, jax.random.split(key, 2_000), 48)
 
         def of_bias(weights):
             return jax.grad(learner.game_loss)(weights, views, jnp.ones(2_000))["params"][
@@ -104,7 +104,7 @@ def test_a_fit_learns_our_words_and_not_the_partners(env, babbler):
         after = learner.fit(jax.random.key(0), before, games)
         generators = [babbler.net.apply(weights)[0] for weights in (before, after)]
         return [
-            scoring.surprise(g, games, part).sum()
+            evaluation.surprise(g, games, part).sum()
             for g in generators
             for part in (own, games.words == rare)
         ]

@@ -8,10 +8,8 @@ from scipy import special, stats
 
 import jaxdial as jd
 from jaxdial.agents import dialogues
-from jaxdial.agents.negotiation import language, scoring
-from jaxdial.data import bargains
-from jaxdial.envs.negotiation import rules
-from jaxdial.learners.negotiation.negotiating import word_logits
+from jaxdial.negotiation import analysis, corpus, evaluation, rules
+from jaxdial.negotiation.likelihood import word_logits
 
 KEYS = jax.random.split(jax.random.key(0), 24)
 
@@ -31,7 +29,7 @@ def test_reading_word_by_word_equals_teacher_forcing(env, babbler):
         logits = jax.nn.log_softmax(word_logits(speaker.generator, views))
         chosen = jnp.take_along_axis(logits, views.words[..., None].astype(int), 2)[..., 0]
         whole = speaker.selector.follow(views), -(chosen * views.live).sum(1)
-        surprise = scoring.surprise(speaker.generator, views, views.live)
+        surprise = evaluation.surprise(speaker.generator, views, views.live)
         return whole, (jax.vmap(read)(views, views.is_own, views.live), surprise)
 
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-3, atol=1e-3), *both_ways())
@@ -42,7 +40,7 @@ def test_perplexity_counts_the_tags_of_all_turns_but_the_first(env, babbler):
     uniform = generator.replace(output=0 * generator.output, bias=0 * generator.bias)
     test = [view.words for view in jd.data.bargainers.load().views["test"]]
     words, tags = sum(map(len, test)), sum(each.count("<eos>") for each in test)
-    found = jax.jit(scoring.perplexity)(env, uniform)[0]
+    found = jax.jit(evaluation.perplexity)(env, uniform)[0]
     assert found == pytest.approx(len(generator.bias) ** (words / (words + tags)), rel=1e-4)
 
 
@@ -93,7 +91,7 @@ def test_the_posterior_equals_brute_force(env, babbler, planned):
         goals = np.indices((11, 11, 11)).reshape(3, -1).T
         goals = goals[(goals @ counts == 10) & (goals + own > 0).all(1) & (goals * own > 0).any(1)]
         view = (np.resize(words, 48), len(words), is_theirs[0], counts, counts, 0, counts)
-        views = bargains.Views(*(np.stack([np.asarray(x)] * 26) for x in view))
+        views = corpus.DialogueBatch(*(np.stack([np.asarray(x)] * 26) for x in view))
         logits = logits_of(
             babbler.speaker.generator, views.replace(values=np.resize(goals, (26, 3)))
         )
@@ -126,7 +124,7 @@ def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, plann
 
     act = jax.jit(jax.vmap(turn, (None, 0, 0, 0)))
     true = states.table.values[:, 1]
-    other = np.array([bargains.goals_for(tuple(counts))[0] for counts in states.table.counts])
+    other = np.array([corpus.goals_for(tuple(counts))[0] for counts in states.table.counts])
     assert (true != other).any(1).mean() > 0.5
     jax.tree.map(
         np.testing.assert_array_equal,
@@ -203,7 +201,7 @@ def test_games_are_those_of_evaluate_with_their_words(env, babbler):
 def test_recorded_games_read_as_they_were_heard(env, babbler):
     @jax.jit
     def last_states():
-        views, _ = language.played(env, babbler, KEYS, 64)
+        views, _ = analysis.played(env, babbler, KEYS, 64)
         history, _ = dialogues.record(env.facing(babbler), babbler, KEYS)
         states = babbler.speaker.generator.follow(views)
         return states[jnp.arange(len(KEYS)), views.length], history.carry.state[:, -1]

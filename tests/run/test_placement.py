@@ -10,7 +10,8 @@ import pytest
 from toys import QUICK, Drift, assert_same, weights_of
 
 import jaxdial as jd
-from jaxdial.run import cluster, engine, memory, placement
+from jaxdial import machine
+from jaxdial.run import distributed, engine, placement
 
 MB = 10**6
 
@@ -24,7 +25,7 @@ def planned(monkeypatch):
         "_run_level",
         lambda _, groups, __, n, ___: plans.append((groups[0].lanes, n)),
     )
-    monkeypatch.setattr(memory, "free_bytes", lambda: 100_000 * MB)
+    monkeypatch.setattr(machine, "free_bytes", lambda: 100_000 * MB)
 
     def plan(learner, **options):
         jd.sweep(learner, **QUICK, **options)
@@ -41,7 +42,7 @@ def test_every_core_is_used_as_far_as_the_runs_fit(planned, monkeypatch):
     need = placement.Group([engine.Job(0, large, 0, 1, [1])], 1, 1, 50).device_bytes
     assert 40 * MB <= need < 400 * MB
     assert planned(large, seeds=100) == (1, 64)
-    monkeypatch.setattr(memory, "free_bytes", lambda: 8_000 * MB)
+    monkeypatch.setattr(machine, "free_bytes", lambda: 8_000 * MB)
     assert planned(large, seeds=100) == (1, (6_000 - 4_000) * MB // need)
     # The 100 policies of 40 MB take 4 GB of the 8.
     assert planned(large, seeds=100, memory=8) == (1, 4_000 * MB // need)
@@ -141,7 +142,7 @@ def test_a_process_that_fails_stops_the_other_with_its_reason(tmp_path):
 def test_a_bad_place_in_a_cluster_is_refused(arguments, message, monkeypatch):
     monkeypatch.delattr("jax.distributed.initialize")
     with pytest.raises(jd.UsageError, match=message):
-        cluster.connect(*arguments)
+        distributed.connect(*arguments)
 
 
 @pytest.mark.parametrize("stats", [None, {}])
@@ -178,9 +179,9 @@ def test_the_limit_of_a_container_is_seen(tmp_path, monkeypatch, memberships, gr
         for name, text in files.items():
             (tmp_path / group / name).write_text(f"{text}\n")
     (tmp_path / "own").write_text(memberships)
-    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    assert memory.free_bytes() == 900 - 500 + 100
+    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    assert machine.free_bytes() == 900 - 500 + 100
 
 
 @pytest.mark.parametrize("limit", ["node", "cpu", "ulimit"])
@@ -194,4 +195,4 @@ def test_the_limit_of_a_scheduler_is_seen(monkeypatch, limit):
     else:
         monkeypatch.setenv("SLURM_MEM_PER_CPU", str(megabytes // 4))
         monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
-    assert memory.free_bytes() == pytest.approx(100 * 2**20, rel=0.1)
+    assert machine.free_bytes() == pytest.approx(100 * 2**20, rel=0.1)

@@ -7,7 +7,7 @@ from toys import QUICK, Corridor, Drift, Relay, small_dqn, weights_of
 
 import jaxdial as jd
 from jaxdial.run import engine
-from jaxdial.run.programs import Wave, policy_shapes
+from jaxdial.run.programs import RunBatch, policy_shapes
 
 LEARNER = small_dqn(jd.make("zodiac"))
 GRID = {"learning_rate": [3e-4, 1e-3], "env.off_topic_rate": [0, 0.4]}
@@ -49,12 +49,12 @@ def test_a_sweep_over_numbers_traces_once(parallel):
 
     chex.clear_trace_counter()
     learner = Counted(Corridor(), net=jd.MLP((4,)), capacity=100)
-    compiled = Wave.advance._cache_size()
+    compiled = RunBatch.advance._cache_size()
     for prizes in ([0, 2.5], [3, 7]):
         grid = {"prize": prizes, "learning_rate": [1e-3, 1e-2], "gradient_steps": [1, 2]}
         results = jd.sweep(learner, grid, seeds=2, parallel=parallel, **OPTIONS)
         assert len(results.final) == 16
-    assert Wave.advance._cache_size() == compiled + 1
+    assert RunBatch.advance._cache_size() == compiled + 1
 
 
 def test_a_subclass_with_the_same_fields_gets_a_program_of_its_own():
@@ -76,15 +76,17 @@ def test_a_hundred_subclasses_never_meet_one_anothers_traces():
         }
         learner = type("Subclass", (Drift,), members)()
         assert policy_shapes(learner).shape == (number,)
-        assert list(Wave.start.eval_shape(Wave.of([learner], [0], 1, set()), None).totals) == [
-            number
-        ]
+        assert list(
+            RunBatch.start.eval_shape(RunBatch.of([learner], [0], 1, set()), None).totals
+        ) == [number]
 
 
 def test_the_replay_is_updated_in_place():
-    wave = Wave.of([small_dqn(jd.make("zodiac"), capacity=500_000)] * 2, [0, 1], 2, set())
+    wave = RunBatch.of([small_dqn(jd.make("zodiac"), capacity=500_000)] * 2, [0, 1], 2, set())
     memory = (
-        Wave.advance.lower(wave, jax.eval_shape(wave.start, None), 0, 1).compile().memory_analysis()
+        RunBatch.advance.lower(wave, jax.eval_shape(wave.start, None), 0, 1)
+        .compile()
+        .memory_analysis()
     )
     assert memory.temp_size_in_bytes < memory.argument_size_in_bytes / 50
 

@@ -4,7 +4,7 @@ import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.data.movie import ACTS, COLUMNS, SLOTS
+from jaxdial.envs.movie.data import ACTS, COLUMNS, SLOTS
 
 REQUEST, INFORM, CONFIRM_ANSWER, THANKS, DENY = (
     ACTS.index(act) for act in ("request", "inform", "confirm_answer", "thanks", "deny")

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from jaxdial.agents.policies import Script
 from jaxdial.core import Array, Key, TimeStep, hold_finished
-from jaxdial.data.movie import ABSENT, ACTS, SLOTS, MovieData
-from jaxdial.envs.movie import text, tracker, user
+from jaxdial.envs.base import DialogueTask
+from jaxdial.envs.movie import tracker, user
 from jaxdial.envs.movie.acts import ACTION_ACTS, ACTION_NAMES, ACTION_SLOTS, THANKS, Utterance
-from jaxdial.envs.script import Script
-from jaxdial.ops import draws
-from jaxdial.ops.choice import index_below
-from jaxdial.ops.modes import in_default_modes
-from jaxdial.ops.tracing import jit_by_class
-from jaxdial.settings import Configurable, fixed, setting
+from jaxdial.envs.movie.data import ABSENT, ACTS, SLOTS, MovieData
+from jaxdial.settings import fixed, setting
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.random import index_below
 
 STEP_REWARD, SUCCESS_REWARD, FAILURE_REWARD = -1.0, 80.0, -40.0
 # Of the slots that noise hits, the share that gets another value in each mode; the rest is lost.
@@ -38,7 +38,7 @@ class State(struct.PyTreeNode):
     done: Array
 
 
-class Movie(Configurable):
+class Movie(DialogueTask):
     """Book a movie ticket: 272 features, 43 actions and no mask, as in TC-Bot."""
 
     data: MovieData = fixed()
@@ -57,7 +57,7 @@ class Movie(Configurable):
     @jit_by_class
     @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        goal_draw, constraint_draw, question_draw = draws.uniform(key, (3,))
+        goal_draw, constraint_draw, question_draw = random.uniform(key, (3,))
         goals = {
             "all": jnp.arange(len(self.data.wanted)),
             "train": self.data.train_goals,
@@ -86,7 +86,7 @@ class Movie(Configurable):
         goal = user.Goal.of(self.data, state.goal)
         system = tracker.speak(self.data, state.tracker, act, slot)
         person = user.react(
-            draws.uniform(key), self.data, state.user, goal, state.reply, system, slot
+            random.uniform(key), self.data, state.user, goal, state.reply, system, slot
         )
         # Without noise this is a real branch, which saves most of a turn's random numbers.
         noisy = (self.slot_error > 0) | (self.intent_error > 0)
@@ -112,7 +112,7 @@ class Movie(Configurable):
         return state, self._timestep(state, reward)
 
     def _corrupt(self, key: Key, said: Utterance) -> Utterance:
-        all_draws = draws.uniform(draws.fold_in(key, 1), (1 + len(SLOTS),))
+        all_draws = random.uniform(random.fold_in(key, 1), (1 + len(SLOTS),))
         act_draw, slot_draws = all_draws[0], all_draws[1:]
         # A draw below a chance, divided by that chance, is uniform again and picks the value.
         redraw_chance = self.slot_error * jnp.array(_REDRAWN_SHARE)[self.slot_error_mode]
@@ -147,16 +147,30 @@ class Movie(Configurable):
 
     def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
         goal = user.Goal.of(self.data, states[0].goal)
-        yield f"goal:   {text.items(self.data, goal.values, goal.wanted)}"
+        yield f"goal:   {items(self.data, goal.values, goal.wanted)}"
         for state in states:
             if state.turn > 0:
-                yield f"system: {text.utterance(self.data, state.system)}"
+                yield f"system: {utterance(self.data, state.system)}"
             if not state.done:
-                said = text.utterance(self.data, user.speak(state.user, goal))
-                heard = text.utterance(self.data, state.reply)
+                said = utterance(self.data, user.speak(state.user, goal))
+                heard = utterance(self.data, state.reply)
                 yield f"user:   {said}" + (f"  [heard as {heard}]" if heard != said else "")
         if states[-1].turn >= self.max_turns:
             yield "fault:  the turn limit was reached"
         else:
             faults = user.faults(states[-1].user, goal)
             yield from (f"fault:  {fault}" for fault, holds in faults.items() if holds)
+
+
+# MERGED: Dialogue acts as text, for transcripts.
+
+
+def items(data: MovieData, values: Array, asked: Array) -> str:
+    """Such as `city=seattle, theater?`."""
+    pairs = zip(SLOTS, values.tolist(), strict=True)
+    stated = [f"{slot}={data.values[value][1]}" for slot, value in pairs if value != ABSENT]
+    return ", ".join(stated + [f"{slot}?" for i, slot in enumerate(SLOTS) if int(asked) >> i & 1])
+
+
+def utterance(data: MovieData, said: Utterance) -> str:
+    return f"{ACTS[said.act]}({items(data, said.stated, said.asked)})"

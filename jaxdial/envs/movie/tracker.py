@@ -6,7 +6,8 @@ import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.data.movie import (
+from jaxdial.envs.movie.acts import INFORM, PARTY_SIZE, REQUEST, TASKCOMPLETE, Utterance
+from jaxdial.envs.movie.data import (
     ABSENT,
     ACTS,
     ALL_ROWS,
@@ -16,7 +17,6 @@ from jaxdial.data.movie import (
     SLOTS,
     MovieData,
 )
-from jaxdial.envs.movie.acts import INFORM, PARTY_SIZE, REQUEST, TASKCOMPLETE, Utterance
 from jaxdial.ops import bitset
 
 _COLUMN_SLOTS = np.array([SLOTS.index(slot) for slot in COLUMNS])

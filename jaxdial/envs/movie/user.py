@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, select
-from jaxdial.data.movie import ABSENT, DONT_CARE, NO_MATCH, SLOTS, MovieData
 from jaxdial.envs.movie.acts import (
     CONFIRM_ANSWER,
     DENY,
@@ -16,6 +15,7 @@ from jaxdial.envs.movie.acts import (
     TICKET,
     Utterance,
 )
+from jaxdial.envs.movie.data import ABSENT, DONT_CARE, NO_MATCH, SLOTS, MovieData
 from jaxdial.ops.bitset import draw, single, to_flags
 
 

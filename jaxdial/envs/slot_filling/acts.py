@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.data.confusions import USER_ACTS
-from jaxdial.data.domain import Domain
-from jaxdial.data.ontology import ABSENT, MAX_SLOTS, VALUE_BITS
+from jaxdial.envs.slot_filling.database import Domain
+from jaxdial.envs.slot_filling.ontology import ABSENT, MAX_SLOTS, USER_ACTS, VALUE_BITS
 from jaxdial.ops import bitset
 
 MAX_ITEMS = 8  # of a user's act

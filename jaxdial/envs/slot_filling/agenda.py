@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, select
-from jaxdial.data.domain import Domain
-from jaxdial.data.ontology import ABSENT, DONT_CARE, UNKNOWN
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, UserAct, among, item, slot_of, value_of
+from jaxdial.envs.slot_filling.database import Domain
 from jaxdial.envs.slot_filling.goal import Goal
-from jaxdial.envs.slot_filling.habits import Drawn
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN
+from jaxdial.envs.slot_filling.user_params import Drawn
 from jaxdial.ops import bitset
-from jaxdial.ops.dice import Dice
-from jaxdial.ops.fusion import computed_once
+from jaxdial.workarounds.barrier import computed_once
+from jaxdial.workarounds.random import CounterRNG
 
 NEXT = -1  # The kind of a reply that leaves it to the agenda.
 
@@ -100,7 +100,7 @@ class Agenda(struct.PyTreeNode):
 
 def speak(
     domain: Domain,
-    dice: Dice,
+    rng: CounterRNG,
     habits: Drawn,
     goal: Goal,
     agenda: Agenda,
@@ -122,10 +122,10 @@ def speak(
 
     elaborates = prompt != System.REQMORE
     shrugs = among(prompt, System.REQUEST, System.SELECT) & (kind == acts.INFORM)
-    shrugs &= (value_of(first) == DONT_CARE) & dice.chance(habits.drop_slot)
+    shrugs &= (value_of(first) == DONT_CARE) & rng.chance(habits.drop_slot)
     first = jnp.where(shrugs, item(acts.NO_SLOT, DONT_CARE), first)
     names = elaborates & asks & (bitset.size(planned.more) + (first != NO_ITEM) == 1)
-    names &= (goal.accepted != ABSENT) & dice.chance(habits.add_name)
+    names &= (goal.accepted != ABSENT) & rng.chance(habits.add_name)
     first = jnp.where(names & (first == NO_ITEM), item(bitset.first(planned.more), ABSENT), first)
     second = jnp.where(names, item(len(goal.values) - 1, goal.accepted), planned.second)
 
@@ -133,7 +133,7 @@ def speak(
     runs_on = among(kind, acts.INFORM, acts.NEGATE, acts.HELLO, acts.AFFIRM)
     runs_on &= elaborates & ~agenda.is_interrupted
     informs = agenda.unsaid & bitset.before_first(agenda.unsaid & agenda.hedged)
-    added = bitset.only_if(runs_on, bitset.lowest(informs, dice.streak(habits.add_inform)))
+    added = bitset.only_if(runs_on, bitset.lowest(informs, rng.streak(habits.add_inform)))
 
     more = jnp.where(runs_on, added, bitset.only_if(~names, planned.more))
     first, second, more, added, runs_on = computed_once((first, second, more, added, runs_on))

@@ -1,13 +1,114 @@
-"""Queries. Each gives a set of rows, [W]."""
+"""A slot-filling domain as arrays. No array grows faster than rows times listed constraints."""
 
 import functools
+from typing import Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.data.domain import Domain
-from jaxdial.data.ontology import ABSENT, DONT_CARE
+from jaxdial.envs.slot_filling import ontology as confusions
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
 from jaxdial.ops import bitset
+
+_NO_AND_YES = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"))
+_MOST_ROW_SETS = 256  # of one slot; a set for each value could grow as the square of the rows
+
+
+class Domain(struct.PyTreeNode):
+    """Axes: N rows, W words of a set of rows, S constraint slots."""
+
+    ontology: Ontology = struct.field(pytree_node=False)
+    cells: Array  # [N, S + 1], the last column being the name
+    # By constraint slot, [codes, W]: the rows that have each code, or all for ABSENT and DONT_CARE.
+    rows_with: dict[int, Array]
+    # For the name and slots of many values instead, [bits, W]: the rows whose code has each bit.
+    code_bits: dict[int, Array]
+    every_row: Array  # [W]
+    first_of_name: Array  # [W], the rows that are the first to bear their name
+    listed_codes: Array  # [S, words], each slot's listed values as a set of all slots' codes
+    no_and_yes: Array  # [S, 2], what a bare no or yes to a request means, or ABSENT
+    guesses: Array  # [listed slots, 2], the two top values of a belief that is still empty
+    confusions: confusions.Confusions
+
+    @classmethod
+    def of(cls, ontology: Ontology) -> Self:
+        cells, count = ontology.cells(), len(ontology.constraints)
+        names, rows = cells[:, count], np.arange(len(cells))
+        starts, total = ontology.starts[: count + 1], ontology.starts[count]
+
+        rows_with, code_bits = {}, {}
+        for slot, column in enumerate(np.ascontiguousarray(cells.T)):
+            size = len(ontology.values[slot])
+            if slot < count and size <= _MOST_ROW_SETS:
+                own = np.arange(size)[:, None]
+                rows_with[slot] = bitset.pack((column == own) | np.isin(own, (ABSENT, DONT_CARE)))
+            else:
+                bits = np.arange(size.bit_length())[:, None]
+                code_bits[slot] = bitset.pack(column >> bits & 1 == 1)
+        codes = np.arange(total)[:, None]
+        arrays = {
+            "cells": cells,
+            "rows_with": rows_with,
+            "code_bits": code_bits,
+            "every_row": bitset.pack(rows >= 0),
+            "first_of_name": bitset.pack(np.isin(rows, np.unique(names, return_index=True)[1])),
+            "listed_codes": bitset.pack(
+                ((starts[:-1] + FIRST_VALUE <= codes) & (codes < starts[1:])).T
+            ),
+            "no_and_yes": np.array([_no_and_yes(v) for v in ontology.values[:count]], np.int32),
+            "guesses": _guesses(ontology),
+        }
+        return cls(ontology, confusions=confusions.tabulate(ontology), **jax.device_put(arrays))
+
+    @property
+    def name_slot(self) -> int:
+        """The number of the name slot, which is also how many constraint slots there are."""
+        return len(self.ontology.constraints)
+
+    @property
+    def constraint_set(self) -> np.uint32:
+        return bitset.of(range(self.name_slot))
+
+    @property
+    def slot_set(self) -> np.uint32:
+        return bitset.of(range(len(self.ontology.slots)))
+
+    @property
+    def fact_set(self) -> np.uint32:
+        """The slots without listed values."""
+        return bitset.of(range(len(self.ontology.listed), len(self.ontology.slots)))
+
+    @property
+    def preceding(self) -> np.ndarray:
+        """For each slot, the set of those that take precedence over it."""
+        order = self.ontology.numbers(self.ontology.in_precedence).tolist()
+        return np.array([bitset.of(order[: order.index(slot)]) for slot in range(len(order))])
+
+    def leading(self, slots: Array, count: Array | int) -> Array:
+        """The first `count` of a set of slots, by precedence."""
+        return slots & bitset.from_flags(bitset.size(slots & self.preceding) < count)
+
+
+def _no_and_yes(values: tuple[str, ...]) -> list[int]:
+    for pair in _NO_AND_YES:
+        if set(values[FIRST_VALUE:]) == set(pair):
+            return [values.index(value) for value in pair]
+    return [ABSENT, ABSENT]
+
+
+def _guesses(ontology: Ontology) -> np.ndarray:
+    given, pairs = dict(ontology.guesses), []
+    for slot, values in zip(ontology.slots, ontology.values, strict=False):
+        top = values.index(given[slot]) if slot in given else FIRST_VALUE
+        others = (code for code in range(FIRST_VALUE, len(values)) if code != top)
+        pairs.append((top, next(others, DONT_CARE)))
+    return np.array(pairs, np.int32)
+
+
+# MERGED: Queries. Each gives a set of rows, [W].
 
 
 def matching(domain: Domain, values: Array) -> Array:

@@ -1,21 +1,85 @@
-"""What the user wants, how that changes, and whether they got it."""
+"""The goals that users of a slot-filling domain have, as a weighted table."""
 
+import functools
 import itertools
 from typing import Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.data.domain import Domain
-from jaxdial.data.goals import Goals
-from jaxdial.data.ontology import ABSENT, DONT_CARE
 from jaxdial.envs.slot_filling import database
 from jaxdial.envs.slot_filling.acts import NO_SLOT, item, slot_of, value_of
+from jaxdial.envs.slot_filling.database import Domain
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN, Ontology
+from jaxdial.errors import UsageError
 from jaxdial.ops import bitset
-from jaxdial.ops.choice import index_below
-from jaxdial.ops.dice import Dice
-from jaxdial.ops.fusion import computed_once
+from jaxdial.workarounds.barrier import computed_once
+from jaxdial.workarounds.random import CounterRNG, index_below
+
+CONSTRAINTS = 3
+_LEAST_DRAWN = 2**14
+
+
+class Goals(struct.PyTreeNode):
+    """Axes: G goals, C constraints of a goal."""
+
+    slots: Array  # [G, C]
+    values: Array  # [G, C]
+    cumulative: Array  # [G], the chance of this goal or an earlier one
+
+
+def from_rows(ontology: Ontology) -> Goals:
+    """Goals that each describe a row, so that any table has some. All rows are sought alike.
+
+    A goal takes a row's values in slots drawn from those that the row fills. As in PyDial, a user
+    is as likely not to care as to want any one value, but here always cares about the first slot.
+    """
+    rng = np.random.RandomState(0)  # NumPy promises that this generator never changes.
+    cells = ontology.cells()[:, :-1]
+    cells = cells[(cells != UNKNOWN).any(1)]
+    if not len(cells):
+        raise UsageError("no row has a value for any constraint")
+    cells = np.tile(cells, (-(-_LEAST_DRAWN // len(cells)), 1))
+    slots = (rng.random_sample(cells.shape) + (cells == UNKNOWN)).argsort(1)[:, :CONSTRAINTS]
+    values = np.take_along_axis(cells, slots, 1)
+    is_indifferent = rng.random_sample(slots.shape) < 1 / (ontology.sizes[slots] + 1)
+    is_indifferent[:, 0] = False
+    values[is_indifferent | (values == UNKNOWN)] = DONT_CARE
+    reached = np.arange(1, len(slots) + 1) / len(slots)
+    return Goals(*jax.device_put((slots.astype(np.int32), values, reached.astype(np.float32))))
+
+
+def tabulate(ontology: Ontology, fewest_rows: int = 2, most_rows: int = 3) -> Goals:
+    """What PyDial gets by redrawing uniform slots and values until 2 or 3 rows match."""
+    cells, count = ontology.cells(), len(ontology.constraints)
+
+    @functools.cache
+    def accepted(slots: tuple[int, ...]) -> np.ndarray:
+        values = cells[:, slots]
+        values = values[(values != UNKNOWN).all(1)]
+        keys = values @ (2**20) ** np.arange(len(slots))
+        _, firsts, rows = np.unique(keys, return_index=True, return_counts=True)
+        return values[firsts[(fewest_rows <= rows) & (rows <= most_rows)]]
+
+    slots_of_goals, values_of_goals = [], []
+    for slots in map(np.array, itertools.combinations(range(count), min(CONSTRAINTS, count))):
+        for cares in map(np.array, itertools.product((True, False), repeat=len(slots))):
+            found = accepted(tuple(slots[cares]))
+            values = np.full((len(found), len(slots)), DONT_CARE, np.int32)
+            values[:, cares] = found
+            values_of_goals.append(values)
+            slots_of_goals.append(np.broadcast_to(slots, values.shape).astype(np.int32))
+    slots, values = np.concatenate(slots_of_goals), np.concatenate(values_of_goals)
+    if not len(slots):
+        raise UsageError(f"no goal matches between {fewest_rows} and {most_rows} rows of the table")
+    reached = np.cumsum(1 / (ontology.sizes[slots] + 1.0).prod(1))
+    return Goals(*jax.device_put((slots, values, (reached / reached[-1]).astype(np.float32))))
+
+
+# MERGED: What the user wants, how that changes, and whether they got it.
 
 EXCLUSION = NO_SLOT  # stands for `name!=...` in a set of constraints
 _MOST_FACTS = 2
@@ -68,20 +132,20 @@ class Goal(struct.PyTreeNode):
         )
 
 
-def draw(domain: Domain, goals: Goals, dice: Dice) -> tuple[Goal, Array]:
+def draw(domain: Domain, goals: Goals, rng: CounterRNG) -> tuple[Goal, Array]:
     """A goal, and its constraints as items [C] in the order in which the user will say them."""
-    index = jnp.searchsorted(goals.cumulative, dice.uniform(), side="right")
+    index = jnp.searchsorted(goals.cumulative, rng.uniform(), side="right")
     orders = jnp.array(list(itertools.permutations(range(goals.slots.shape[1]))))
-    order = orders[index_below(dice.uniform(), len(orders))]
+    order = orders[index_below(rng.uniform(), len(orders))]
     items = item(goals.slots[index, order], goals.values[index, order])
     slots, values = slot_of(items), value_of(items)  # [C]
     places = slots[:, None] == jnp.arange(domain.name_slot + 1)  # [C, S + 1]
 
     # The pool holds the name, which is wanted anyway, so a draw can be wasted.
     pool, wanted = domain.slot_set & ~domain.constraint_set, jnp.uint32(0)
-    facts = index_below(dice.uniform(), _MOST_FACTS + 1)
+    facts = index_below(rng.uniform(), _MOST_FACTS + 1)
     for fact in range(_MOST_FACTS):
-        wanted |= bitset.only_if(fact < facts, bitset.draw(dice.uniform(), pool & ~wanted))
+        wanted |= bitset.only_if(fact < facts, bitset.draw(rng.uniform(), pool & ~wanted))
     wanted &= ~bitset.single(domain.name_slot)
 
     goal = Goal(
@@ -98,10 +162,12 @@ def draw(domain: Domain, goals: Goals, dice: Dice) -> tuple[Goal, Array]:
     return goal, items
 
 
-def change(domain: Domain, dice: Dice, goal: Goal, slot: Array, relax: Array) -> tuple[Goal, Array]:
+def change(
+    domain: Domain, rng: CounterRNG, goal: Goal, slot: Array, relax: Array
+) -> tuple[Goal, Array]:
     """Gives a slot a value that it has not had, or DONT_CARE. Returns the goal and the value."""
     untried = domain.listed_codes[slot] & ~goal.tried
-    fresh = bitset.large_pick(dice.uniform(), untried) - jnp.asarray(domain.ontology.starts)[slot]
+    fresh = bitset.large_pick(rng.uniform(), untried) - jnp.asarray(domain.ontology.starts)[slot]
     has_others = bitset.has(goal.considered & domain.constraint_set, slot) & untried.any()
     value = computed_once(jnp.where(~relax & has_others, fresh, DONT_CARE))
     goal = goal.any_name(jnp.bool_(True)).assign(bitset.single(slot), value)

@@ -1,6 +1,9 @@
-"""The focus belief tracker (Henderson et al. 2014), and the observation that it gives.
+"""The belief about each slot's value.
 
-Axes: H hypotheses, K items, L slots with listed values, of which the first S are constraints.
+Each value has a seat of its own. But a crowded slot has fewer seats than values, and there a value
+that is heard takes the seat of the least likely. So a belief does not grow with the table.
+
+Axes: H hypotheses, L slots with listed values, of which C are crowded, M seats of one of those.
 """
 
 import jax
@@ -8,14 +11,110 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array
-from jaxdial.data.domain import Domain
-from jaxdial.data.ontology import ABSENT, DONT_CARE
-from jaxdial.envs.slot_filling import acts, beliefs, database
+from jaxdial.core import Array, select
+from jaxdial.envs.slot_filling import acts, database
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct, among, slot_of, value_of
-from jaxdial.envs.slot_filling.beliefs import Guess
+from jaxdial.envs.slot_filling.database import Domain
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, SEATS, Ontology
 from jaxdial.ops import bitset
-from jaxdial.ops.fusion import computed_once
+from jaxdial.workarounds.barrier import computed_once
+
+
+class TopValue(struct.PyTreeNode):
+    values: Array  # [L]
+    beliefs: Array  # [L]
+
+
+class Beliefs(struct.PyTreeNode):
+    chances: Array  # one slot after another: its seats, then "nothing yet", then "don't care"
+    seated: Array  # [C, M], the value in each seat of the crowded slots, or ABSENT
+
+
+def empty(domain: Domain) -> Beliefs:
+    nothing_yet = _layout(domain.ontology)[1]
+    chances = jnp.asarray(np.isin(np.arange(nothing_yet.max() + 2), nothing_yet), jnp.float32)
+    guesses = domain.guesses[domain.ontology.crowded]
+    return Beliefs(chances, jnp.pad(guesses, ((0, 0), (0, SEATS - 2)), constant_values=ABSENT))
+
+
+def by_slot(ontology: Ontology, belief: Beliefs) -> tuple[Array, ...]:
+    """In the order of `ontology.listed`. Who sits where is chance, so crowded seats are sorted."""
+    firsts = _layout(ontology)[0]
+    parts = jnp.split(belief.chances, np.sort(firsts)[1:])
+    for place in np.argsort(np.argsort(firsts))[ontology.crowded]:
+        parts[place] = parts[place].at[:SEATS].set(jax.lax.top_k(parts[place][:SEATS], SEATS)[0])
+    return tuple(parts)
+
+
+def of_nothing(ontology: Ontology, belief: Beliefs) -> Array:
+    """Each slot's chance of "nothing yet", [L]."""
+    return belief.chances[_layout(ontology)[1]]
+
+
+def focus(
+    ontology: Ontology, belief: Beliefs, leaders: Array, informed: Array, confidences: Array
+) -> tuple[Beliefs, TopValue, TopValue]:
+    """The beliefs after b(v) <- (1 - sum of u) b(v) + u(v), and each slot's top two values.
+
+    `leaders` [2, L] are the top two so far, and `informed` [H, L] is what each hypothesis says.
+    """
+    firsts, nothing_yet = _layout(ontology)
+    crowded = ontology.crowded
+    evidence = jnp.where(informed != ABSENT, confidences[:, None], 0)  # [H, L]
+    kept = computed_once(jnp.maximum(1 - sum(evidence), 0))
+    # Values without evidence keep their order, so only the old top two and the others compete.
+    rivals = jnp.concatenate([leaders, informed])  # [2 + H, L]
+
+    seats = rivals - FIRST_VALUE
+    if len(crowded):
+        belief = _make_room(ontology, belief, rivals[:, crowded])
+        seats = seats.at[:, crowded].set((belief.seated == rivals[:, crowded, None]).argmax(-1))
+        seats = computed_once(seats)
+    places = jnp.where(rivals <= DONT_CARE, nothing_yet + 1, firsts + seats)
+
+    order = np.argsort(firsts)
+    kept = jnp.concatenate([jnp.full(ontology.seats[slot] + 2, kept[slot]) for slot in order])
+    after = (belief.chances * kept).at[places[2:]].add(evidence)
+
+    rivals, chances = computed_once((rivals, jnp.where(rivals != ABSENT, after[places], -1)))
+    top = _likeliest(rivals, chances)
+    second = _likeliest(rivals, jnp.where(rivals != top.values, chances, -1))
+    return belief.replace(chances=after), top, second
+
+
+def _make_room(ontology: Ontology, belief: Beliefs, rivals: Array) -> Beliefs:
+    """Seats each of `rivals` [2 + H, C]. The first two, the leaders, have their seats already."""
+    places = _layout(ontology)[0][ontology.crowded, None] + np.arange(SEATS)
+    seated, chances = belief.seated, belief.chances[places]
+    is_needed = (seated == rivals[..., None]).any(0) & (seated != ABSENT)
+    for values in rivals[2:, :, None]:
+        is_new = (values >= FIRST_VALUE) & (seated != values).all(1, keepdims=True)
+        weakest = jnp.where(is_needed, jnp.inf, chances).argmin(1, keepdims=True)
+        takes = computed_once(is_new & (np.arange(SEATS) == weakest))
+        seated, chances = jnp.where(takes, values, seated), jnp.where(takes, 0, chances)
+        is_needed |= takes
+    return computed_once(Beliefs(belief.chances.at[places].set(chances), seated))
+
+
+def _layout(ontology: Ontology) -> tuple[np.ndarray, np.ndarray]:
+    """Where each slot's first seat, and its "nothing yet", lie among the chances. Both [L]."""
+    order = ontology.numbers(tuple(slot for slot, _ in ontology.listed))
+    widths = ontology.seats[order] + 2
+    firsts = (np.cumsum(widths, dtype=np.int32) - widths)[np.argsort(order)]
+    return firsts, firsts + ontology.seats[: len(order)]
+
+
+def _likeliest(values: Array, beliefs: Array) -> TopValue:
+    """The best along the first axis; of equals, the first."""
+    best = TopValue(values[0], beliefs[0])
+    for rival in map(TopValue, values[1:], beliefs[1:]):
+        best = select(rival.beliefs > best.beliefs, rival, best)
+    return computed_once(best)
+
+
+# MERGED: The focus belief tracker (Henderson et al. 2014), and the observation that it gives.
+#
+# Axes: H hypotheses, K items, L slots with listed values, of which the first S are constraints.
 
 # How the user is searching, and what else an act can be. Both are in PyDial's order, with an
 # entry each (restart, silence) that no simulated user ever gives.
@@ -29,8 +128,8 @@ _REQUESTS = slice(METHODS + len(_DISCOURSE), -2 - 5 * _SUMMARY_SLOTS)  # within 
 class Summary(struct.PyTreeNode):
     """What the system's acts, its masks and the rule policy are decided from."""
 
-    top: Guess  # each slot's likeliest value, "nothing yet" aside
-    second: Guess
+    top: TopValue  # each slot's likeliest value, "nothing yet" aside
+    second: TopValue
     accepted: Array  # [S + 1], the top value if it is likely enough, or ABSENT
     matches: Array  # [W], the rows that have the accepted constraints
     can_be_narrowed: Array
@@ -49,7 +148,7 @@ class Summary(struct.PyTreeNode):
 
 
 class Tracker(struct.PyTreeNode):
-    beliefs: beliefs.Beliefs
+    beliefs: Beliefs
     method: Array  # [6]
     requested: Array  # [slots]
     context: Array  # as in the observation
@@ -97,7 +196,7 @@ class Observation(struct.PyTreeNode):
 def observe(domain: Domain, tracker: Tracker) -> Observation:
     listed = [slot for slot, _ in domain.ontology.listed]
     return Observation(
-        beliefs=beliefs.by_slot(domain.ontology, tracker.beliefs),
+        beliefs=by_slot(domain.ontology, tracker.beliefs),
         context=tracker.context,
         constraint_places=tuple(map(listed.index, domain.ontology.constraints)),
         name_place=listed.index(domain.ontology.name),
@@ -108,8 +207,8 @@ def begin(domain: Domain) -> Tracker:
     """Before the user's first act."""
     zeros, no = jnp.zeros(len(domain.guesses)), jnp.bool_(False)
     summary = Summary(
-        top=Guess(domain.guesses[:, 0], zeros),
-        second=Guess(domain.guesses[:, 1], zeros),
+        top=TopValue(domain.guesses[:, 0], zeros),
+        second=TopValue(domain.guesses[:, 1], zeros),
         accepted=jnp.full(domain.name_slot + 1, ABSENT, jnp.int32),
         matches=domain.every_row,
         can_be_narrowed=no,
@@ -123,7 +222,7 @@ def begin(domain: Domain) -> Tracker:
         offered=jnp.zeros_like(domain.first_of_name),
     )
     method, requested = jnp.eye(METHODS)[NO_METHOD], jnp.zeros(len(domain.ontology.slots))
-    return Tracker(beliefs.empty(domain), method, requested, jnp.zeros(0), summary)
+    return Tracker(empty(domain), method, requested, jnp.zeros(0), summary)
 
 
 def update(
@@ -135,7 +234,7 @@ def update(
         jax.vmap(lambda act: _read(domain, system, act))(hypotheses)
     )
     leaders = jnp.stack([before.top.values, before.second.values])
-    belief, top, second = beliefs.focus(ontology, tracker.beliefs, leaders, informed, confidences)
+    belief, top, second = focus(ontology, tracker.beliefs, leaders, informed, confidences)
 
     method = _tally(methods, confidences, np.arange(METHODS), NO_METHOD)
     # As in PyDial, the entry for no method does not decay; it only shrinks on normalising.
@@ -158,7 +257,7 @@ def update(
 
     count = domain.name_slot
     threshold = np.append(1 / (np.maximum(ontology.sizes[:count], 2) - 0.1), 0)
-    bar = jnp.maximum(beliefs.of_nothing(ontology, belief)[: count + 1], threshold)
+    bar = jnp.maximum(of_nothing(ontology, belief)[: count + 1], threshold)
     accepted = jnp.where(top.beliefs[: count + 1] > bar, top.values[: count + 1], ABSENT)
     accepted = computed_once(accepted)
     matches, narrows, overview = _search(domain, accepted[:count], top.beliefs[:count])

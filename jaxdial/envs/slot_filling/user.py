@@ -9,18 +9,17 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, select
-from jaxdial.data.domain import Domain
-from jaxdial.data.goals import Goals
-from jaxdial.data.ontology import ABSENT, DONT_CARE
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling import goal as goals
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, SystemAct, UserAct, among, item
 from jaxdial.envs.slot_filling.agenda import NEXT, Agenda, Reply, reply, speak
-from jaxdial.envs.slot_filling.goal import EXCLUSION, Goal
-from jaxdial.envs.slot_filling.habits import Drawn
+from jaxdial.envs.slot_filling.database import Domain
+from jaxdial.envs.slot_filling.goal import EXCLUSION, Goal, Goals
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE
+from jaxdial.envs.slot_filling.user_params import Drawn
 from jaxdial.ops import bitset
-from jaxdial.ops.dice import Dice
-from jaxdial.ops.fusion import computed_once
+from jaxdial.workarounds.barrier import computed_once
+from jaxdial.workarounds.random import CounterRNG
 
 
 class User(struct.PyTreeNode):
@@ -37,19 +36,19 @@ class User(struct.PyTreeNode):
     def is_fed_up(self) -> Array:
         return self.repeats >= self.patience
 
-    def say(self, domain: Domain, dice: Dice, habits: Drawn, planned: Reply, prompt: Array) -> Self:
-        agenda, said, overflow = speak(
-            domain, dice, habits, self.goal, self.agenda, planned, prompt
-        )
+    def say(
+        self, domain: Domain, rng: CounterRNG, habits: Drawn, planned: Reply, prompt: Array
+    ) -> Self:
+        agenda, said, overflow = speak(domain, rng, habits, self.goal, self.agenda, planned, prompt)
         return self.replace(agenda=agenda, said=said, overflow=self.overflow | overflow)
 
 
 Reaction = tuple[User, Reply]
 
 
-def begin(domain: Domain, table: Goals, dice: Dice, habits: Drawn) -> User:
+def begin(domain: Domain, table: Goals, rng: CounterRNG, habits: Drawn) -> User:
     """A user who has just answered the system's hello."""
-    goal, constraints = computed_once(goals.draw(domain, table, dice))
+    goal, constraints = computed_once(goals.draw(domain, table, rng))
     no = jnp.bool_(False)
     user = User(
         goal=goal,
@@ -61,11 +60,16 @@ def begin(domain: Domain, table: Goals, dice: Dice, habits: Drawn) -> User:
         said=UserAct(jnp.int32(acts.NULL), jnp.full(acts.MAX_ITEMS, NO_ITEM, jnp.int32)),
         overflow=no,
     )
-    return user.say(domain, dice, habits, _on_hello(dice, habits, user)[1], jnp.int32(System.HELLO))
+    return user.say(domain, rng, habits, _on_hello(rng, habits, user)[1], jnp.int32(System.HELLO))
 
 
 def respond(
-    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct, earlier: SystemAct
+    domain: Domain,
+    rng: CounterRNG,
+    habits: Drawn,
+    user: User,
+    system: SystemAct,
+    earlier: SystemAct,
 ) -> User:
     """The user after reacting to `system`, which follows the act `earlier`."""
     kind = system.kind
@@ -73,27 +77,27 @@ def respond(
     informs = among(kind, System.OFFER, System.NO_MATCH, System.NO_MORE)
     new_name = informs & (system.name != ABSENT) & (system.name != user.goal.accepted)
     listener = user.replace(goal=user.goal.forget_answers(new_name))
-    objects, (listener, objection) = computed_once(_check(domain, dice, habits, listener, system))
+    objects, (listener, objection) = computed_once(_check(domain, rng, habits, listener, system))
 
-    agreement = _on_inform(domain, dice, habits, listener, system)
-    agreement = select(informs, agreement, _on_confirm(domain, dice, habits, listener, system))
+    agreement = _on_inform(domain, rng, habits, listener, system)
+    agreement = select(informs, agreement, _on_confirm(domain, rng, habits, listener, system))
     reaction = select(objects, (listener, objection), agreement)
     for applies, other in (
-        (kind == System.HELLO, _on_hello(dice, habits, user)),
-        (kind == System.REQUEST, _on_request(domain, dice, habits, user, system.slot)),
+        (kind == System.HELLO, _on_hello(rng, habits, user)),
+        (kind == System.REQUEST, _on_request(domain, rng, habits, user, system.slot)),
         (kind == System.SELECT, _on_select(user, system.slot)),
-        (kind == System.REQMORE, _on_reqmore(domain, dice, habits, user)),
+        (kind == System.REQMORE, _on_reqmore(domain, rng, habits, user)),
         (user.is_fed_up, (user, reply(acts.BYE))),
     ):
         reaction = select(applies, other, reaction)
     reaction = computed_once(reaction)
     # To an act without content, the user says the same again.
     repeats = (kind == System.NULL) & ~user.is_fed_up
-    return select(repeats, user, reaction[0].say(domain, dice, habits, reaction[1], kind))
+    return select(repeats, user, reaction[0].say(domain, rng, habits, reaction[1], kind))
 
 
-def _on_hello(dice: Dice, habits: Drawn, user: User) -> Reaction:
-    return user, reply(jnp.where(dice.chance(habits.greet), acts.HELLO, NEXT))
+def _on_hello(rng: CounterRNG, habits: Drawn, user: User) -> Reaction:
+    return user, reply(jnp.where(rng.chance(habits.greet), acts.HELLO, NEXT))
 
 
 def _on_select(user: User, slot: Array) -> Reaction:
@@ -103,14 +107,16 @@ def _on_select(user: User, slot: Array) -> Reaction:
     return user.replace(goal=goal), reply(acts.INFORM, item(slot, value))
 
 
-def _on_request(domain: Domain, dice: Dice, habits: Drawn, user: User, slot: Array) -> Reaction:
+def _on_request(
+    domain: Domain, rng: CounterRNG, habits: Drawn, user: User, slot: Array
+) -> Reaction:
     goal, here = user.goal, bitset.single(slot)
     pending = user.agenda.pending_inform(slot)
     asks_back = (goal.accepted != ABSENT) & (goal.unanswered != 0)
     is_new = ~asks_back & (goal.values[slot] == ABSENT)
-    evades, is_vague = dice.either(habits.answer_other, habits.answer_vaguely)
+    evades, is_vague = rng.either(habits.answer_other, habits.answer_vaguely)
 
-    other = goal.spoken(bitset.pick(dice.uniform(), goal.constraints()))
+    other = goal.spoken(bitset.pick(rng.uniform(), goal.constraints()))
     new = jnp.where(evades, other, item(jnp.where(is_vague, acts.NO_SLOT, slot), DONT_CARE))
     # A pending inform is said even if the goal has changed since.
     known = jnp.where(pending != NO_ITEM, pending, goal.spoken(slot))
@@ -126,11 +132,11 @@ def _on_request(domain: Domain, dice: Dice, habits: Drawn, user: User, slot: Arr
 
 
 def _on_confirm(
-    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
+    domain: Domain, rng: CounterRNG, habits: Drawn, user: User, system: SystemAct
 ) -> Reaction:
     """The reaction to a value that does not conflict with the goal."""
     top = user.agenda.top(domain)
-    adds = (top.kind == acts.INFORM) & dice.chance(habits.add_to_affirm)
+    adds = (top.kind == acts.INFORM) & rng.chance(habits.add_to_affirm)
     unwanted = (user.goal.values[system.slot] == ABSENT) & (system.value != DONT_CARE)
     return user, select(
         unwanted,
@@ -139,11 +145,11 @@ def _on_confirm(
     )
 
 
-def _on_reqmore(domain: Domain, dice: Dice, habits: Drawn, user: User) -> Reaction:
+def _on_reqmore(domain: Domain, rng: CounterRNG, habits: Drawn, user: User) -> Reaction:
     goal, top = user.goal, user.agenda.top(domain)
     has_more = (top.kind != acts.BYE) & (acts.slot_of(top.first) != acts.TYPE)
     has_name = goal.accepted != ABSENT
-    draw = dice.uniform()  # The cases exclude one another.
+    draw = rng.uniform()  # The cases exclude one another.
 
     everything = reply(acts.INFORM, item(acts.TYPE, ABSENT), more=goal.constraints(DONT_CARE))
     planned = select(goal.excluded != ABSENT, reply(acts.REQALTS), everything)
@@ -157,7 +163,7 @@ def _on_reqmore(domain: Domain, dice: Dice, habits: Drawn, user: User) -> Reacti
 
 
 def _check(
-    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
+    domain: Domain, rng: CounterRNG, habits: Drawn, user: User, system: SystemAct
 ) -> tuple[Array, Reaction]:
     """Whether the user objects to a confirm or an inform, and how."""
     goal, name_slot = user.goal, domain.name_slot
@@ -182,18 +188,18 @@ def _check(
     can_check = ~found_none & (unsaid != 0)
     read = bitset.size(stated & jnp.where(wrong_name, before_name, bitset.before_first(conflicts)))
     read += tells_facts & ~wrong_name & (has_exclusion | (goal.name != ABSENT))
-    checks = is_offer & can_check & (dice.streak(1 - habits.double_check) < read)
-    check, diversion = (goal.spoken(bitset.pick(dice.uniform(), unsaid)) for _ in range(2))
+    checks = is_offer & can_check & (rng.streak(1 - habits.double_check) < read)
+    check, diversion = (goal.spoken(bitset.pick(rng.uniform(), unsaid)) for _ in range(2))
 
     slot = jnp.where(wrong_name, name_slot, bitset.first(conflicts))
     truth = item(slot, goal.values[slot])
-    negates, denies = dice.either(habits.correct_by_negate, habits.correct_by_deny)
-    gives_up = is_wrong & dice.chance((user.repeats / user.patience) ** 2)
+    negates, denies = rng.either(habits.correct_by_negate, habits.correct_by_deny)
+    gives_up = is_wrong & rng.chance((user.repeats / user.patience) ** 2)
     planned = reply(jnp.where(negates, acts.NEGATE, acts.INFORM), truth)
     for applies, other in (
         (denies, reply(acts.DENY, item(slot, system.values[slot]), truth)),
         (is_ruled_out & wrong_name, reply(acts.REQALTS)),
-        (can_check & dice.chance(habits.overlook), reply(acts.CONFIRM, diversion)),
+        (can_check & rng.chance(habits.overlook), reply(acts.CONFIRM, diversion)),
         (gives_up, reply(acts.BYE)),
         (~is_wrong, reply(acts.CONFIRM, check)),
     ):
@@ -216,29 +222,31 @@ def _check(
 
 
 def _on_inform(
-    domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct
+    domain: Domain, rng: CounterRNG, habits: Drawn, user: User, system: SystemAct
 ) -> Reaction:
     """The reaction to an offer, a no-match or a no-more that the user has no objection to."""
     no_match, is_first = system.kind == System.NO_MATCH, ~user.has_had_offer
-    rejects, changes = dice.either(habits.reject_first, habits.change_at_first)
+    rejects, changes = rng.either(habits.reject_first, habits.change_at_first)
     user = user.replace(has_had_offer=user.has_had_offer | ~no_match)
     rejection = user.replace(goal=user.goal.replace(excluded=system.name)), reply(acts.REQALTS)
-    reaction = select(is_first & rejects, rejection, _accept(domain, dice, habits, user, system))
+    reaction = select(is_first & rejects, rejection, _accept(domain, rng, habits, user, system))
     return select(
-        no_match | (is_first & changes), _change(domain, dice, habits, user, system), reaction
+        no_match | (is_first & changes), _change(domain, rng, habits, user, system), reaction
     )
 
 
-def _change(domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Reaction:
+def _change(
+    domain: Domain, rng: CounterRNG, habits: Drawn, user: User, system: SystemAct
+) -> Reaction:
     stated = system.stated & domain.constraint_set & bitset.from_flags(system.values != DONT_CARE)
-    slot = bitset.pick(dice.uniform(), jnp.where(stated != 0, stated, user.goal.constraints()))
+    slot = bitset.pick(rng.uniform(), jnp.where(stated != 0, stated, user.goal.constraints()))
     slot = jnp.minimum(slot, domain.name_slot)
     goal, value = goals.change(
-        domain, dice, user.goal, computed_once(slot), dice.chance(habits.relax)
+        domain, rng, user.goal, computed_once(slot), rng.chance(habits.relax)
     )
 
     # A change that is kept secret shows later, as a rejected name or a question about the slot.
-    tells = (system.kind == System.NO_MATCH) | dice.chance(habits.tell_change)
+    tells = (system.kind == System.NO_MATCH) | rng.chance(habits.tell_change)
     question = bitset.only_if(~tells & (value != DONT_CARE), bitset.single(slot))
     goal = goal.replace(
         excluded=jnp.where(~tells & (value == DONT_CARE), system.name, ABSENT),
@@ -249,25 +257,27 @@ def _change(domain: Domain, dice: Dice, habits: Drawn, user: User, system: Syste
     return user.replace(goal=goal), planned
 
 
-def _accept(domain: Domain, dice: Dice, habits: Drawn, user: User, system: SystemAct) -> Reaction:
+def _accept(
+    domain: Domain, rng: CounterRNG, habits: Drawn, user: User, system: SystemAct
+) -> Reaction:
     goal, no_more = user.goal, system.kind == System.NO_MORE
 
     # Told that there are no others, the user settles for a listed name and what it comes with.
     allowed = computed_once(system.rows & goals.allowed_names(domain, goal))
-    row = bitset.large_pick(dice.uniform(), jnp.where(allowed.any(), allowed, system.rows))
+    row = bitset.large_pick(rng.uniform(), jnp.where(allowed.any(), allowed, system.rows))
     name = jnp.where(no_more, domain.cells[row, -1], system.name)
     waived = bitset.only_if(no_more, goal.constraints() & domain.constraint_set & ~system.stated)
     name, waived = computed_once((name, waived))
     goal = goal.any_name(no_more & ~allowed.any()).assign(waived, DONT_CARE)
     goal = goal.with_name(~no_more, name)
     goal = goal.replace(accepted=name, unanswered=goal.unanswered & ~system.stated)
-    agenda = user.agenda.drop(waived).hedge(dice.chance(habits.hedge))
+    agenda = user.agenda.drop(waived).hedge(rng.chance(habits.hedge))
 
-    questions = domain.leading(goal.unanswered, computed_once(1 + dice.streak(habits.add_request)))
+    questions = domain.leading(goal.unanswered, computed_once(1 + rng.streak(habits.add_request)))
     named = jnp.where(no_more, item(domain.name_slot, name), NO_ITEM)
     has_more = agenda.is_interrupted | (agenda.unsaid != 0)
-    moves_on = (questions == 0) | (has_more & dice.chance(habits.pending_first))
+    moves_on = (questions == 0) | (has_more & rng.chance(habits.pending_first))
     planned = select(moves_on, reply(NEXT), reply(acts.REQUEST, named, more=questions))
-    thanks, nods = dice.either(habits.thank, habits.acknowledge)
+    thanks, nods = rng.either(habits.thank, habits.acknowledge)
     planned = select(thanks | nods, reply(jnp.where(thanks, acts.THANKYOU, acts.ACK)), planned)
     return user.replace(goal=goal, agenda=agenda), planned

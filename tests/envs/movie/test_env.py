@@ -5,23 +5,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
+from jaxdial import downloads
 from jaxdial.agents import dialogues
-from jaxdial.data import python2, sources
-from jaxdial.data.movie import ABSENT, ACTS, COLUMNS, DONT_CARE, NO_MATCH, SLOTS
+from jaxdial.agents.policies import Script
+from jaxdial.envs.movie import data as python2
 from jaxdial.envs.movie import tracker
-from jaxdial.envs.script import Script
+from jaxdial.envs.movie.data import ABSENT, ACTS, COLUMNS, DONT_CARE, NO_MATCH, SLOTS
 
 record = jax.jit(dialogues.record)
 
 
 @pytest.fixture(scope="module")
 def showings(movie):
-    return list(python2.unpickle(sources.read("movie", "movie_kb.1k.p")).values())
+    return list(python2.unpickle(downloads.read("movie", "movie_kb.1k.p")).values())
 
 
 @pytest.fixture(scope="module")
 def goals(movie):
-    return python2.unpickle(sources.read("movie", "user_goals_first_turn_template.part.movie.v1.p"))
+    return python2.unpickle(
+        downloads.read("movie", "user_goals_first_turn_template.part.movie.v1.p")
+    )
 
 
 def play(env, script, count=4000):
@@ -38,8 +41,8 @@ def test_sizes_and_order_are_tcbots(movie):
     _, timestep = movie.reset(jax.random.key(0))
     assert timestep.obs.shape == (272,)
     assert timestep.action_mask.tolist() == [True] * 43
-    assert tuple(sources.read("movie", "slot_set.txt").decode().split()) == SLOTS
-    assert tuple(sources.read("movie", "dia_acts.txt").decode().split()) == ACTS
+    assert tuple(downloads.read("movie", "slot_set.txt").decode().split()) == SLOTS
+    assert tuple(downloads.read("movie", "dia_acts.txt").decode().split()) == ACTS
     landmarks = {2: "thanks", 4: "inform_moviename", 22: "inform_taskcomplete", 23: "inform_ticket"}
     landmarks |= {28: "request_numberofpeople", 42: "request_numberofkids"}
     assert {place: movie.action_names[place] for place in landmarks} == landmarks

@@ -10,8 +10,8 @@ from flax import struct
 from scipy import stats
 
 import jaxdial as jd
-from jaxdial.data.movie import ACTS, SLOTS
-from jaxdial.envs.script import Script
+from jaxdial.agents.policies import Script
+from jaxdial.envs.movie.data import ACTS, SLOTS
 
 ORIGINAL = pd.read_csv(Path(__file__).with_name("tcbot_statistics.csv"), comment="#").query(
     "policy != 'shipped_dqn'"  # It needs TC-Bot's weights; experiments/ compares it.

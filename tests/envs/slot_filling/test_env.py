@@ -9,10 +9,10 @@ import pytest
 import jaxdial as jd
 from experiments import pydial_statistics as statistics
 from jaxdial.cli import main
-from jaxdial.data import restaurant
-from jaxdial.data.ontology import Ontology
 from jaxdial.envs.slot_filling.env import SlotFilling
+from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.run.programs import program_of
+from jaxdial.tables import builtin
 
 # Repeated names, a missing cell, one constraint with one value, and no facts to ask for.
 ODD = Ontology(
@@ -72,13 +72,13 @@ def test_bad_settings_are_refused(settings, cause):
         ({"constraints": ("colour",)}, "'colour' is not a column"),
         ({"constraints": ("phone",)}, "'phone' needs a list"),
         ({"rows": ()}, "at least one row"),
-        ({"rows": restaurant.load().rows[:1]}, "no goal matches"),
+        ({"rows": builtin.restaurant().rows[:1]}, "no goal matches"),
         ({"columns": tuple(map(str, range(31)))}, "at most 30 slots"),
     ],
 )
 def test_bad_domains_are_refused(change, cause):
     with pytest.raises(jd.UsageError, match=cause):
-        SlotFilling.of(dataclasses.replace(restaurant.load(), **change), "bad")
+        SlotFilling.of(dataclasses.replace(builtin.restaurant(), **change), "bad")
 
 
 def test_missing_data_names_the_download(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from scipy import stats
 
 import jaxdial as jd
 from experiments import pydial_statistics as statistics
-from jaxdial.data.ontology import DONT_CARE
+from jaxdial.envs.slot_filling.ontology import DONT_CARE
 from jaxdial.run.programs import program_of
 
 FALSE_ALARM = 0.01  # for all the comparisons of a test together

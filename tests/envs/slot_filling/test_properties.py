@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from experiments import pydial_statistics as statistics
-from jaxdial.data.ontology import ABSENT, DONT_CARE
-from jaxdial.envs.slot_filling import acts, text
+from jaxdial.envs.slot_filling import act_text, acts
 from jaxdial.envs.slot_filling.acts import System, UserAct
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE
 
 chances = st.floats(0, 1, width=32)
 situations = st.fixed_dictionaries(
@@ -108,7 +108,7 @@ def test_an_offer_tells_the_truth_and_a_no_more_lists_every_match(played):
     assert len(no_mores) > 20
     for turn, lane in no_mores:
         rows = rows_with(ontology, dict(enumerate(timesteps.info.accepted[turn - 1, lane, :-1])))
-        said = text.system_act(ontology, at(states.system, turn, lane))
+        said = act_text.system_act(ontology, at(states.system, turn, lane))
         assert said.count("name!=") == len(rows)
         assert all(f"name!={row['name']}" in said for row in rows)
 
@@ -119,7 +119,7 @@ def test_hypotheses_differ_and_noise_never_says_bye(played):
     assert set((heard.confidences > 0).sum(1)) == {1, 2, 3, 4, 5}
     for kinds, items, confidences in zip(*jax.tree.leaves(heard)[:3], strict=True):
         listed = [0, *1 + np.flatnonzero(confidences[1:])]
-        texts = [text.user_act(ontology, UserAct(kinds[i], items[i])) for i in listed]
+        texts = [act_text.user_act(ontology, UserAct(kinds[i], items[i])) for i in listed]
         assert len(set(texts)) == len(texts)
         assert acts.BYE not in kinds[1:]
 

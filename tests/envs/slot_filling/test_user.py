@@ -9,11 +9,11 @@ import pytest
 import jaxdial as jd
 from experiments import pydial_statistics as statistics
 from experiments.pydial_against_original import hypotheses, system_act
-from jaxdial.envs.slot_filling import text, tracker
-from jaxdial.envs.slot_filling.habits import Habits
+from jaxdial.envs.slot_filling import act_text, tracker
+from jaxdial.envs.slot_filling.user_params import UserParams
 from jaxdial.settings import fields_of
 
-NEVER = {f"user.{name}": 0.0 for name in fields_of(Habits())} | {"user.patience": 4.0}
+NEVER = {f"user.{name}": 0.0 for name in fields_of(UserParams())} | {"user.patience": 4.0}
 ONTOLOGY = jd.make("restaurant").domain.ontology
 ROW = dict(zip(ONTOLOGY.columns, ONTOLOGY.rows[0], strict=True))
 NAME, AREA, FOOD, PRICE = (ROW[slot] for slot in ("name", "area", "food", "pricerange"))
@@ -41,7 +41,8 @@ def answers(*prompts, **habits):
     """The share of each of the user's last acts."""
     said = scene(*prompts, **habits).user.said
     texts = (
-        text.user_act(ONTOLOGY, type(said)(*act)) for act in zip(said.kind, said.items, strict=True)
+        act_text.user_act(ONTOLOGY, type(said)(*act))
+        for act in zip(said.kind, said.items, strict=True)
     )
     return {act: count / statistics.LANES for act, count in collections.Counter(texts).items()}
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial.data import pydial, restaurant
-from jaxdial.data.ontology import Ontology
-from jaxdial.envs.slot_filling import spoken
-from jaxdial.envs.slot_filling.chat import glossary, sentences, understanding
-from jaxdial.envs.slot_filling.chat.understanding import Context
+from jaxdial.envs.slot_filling import act_text
+from jaxdial.envs.slot_filling.chat import nlu, session, synonyms
+from jaxdial.envs.slot_filling.chat.nlu import Context
+from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.envs.speech import Act, checked_hypotheses
+from jaxdial.tables import builtin
 
 
 def table(entity, names, **constraints):
@@ -25,7 +25,7 @@ def table(entity, names, **constraints):
 
 
 DOMAINS = {
-    "restaurant": restaurant.load(),
+    "restaurant": builtin.restaurant(),
     "hotel": table(
         "hotel",
         ("hôtel d'été", "ask", "ibis (north)", "ibis (south)", "st. mary's inn"),
@@ -54,7 +54,7 @@ PROPOSED = Context(Act("offer", {"name": "the blue fig", "food": "thai"}), "the 
 ANSWERED = Context(Act("offer", {"name": "the blue fig", "phone": "1"}), "the blue fig")
 CONFIRMING = Context(Act("confirm", {"food": "thai"}))
 SELECTING = Context(Act("select", [("food", "thai"), ("food", "greek")]))
-lexicon = functools.cache(glossary.lexicon)
+lexicon = functools.cache(synonyms.lexicon)
 
 
 def asking(slot):
@@ -62,9 +62,9 @@ def asking(slot):
 
 
 def read(ontology, line, context=HELLO):
-    reading = understanding.understand(ontology, lexicon(ontology), line, context)
+    reading = nlu.understand(ontology, lexicon(ontology), line, context)
     acts = (f"{act} {act.confidence:g}".removesuffix(" 1") for act in reading.acts)
-    is_lost = reading.remark == understanding.NOT_UNDERSTOOD
+    is_lost = reading.remark == nlu.NOT_UNDERSTOOD
     return "?" if is_lost else " | ".join(acts) or f"ask {reading.question}"
 
 
@@ -198,14 +198,14 @@ def test_lines_about_unusual_tables(domain, context, line, expected):
 def test_every_value_is_understood_as_an_answer_and_every_name_unprompted(name, needs_data):
     if name not in DOMAINS:
         needs_data("pydial")
-    ontology = DOMAINS.get(name) or pydial.load(name)
+    ontology = DOMAINS.get(name) or builtin.pydial(name)
     for slot in ontology.constraints:
-        values = glossary.values_of(ontology, slot)
-        words = {value: "yes" if yes else "no" for yes, value in glossary.answers(values).items()}
+        values = synonyms.values_of(ontology, slot)
+        words = {value: "yes" if yes else "no" for yes, value in synonyms.answers(values).items()}
         for value in values:
             line = words.get(value, value.title())
             assert read(ontology, line, asking(slot)) == f"inform({slot}={value})"
-    for value in glossary.values_of(ontology, ontology.name):
+    for value in synonyms.values_of(ontology, ontology.name):
         lead = "the one called" if value in ("ask", "so", "nopa") else "Tell me about"
         assert f"name={value})" in read(ontology, f"{lead} {value.upper()}.")
 
@@ -221,15 +221,15 @@ WORDS = "no not any yes or but other one 2 a thai stars parking pets food phone 
 def test_any_line_gives_acts_that_the_tracker_takes(name, lines, data):
     ontology = DOMAINS[name]
     slot = data.draw(st.sampled_from(ontology.constraints))
-    pairs = [(slot, value) for value in (*glossary.values_of(ontology, slot)[:1], "dontcare")]
+    pairs = [(slot, value) for value in (*synonyms.values_of(ontology, slot)[:1], "dontcare")]
     offered = ontology.rows[0][0]
     acts = (Act("request", slot), Act("confirm", pairs[:1]), Act("select", pairs), Act("reqmore"))
     for line in lines:
         for act in acts:
             context = Context(act, offered)
-            reading = understanding.understand(ontology, lexicon(ontology), " ".join(line), context)
-            spoken.Codes(ontology).hypotheses(checked_hypotheses(reading.acts))
-            assert reading.acts or sentences.sentence(ontology, reading.question, False)
+            reading = nlu.understand(ontology, lexicon(ontology), " ".join(line), context)
+            act_text.Codes(ontology).hypotheses(checked_hypotheses(reading.acts))
+            assert reading.acts or session.sentence(ontology, reading.question, False)
 
 
 @pytest.mark.parametrize(
@@ -249,11 +249,11 @@ def test_any_line_gives_acts_that_the_tracker_takes(name, lines, data):
     ],
 )
 def test_sentences(act, text):
-    assert sentences.sentence(DOMAINS["hotel"], act, is_proposal=True) == text
+    assert session.sentence(DOMAINS["hotel"], act, is_proposal=True) == text
 
 
 def test_acts_may_spell_a_value_otherwise_but_not_invent_one():
-    codes = spoken.Codes(DOMAINS["hotel"])
+    codes = act_text.Codes(DOMAINS["hotel"])
     loose = Act("inform", {"Town": "Zurich", "stars": 3.0, "has_parking": True})
     exact = Act("inform", {"town": "zürich", "stars": "3", "has_parking": "yes"})
     assert (codes.hypotheses([loose])[0].items == codes.hypotheses([exact])[0].items).all()

@@ -1,1 +1,0 @@
-"""Policies that negotiate, and what they are scored by."""

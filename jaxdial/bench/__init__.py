@@ -1,0 +1,1 @@
+"""What `jaxdial bench` times, and how."""

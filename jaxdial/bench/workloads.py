@@ -1,0 +1,357 @@
+"""Timing a piece of work: its compiling, its steady speed and its memory."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import joblib
+import numpy as np
+from flax import struct
+
+from jaxdial import machine
+from jaxdial.agents import dialogues
+from jaxdial.core import Array, Env, Key, Learner, Policy, PyTree, TimeStep
+from jaxdial.evaluation import random_policy, rule_policy
+from jaxdial.learners.dqn import DQN
+from jaxdial.negotiation import planner as planners
+from jaxdial.registry import learners, tasks
+from jaxdial.run.placement import scratch_bytes
+from jaxdial.run.programs import WIDE_VECTORS, RunBatch
+from jaxdial.run.sweep import sweep, train
+from jaxdial.settings import fields_of, override, validated
+from jaxdial.text import tokens
+from jaxdial.workarounds.jit import jit_by_class
+
+REPEATS = 5
+FEWEST_REPEATS, PATIENCE_SECONDS = 3, 5.0  # Slow work stops at the first once past the second.
+REPEAT_SECONDS = 0.2  # A repeat calls the work until this has passed.
+
+Clock = Callable[[], float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    unit: str
+    run: Callable[[int], float]  # from a seed to the units done, once the device has finished
+    batch: int | None = None
+    flops: float | None = None  # in the matrix products of a unit, if those should bound it
+
+
+def measure(
+    work: Work, clock: Clock = time.perf_counter, trace: Path | None = None
+) -> dict[str, Any]:
+    """The median rate of several repeats, after a first call that compiles.
+
+    Memory is that of the largest program that this compiled, with its arguments and results.
+    With `trace`, one further call is recorded there by JAX's profiler.
+    """
+    earlier, seeds = _programs(), itertools.count()
+    first_units, first_seconds = _repeat(work, seeds, clock, least=0)
+    rates: list[float] = []
+    deadline = clock() + PATIENCE_SECONDS
+    while len(rates) < FEWEST_REPEATS or (len(rates) < REPEATS and clock() < deadline):
+        units, seconds = _repeat(work, seeds, clock, REPEAT_SECONDS)
+        rates.append(units / seconds)
+    if trace is not None:
+        with jax.profiler.trace(trace, create_perfetto_trace=True):
+            work.run(next(seeds))
+
+    median = statistics.median(rates)
+    sizes = [p.get_compiled_memory_stats() for p in _programs() if p not in earlier]
+    peak = max((size.argument_size_in_bytes + scratch_bytes(size) for size in sizes), default=None)
+    return {
+        "unit": work.unit,
+        "per_second": median,
+        "per_second_se": statistics.stdev(rates) * math.sqrt(math.pi / 2 / len(rates)),
+        "slowest": min(rates),
+        "fastest": max(rates),
+        "repeats": len(rates),
+        "compile_seconds": round(max(first_seconds - first_units / median, 0), 1),
+        "peak_mb": peak and peak / 1e6,
+        **hardware(),
+    }
+
+
+def hardware() -> dict[str, Any]:
+    return {
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.local_device_count(),
+        "processor": machine.name(),
+        "cores": joblib.cpu_count(),
+        "jax": jax.__version__,
+    }
+
+
+def _repeat(work: Work, seeds: Iterator[int], clock: Clock, least: float) -> tuple[float, float]:
+    began = clock()
+    units = work.run(next(seeds))
+    while (seconds := clock() - began) < least:
+        units += work.run(next(seeds))
+    return units, seconds
+
+
+def _programs() -> list[Any]:
+    return jax.extend.backend.get_backend().live_executables()
+
+
+# MERGED: The kinds of work that `bench` times. Each counts real turns or tokens, never padding.
+
+ROUNDS = 100  # dialogues in each lane, so that the last, unfinished ones cost little
+TRAINING_UNITS = 1_000
+READING_UPDATES = 10
+_PRODUCTS = 16  # in a call, so that starting it costs little
+
+
+class _Attentive(struct.PyTreeNode):
+    """Makes a policy depend on the whole observation, so that the compiler cannot drop any."""
+
+    policy: Policy
+
+    def init(self, timestep: TimeStep) -> PyTree:
+        return self.policy.init(timestep)
+
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, PyTree]:
+        total = sum(part.sum() for part in jax.tree.leaves((timestep.obs, timestep.action_mask)))
+        carry, action = self.policy.act(key, carry, timestep)
+        return carry, jax.tree.map(lambda x: jnp.where(total < -1e30, jnp.zeros_like(x), x), action)
+
+
+_play = jit_by_class(dialogues.play, static=["count", "lanes"])
+
+
+def simulation(env: Env, policy: Policy, lanes: int | None = None) -> Work:
+    """Dialogues as `evaluate` plays them, `lanes` at a time."""
+    lanes = lanes or dialogues.usual_lanes()
+
+    def run(seed: int) -> float:
+        key = jax.random.key(seed)
+        outcomes = _play(env, _Attentive(policy), key, count=ROUNDS * lanes, lanes=lanes)
+        return float(jax.device_get(outcomes)["turns"].sum())
+
+    return Work("turns", run, lanes)
+
+
+def games(env: Any, policy: Policy, count: int, lanes: int | None = None) -> Work:
+    """Whole negotiations, `count` in a call."""
+
+    def run(seed: int) -> float:
+        key = jax.random.key(seed)
+        jax.block_until_ready(_play(env.facing(policy), policy, key, count=count, lanes=lanes))
+        return count
+
+    return Work("dialogues", run, lanes)
+
+
+def training(
+    learner: Learner, width: int = 1, budget: int | None = None, weights: PyTree = None
+) -> Work:
+    """The start of `width` vmapped runs, without their evaluations."""
+    updates = math.ceil((budget or TRAINING_UNITS) / learner.units_per_update)
+
+    def run(seed: int) -> float:
+        wave = _wave(learner, width, seed)
+        jax.block_until_ready(wave.advance(wave.start(wave.stack([weights])), 0, updates))
+        return width * updates * learner.units_per_update
+
+    return Work(learner.unit, run, learner.units_per_update)
+
+
+def reading(learner: Any, width: int = 1) -> Work:
+    """The updates of a learner that reports its `tokens`. Each call goes on from the last."""
+    wave = _wave(learner, width, seed=0)
+    carry, step = wave.start(None), 0
+
+    def run(seed: int) -> float:
+        nonlocal carry, step
+        carry = carry.replace(totals=jax.tree.map(np.zeros_like, carry.totals))
+        carry, step = wave.advance(carry, step, step + READING_UPDATES), step + READING_UPDATES
+        return float(np.sum(jax.device_get(carry.totals["tokens"])))
+
+    return Work("tokens", run, learner.batch_size)
+
+
+def whole_runs(learner: Learner, width: int = 1, budget: int | None = None) -> Work:
+    """`sweep` over `width` seeds, with its stages and evaluations, placed as it sees fit."""
+
+    def run(seed: int) -> float:
+        return len(sweep(learner, seeds=width, seed=seed * width, budget=budget, progress=False))
+
+    return Work("runs", run)
+
+
+def writing(writer: Any, sources: Array) -> Work:
+    """A `Seq2SeqPolicy`'s outputs for sources [B, S]."""
+    count = jax.jit(lambda writer, sources: tokens.live(writer.write(sources)).sum())
+    return Work("tokens", lambda seed: float(count(writer, sources)), len(sources))
+
+
+def products(size: int | None = None) -> Work:
+    """Square float32 products at JAX's default precision: the most that the device can do."""
+    size = size or (512 if jax.default_backend() == "cpu" else 8_192)
+    chain = jax.jit(lambda matrix: jax.lax.fori_loop(0, _PRODUCTS, lambda _, x: x @ matrix, matrix))
+    matrix = jnp.full((size, size), 1 / size)
+
+    def run(seed: int) -> float:
+        chain(matrix).block_until_ready()
+        return _PRODUCTS * 2 * size**3
+
+    return Work("FLOP", run, size, flops=1)
+
+
+def product_flops(function: Callable[..., PyTree], *arguments: PyTree) -> int:
+    """The multiplications and additions in its matrix products. A loop's body counts once."""
+    total = 0
+    for equation in equations(jax.make_jaxpr(function)(*arguments).jaxpr):
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+            total += 2 * depth * equation.outvars[0].aval.size
+    return total
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Every operation of a traced program, with those inside its loops, branches and calls."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from equations(inner)
+
+
+def _wave(learner: Learner, width: int, seed: int) -> RunBatch:
+    return RunBatch.of([learner], range(seed * width, (seed + 1) * width), width, swept=set())
+
+
+# MERGED: What can be timed on each task.
+
+_GRADIENT_STEPS = 200  # in a call
+_BEAM, _INPUTS = 5, 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    task: str
+    preset: str = "tuned"
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    budget: int | None = None
+    batch: int | None = None  # None for the work's own
+    width: int = 1
+
+    def learner(self, name: str | None = None) -> Any:
+        name = name or tasks.find(self.task).learners[0]
+        return learners.learner(name, self.task, self.preset, **self.settings)
+
+    def batched(self, learner: Any, setting: str) -> Any:
+        return validated(override(learner, {setting: self.batch} if self.batch else {}))
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    work: Callable[[Case], Work]
+    axes: tuple[str, ...] = ("batch",)  # the sizes of a case that it reads
+    learner: str | None = None  # that it builds; None for the task's first
+
+
+def kinds_of(task: str) -> dict[str, Kind]:
+    env, kinds = tasks.make(task), {}
+    if "rule" in env.benchmarks:
+        kinds["rule"] = Kind(functools.partial(_simulation, rule_policy))
+        kinds["random"] = Kind(functools.partial(_simulation, random_policy))
+    if "beam" in env.benchmarks:
+        kinds["greedy"] = Kind(functools.partial(_decoding, 1))
+        kinds["beam"] = Kind(functools.partial(_decoding, _BEAM))
+    if "search" in env.benchmarks:
+        kinds["self-play"] = Kind(functools.partial(_games, None))
+        kinds["search"] = Kind(functools.partial(_games, "badp"), learner="badp")
+        kinds["rollouts"] = Kind(functools.partial(_games, "rollouts"))
+    for name in tasks.find(task).learners:
+        kinds[name] = Kind(functools.partial(_updates, name), ("batch", "width"), name)
+        if isinstance(learners.LEARNERS[name](env), DQN):
+            kinds[f"{name}-step"] = Kind(functools.partial(_gradient_steps, name), learner=name)
+        kinds[f"{name}-run"] = Kind(functools.partial(_whole_runs, name), ("width",), name)
+    return kinds
+
+
+def _simulation(policy: Callable[[Any], Policy], case: Case) -> Work:
+    env = case.learner().env
+    return simulation(env, policy(env), case.batch)
+
+
+def _updates(name: str, case: Case) -> Work:
+    learner = case.learner(name)
+    if "validate_every" in fields_of(learner):
+        learner = case.batched(learner, "batch_size").replace(validate_every=2**31 - 1)
+        return reading(learner, case.width)
+    learner = case.batched(learner, "dialogues_per_update")
+    if "search" in learner.env.benchmarks:
+        budget = case.budget or getattr(learner, "dialogues_per_round", None)
+        return training(learner, case.width, budget, _negotiator(case.task).weights)
+    return training(learner, case.width, case.budget)
+
+
+@functools.cache
+def _negotiator(task: str) -> Any:
+    """A trained one, since first weights would talk to the limit of every game."""
+    return train(learners.learner("likelihood", task), progress=False).policy
+
+
+def _games(planner: str | None, case: Case) -> Work:
+    policy, lanes = _negotiator(case.task), case.batch or 128
+    player = planners.planner(planner, policy, case.preset) if planner else policy
+    if planner == "badp":  # The learner of that name holds the search's settings.
+        learner = case.learner(planner)
+        player = player.replace(planning=learner.planning)
+    else:
+        learner = case.learner()
+    return games(learner.env, player, lanes * (2 if planner else 30), lanes)
+
+
+def _whole_runs(name: str, case: Case) -> Work:
+    return whole_runs(case.learner(name), case.width, case.budget)
+
+
+def _gradient_steps(name: str, case: Case) -> Work:
+    """DQN's sampling, targets, gradient and optimizer, on a full replay of random numbers."""
+    learner = case.batched(case.learner(name), "batch_size").replace(
+        gradient_steps=_GRADIENT_STEPS, gradient_share=1.0, replay_passes=0, warm_up=0
+    )
+
+    def noise(items: Array) -> Array:
+        row = jax.random.uniform(jax.random.key(0), (1_009,))  # a prime, so that items differ
+        return jnp.resize(row.astype(items.dtype), items.shape)
+
+    @jax.jit
+    def filled(learner: DQN) -> Any:
+        state = learner.init(jax.random.key(0))
+        items, size = jax.tree.map(noise, state.replay.items), jnp.int32(learner.capacity)
+        return state.replace(replay=state.replay.replace(items=items, size=size))
+
+    def learn(learner: DQN, state: Any, seed: int) -> Any:
+        state, loss = learner.learn(jax.random.key(seed), state, jnp.int32(0))
+        return state.weights, loss
+
+    def run(seed: int) -> float:
+        jax.block_until_ready(compiled(learner, state, seed))
+        return _GRADIENT_STEPS
+
+    state, compiled = filled(learner), jax.jit(learn, compiler_options=WIDE_VECTORS)
+    flops = product_flops(learn, learner, state, 0)
+    return Work("gradient steps", run, learner.batch_size, flops)
+
+
+def _decoding(beam: int, case: Case) -> Work:
+    """With first weights, and a bonus for each token that keeps them from stopping at once."""
+    learner, key = case.learner(), jax.random.key(0)
+    writer = jax.jit(lambda learner: learner.policy(learner.init(key)))(learner)
+    writer = writer.replace(beam=beam, bonus=math.log(len(learner.env.codec.target)))
+    rows = jnp.arange(case.batch or _INPUTS) % learner.env.size("validation")
+    return writing(writer, learner.env.batch(key, "validation", rows).source)

@@ -1,0 +1,1 @@
+"""A person's conversation with a dialogue policy: understanding, wording and ratings."""

@@ -1,1 +1,0 @@
-"""Two players divide a pool of items by talking."""

@@ -1,1 +1,0 @@
-"""Tasks that turn one text into another."""

@@ -1,0 +1,204 @@
+"""The system's half of a slot-filling dialogue: the simulator's own tracker and actions."""
+
+import collections
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdial.chat.lexicon import Lexicon
+from jaxdial.core import Array, Key, PyTree, TimeStep
+from jaxdial.envs.slot_filling import act_text, tracker
+from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
+from jaxdial.envs.slot_filling.chat import nlu, synonyms
+from jaxdial.envs.slot_filling.chat.synonyms import label
+from jaxdial.envs.slot_filling.ontology import ABSENT, SPECIAL_VALUES, UNKNOWN, Ontology
+from jaxdial.envs.slot_filling.tracker import Tracker
+from jaxdial.envs.speech import ANY, Act, NLUResult
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.random import CounterRNG
+
+if TYPE_CHECKING:
+    from jaxdial.envs.slot_filling.env import SlotFilling
+
+
+class LiveSlotFilling:
+    """A `speech.Live`. A person may take as many turns as they like."""
+
+    def __init__(self, env: "SlotFilling") -> None:
+        self._env, self._ontology = env, env.domain.ontology
+        self._codes = act_text.Codes(self._ontology)
+        self._beginning = _begin(env)
+        self.open()
+
+    def open(self) -> Act:
+        self._tracked, self._system, self.timestep = self._beginning
+        self._offered: str | None = None
+        self._is_proposal = self.is_over = False
+        return Act("hello")
+
+    @property
+    def beliefs(self) -> dict[str, tuple[str, float]]:
+        top, ontology = jax.device_get(self._tracked.summary.top), self._ontology
+        return {
+            ontology.slots[slot]: (ontology.values[slot][top.values[slot]], float(chance))
+            for slot, chance in enumerate(top.beliefs)
+            if chance > 0
+        }
+
+    def understand(self, line: str, asked: Act) -> NLUResult:
+        name = np.asarray(self._tracked.summary.accepted)[-1]
+        named = None if name == ABSENT else self._ontology.values[self._env.domain.name_slot][name]
+        is_proposal = self._is_proposal and asked.kind == "offer"
+        context = nlu.Context(asked, self._offered, is_proposal, named)
+        return nlu.understand(self._ontology, self._lexicon, line, context)
+
+    def hear(self, acts: Sequence[Act]) -> None:
+        heard = self._codes.hypotheses(acts)
+        self._tracked, self.timestep = _hear(self._env, self._tracked, self._system, *heard)
+        self.is_over = sum(act.confidence for act in acts if act.kind == "bye") > 0.5
+
+    def speak(self, key: Key, action: PyTree) -> tuple[int, Act]:
+        if isinstance(action, SystemAct):
+            self._system, action = action, _nearest_action(self._env, key, self.timestep)
+        else:
+            self._system, self._tracked = _expand(
+                self._env, key, self._tracked, self._system, action
+            )
+        act = act_text.from_system(self._ontology, jax.device_get(self._system))
+        name = dict(act.items)[self._ontology.name] if act.kind == "offer" else self._offered
+        self._is_proposal, self._offered = name != self._offered, name
+        self.is_over = act.kind == "bye"
+        return int(action), act
+
+    def recall(self, action: int, act: Act) -> None:
+        key, number = random.key_of(0), np.int32(action)
+        _, self._tracked = _expand(self._env, key, self._tracked, self._system, number)
+        self._system = self._codes.system(act, self._beginning[1])
+
+    def sentence(self, act: Act) -> str:
+        return sentence(self._ontology, act, self._is_proposal)
+
+    @functools.cached_property
+    def _lexicon(self) -> Lexicon:
+        return synonyms.lexicon(self._ontology)
+
+
+@jit_by_class
+@in_default_modes
+def _begin(env: "SlotFilling") -> tuple[Tracker, SystemAct, TimeStep]:
+    hello = SystemAct.bare(env.domain, System.HELLO)
+    first = tracker.begin(env.domain)
+    # With the context's final size, the first turn needs no program of its own.
+    nothing = UserAct(jnp.zeros(1, jnp.int32), jnp.zeros((1, 2), jnp.int32))
+    later = jax.eval_shape(tracker.update, env.domain, first, hello, nothing, jnp.zeros(1))
+    first = first.replace(context=jnp.zeros_like(later.context))
+    return first, hello, env.view(first)
+
+
+@jit_by_class
+@in_default_modes
+def _hear(
+    env: "SlotFilling", tracked: Tracker, system: SystemAct, acts: UserAct, confidences: PyTree
+) -> tuple[Tracker, TimeStep]:
+    tracked = tracker.update(env.domain, tracked, system, acts, confidences)
+    return tracked, env.view(tracked)
+
+
+@jit_by_class
+@in_default_modes
+def _expand(
+    env: "SlotFilling", key: Key, tracked: Tracker, last: SystemAct, action: PyTree
+) -> tuple[SystemAct, Tracker]:
+    return env.expand(CounterRNG.of(key), tracked, last, action)
+
+
+@jit_by_class
+@in_default_modes
+def _nearest_action(env: "SlotFilling", key: Key, timestep: TimeStep) -> Array:
+    return env.teacher().act(key, None, timestep)[1]
+
+
+# MERGED: The system's acts as sentences.
+
+_MOST_LISTED = 7
+_PLAIN = {
+    "reqmore": "Can I help with anything else?",
+    "bye": "Goodbye!",
+    "null": "Could you say that again?",
+}
+
+
+def sentence(ontology: Ontology, act: Act, is_proposal: bool) -> str:
+    """`is_proposal` says whether an offer is of another name than the last."""
+    names = [str(value) for slot, value in act.items if slot == ontology.name]
+    items = [(slot, str(value)) for slot, value in act.items if slot != ontology.name]
+    wishes = [_wish(ontology, slot, value) for slot, value in items if act.kind != "offer"]
+    # Only the first of several needs its "with".
+    every_wish = _listed(wishes, "and")
+    if "without" not in every_wish:
+        every_wish = _listed(wishes[:1] + [w.removeprefix("with ") for w in wishes[1:]], "and")
+    match act.kind:
+        case "hello":
+            slots = _listed(map(label, ontology.constraints), "or")
+            return f"Hello! What kind of {ontology.entity} are you after? I can search by {slots}."
+        case "request":
+            return _request(ontology, items[0][0])
+        case "confirm":
+            return f"You want one {wishes[0]}, is that right?"
+        case "select":
+            return f"Do you want one {wishes[0]}, or one {wishes[1]}?"
+        case "offer":
+            facts = _listed((_fact(ontology, slot, value) for slot, value in items), "and")
+            if not is_proposal:
+                return f"For {names[0]}, {facts}." if facts else f"It is called {names[0]}."
+            return f"How about {names[0]}?" + (facts and f" {facts[0].upper()}{facts[1:]}.")
+        case "no_match":
+            sought = "".join(f"called {name}" for name in names if name != ANY) or every_wish
+            return f"Sorry, I know of no {ontology.entity} {sought or 'like that'}."
+        case "no_more":
+            kind = f"{ontology.entity} {every_wish}".strip()
+            return f"Apart from {_listed(names, 'and')}, I know of no {kind}."
+    return _PLAIN[act.kind]
+
+
+def _request(ontology: Ontology, slot: str) -> str:
+    values = synonyms.values_of(ontology, slot)
+    if len(synonyms.answers(values)) == len(values):
+        return f"Do you want one with {label(slot)}?"
+    question = f"Which {label(slot)} would you like"
+    if len(values) <= _MOST_LISTED:
+        return f"{question}: {_listed(values, 'or')}?"
+    column, listed = ontology.columns.index(slot), set(values)
+    counts = collections.Counter(row[column] for row in ontology.rows if row[column] in listed)
+    common = [value for value, _ in counts.most_common(4)] or values[:4]
+    return f"{question}? For example {_listed(common, 'or')}."
+
+
+def _answer(ontology: Ontology, slot: str, value: str) -> bool | None:
+    values = synonyms.values_of(ontology, slot) if slot in ontology.constraints else ()
+    return next((yes for yes, word in synonyms.answers(values).items() if word == value), None)
+
+
+def _wish(ontology: Ontology, slot: str, value: str) -> str:
+    if (answer := _answer(ontology, slot, value)) is not None:
+        return f"{'with' if answer else 'without'} {label(slot)}"
+    return f"with any {label(slot)}" if value == ANY else f"with {label(slot)} {value}"
+
+
+def _fact(ontology: Ontology, slot: str, value: str) -> str:
+    if (answer := _answer(ontology, slot, value)) is not None:
+        return f"it comes {'with' if answer else 'without'} {label(slot)}"
+    if value in ("", SPECIAL_VALUES[UNKNOWN]):
+        return f"the {label(slot)} is not on record"
+    is_plural = label(slot).endswith("s") and not label(slot).endswith(("ss", "us", "is"))
+    return f"the {label(slot)} {'are' if is_plural else 'is'} {value}"
+
+
+def _listed(texts: Iterable[str], conjunction: str) -> str:
+    *others, last = list(texts) or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

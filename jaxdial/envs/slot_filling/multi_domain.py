@@ -1,0 +1,125 @@
+"""Several slot-filling tasks as one, to train a single policy on them all."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxdial.core import Array, Key, Layout, Policy, PyTree, TimeStep
+from jaxdial.envs.base import DialogueTask
+from jaxdial.envs.slot_filling import summary_actions
+from jaxdial.envs.slot_filling.env import SlotFilling
+from jaxdial.settings import fixed
+from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+
+
+class Mixed(struct.PyTreeNode):
+    """A state or an observation of each task, and the task that the dialogue belongs to."""
+
+    parts: tuple[PyTree, ...]
+    which: Array
+
+
+class Mixture(DialogueTask):
+    """Each dialogue belongs to one of the tasks, drawn uniformly.
+
+    The actions are those of the task with the most slots. The others mask what they lack.
+    """
+
+    parts: tuple[SlotFilling, ...] = fixed()
+    task: str = fixed(static=True)
+
+    max_turns: ClassVar[int] = SlotFilling.max_turns
+
+    @property
+    def action_slots(self) -> tuple[int | None, ...]:
+        return max((part.action_slots for part in self.parts), key=len)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        slots = dict.fromkeys(slot for slot in self.action_slots if slot is not None)
+        asking = (f"{verb}_slot_{slot}" for slot in slots for verb in summary_actions.SLOT_VERBS)
+        return *asking, *summary_actions.OTHER_VERBS
+
+    @property
+    def layout(self) -> Layout:
+        return tuple(each for p in self.parts for each in (("actions", p.action_names), *p.layout))
+
+    @jit_by_class
+    @in_default_modes
+    def reset(self, key: Key) -> tuple[Mixed, TimeStep]:
+        which_key, key = random.split(key)
+        which = jax.random.randint(which_key, (), 0, len(self.parts))
+        return self._join(which, [part.reset(key) for part in self.parts])
+
+    @jit_by_class
+    @in_default_modes
+    def step(self, key: Key, state: Mixed, action: Array) -> tuple[Mixed, TimeStep]:
+        # Under vmap every branch would run anyway. An action that a task lacks is its last,
+        # `restart`, which wastes the turn.
+        stepped = []
+        for part, own in zip(self.parts, state.parts, strict=True):
+            matches = self.places(part) == action
+            stepped.append(part.step(key, own, jnp.where(matches.any(), matches.argmax(), -1)))
+        return self._join(state.which, stepped)
+
+    def saved(self) -> dict[str, Any]:
+        """For a run folder: what each part that is one's own needs to be rebuilt."""
+        return {"parts": [part.saved() for part in self.parts]}
+
+    def summary(self) -> str:
+        return "\n\n".join(filter(None, (part.summary() for part in self.parts)))
+
+    def places(self, part: SlotFilling) -> Array:
+        """Where each action of one task lies among the mixture's."""
+        lacking = len(self.action_slots) - len(part.action_slots)
+        comes_after = np.array([slot is None for slot in part.action_slots])
+        return jnp.arange(len(comes_after)) + lacking * comes_after
+
+    def _join(
+        self, which: Array, results: Sequence[tuple[Any, TimeStep]]
+    ) -> tuple[Mixed, TimeStep]:
+        states, timesteps = zip(*results, strict=True)
+        nothing = jnp.zeros(len(self.action_slots), bool)
+        widened = [
+            own.replace(
+                obs=None, info=None, action_mask=nothing.at[self.places(part)].set(own.action_mask)
+            )
+            for part, own in zip(self.parts, timesteps, strict=True)
+        ]
+        seen = [
+            jax.tree.map(lambda x, number=number: x * (number == which), own.obs)
+            for number, own in enumerate(timesteps)
+        ]
+        timestep = jax.tree.map(lambda *each: jnp.stack(each)[which], *widened)
+        # The other tasks stop with the chosen one, so that a finished dialogue stays put.
+        states = tuple(state.replace(done=state.done | timestep.done) for state in states)
+        info = tuple(own.replace(reward=None, terminated=None) for own in timesteps)
+        return Mixed(states, which), timestep.replace(obs=Mixed(tuple(seen), which), info=info)
+
+    def rule_policy(self) -> Policy:
+        """Each task's teacher, since the tasks' full acts differ in shape."""
+        return _Teachers(self)
+
+    def narrate(self, states: Sequence[Mixed], taken: Sequence[Array]) -> Iterator[str]:
+        which = int(states[0].which)
+        return self.parts[which].narrate([state.parts[which] for state in states], taken)
+
+
+class _Teachers(struct.PyTreeNode):
+    env: Mixture = struct.field(repr=False)
+
+    def init(self, timestep: TimeStep) -> None:
+        return None
+
+    @in_default_modes
+    def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
+        advice = [
+            self.env.places(part)[part.teacher().act(key, None, own)[1]]
+            for part, own in zip(self.env.parts, timestep.info, strict=True)
+        ]
+        return None, jnp.stack(advice)[timestep.obs.which]

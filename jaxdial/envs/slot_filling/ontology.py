@@ -1,0 +1,170 @@
+"""A slot-filling domain in words: its slots, their values and a table of entities.
+
+Slots are numbered: first the S constraint slots, then the name, then the other slots that have
+listed values, then the plain facts. Within its slot, a value is one of the three codes below, or
+`FIRST_VALUE` plus its place in the slot's list.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from flax import struct
+from rapidfuzz import distance, process
+
+from jaxdial.core import Array
+from jaxdial.errors import UsageError
+
+ABSENT, UNKNOWN, DONT_CARE, FIRST_VALUE = range(4)
+SPECIAL_VALUES = ("(none)", "not available", "dontcare")
+# A set of slots is 32 bits, of which the simulator keeps two. A value shares 25 with its slot.
+MAX_SLOTS, VALUE_BITS = 30, 20
+MAX_VALUES = 2**VALUE_BITS - FIRST_VALUE
+# In a domain of more values than this, a belief keeps only a slot's likeliest few.
+MOST_BELIEFS, SEATS = 1_000, 32
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Ontology:
+    entity: str  # what a row is, such as "restaurant"
+    columns: tuple[str, ...]  # all that a user may ask for
+    # The system offers the first that matches. Every compiled call hashes the ontology, so the
+    # two large fields stay out of the hash.
+    rows: tuple[tuple[str, ...], ...] = dataclasses.field(hash=False)
+    # Each column that the system tracks, with its values: the name and the constraints at least.
+    # A cell that is not listed matches no request.
+    listed: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(hash=False)
+    constraints: tuple[str, ...]  # what a user may search by, in the order of the actions
+    name: str = "name"  # the column that names a row
+    # What to confirm about a constraint before hearing anything; by default its first value.
+    guesses: tuple[tuple[str, str], ...] = ()
+    # The order in which a user reads an offer and asks questions; by default that of the columns.
+    precedence: tuple[str, ...] = ()
+    checked: str | None = None  # a constraint about which a user asks "is it ...?", not "what?"
+
+    def __post_init__(self) -> None:
+        if len(self.columns) > MAX_SLOTS:
+            raise UsageError(f"a domain has at most {MAX_SLOTS} slots, not {len(self.columns)}")
+        if not self.rows or not self.constraints:
+            raise UsageError("a domain needs at least one row and one constraint slot")
+        listed = dict(self.listed)
+        for slot in (self.name, *self.constraints, *listed):
+            if slot not in self.columns:
+                raise UsageError(f"slot {slot!r} is not a column of the table")
+            if not 0 < len(listed.get(slot, ())) <= MAX_VALUES:
+                raise UsageError(f"slot {slot!r} needs a list of 1 to {MAX_VALUES:,} values")
+
+    @property
+    def in_precedence(self) -> tuple[str, ...]:
+        return self.precedence or self.columns
+
+    @functools.cached_property
+    def slots(self) -> tuple[str, ...]:
+        """The name of each slot, by number."""
+        listed = dict(self.listed)
+        constraints = [slot for slot in self.in_precedence if slot in self.constraints]
+        return tuple(dict.fromkeys([*constraints, self.name, *listed, *self.columns]))
+
+    @functools.cached_property
+    def values(self) -> tuple[tuple[str, ...], ...]:
+        """For each slot that has listed values, the text of each code."""
+        listed = dict(self.listed)
+        return tuple((*SPECIAL_VALUES, *listed[slot]) for slot in self.slots[: len(listed)])
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """How many values each slot lists, [32]."""
+        sizes = [len(values) - FIRST_VALUE for values in self.values]
+        return np.pad(np.array(sizes, np.int32), (0, 32 - len(sizes)))
+
+    @functools.cached_property
+    def seats(self) -> np.ndarray:
+        """How many values each slot's belief holds, [32]."""
+        return self.sizes if self.sizes.sum() <= MOST_BELIEFS else np.minimum(self.sizes, SEATS)
+
+    @functools.cached_property
+    def crowded(self) -> np.ndarray:
+        """The slots that have more values than seats."""
+        return np.flatnonzero(self.sizes > self.seats)
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Where each slot's codes begin in a table of all slots' codes, [32]."""
+        return np.cumsum(self.sizes + FIRST_VALUE, dtype=np.int32) - self.sizes - FIRST_VALUE
+
+    def numbers(self, slots: tuple[str, ...]) -> np.ndarray:
+        return np.array([self.slots.index(slot) for slot in slots], np.int32)
+
+    def cells(self) -> np.ndarray:
+        """The codes of each row's constraints and name, [N, S + 1]."""
+        columns = []
+        for slot, values in zip(self.slots[: len(self.constraints) + 1], self.values, strict=False):
+            codes = {value: code for code, value in enumerate(values) if code >= FIRST_VALUE}
+            column = self.columns.index(slot)
+            columns.append([codes.get(row[column], UNKNOWN) for row in self.rows])
+        return np.array(columns, np.int32).T
+
+
+# MERGED: What each word can be misheard as: the six that are spelt most like it.
+
+USER_ACTS = (
+    "null", "hello", "thankyou", "ack", "bye", "reqmore", "deny", "repeat",
+    "request", "inform", "confirm", "affirm", "negate", "reqalts",
+)  # fmt: skip
+# The words of a table are the acts, then the slots, then the codes of each slot in turn.
+FIRST_SLOT_WORD, FIRST_VALUE_WORD = len(USER_ACTS), len(USER_ACTS) + 32
+
+NEIGHBOURS = 6
+_WEIGHT_OFFSET = 0.15
+_KEPT = 32  # nearest words, so that those tied for the last places can take turns
+_BLOCK = 512  # A longer list is searched in alphabetical blocks, to keep the cost linear.
+
+
+class Confusions(struct.PyTreeNode):
+    """A word's neighbours are its `certain` nearest, and then any of the `tied` that follow."""
+
+    nearest: Array  # [words, 32], as acts, slots or codes
+    cumulative: Array  # [words, 5], the chance of each neighbour or a nearer one
+    certain: Array  # [words]
+    tied: Array  # [words]
+
+
+def tabulate(ontology: Ontology, seed: int = 0) -> Confusions:
+    """`seed` orders the words that are equally near."""
+    # (first word, first number, vocabulary). Users state only constraints and names.
+    vocabularies = [(0, 0, USER_ACTS), (FIRST_SLOT_WORD, 0, ontology.slots)] + [
+        (FIRST_VALUE_WORD + ontology.starts[slot], DONT_CARE, ontology.values[slot][DONT_CARE:])
+        for slot in range(len(ontology.constraints) + 1)
+    ]
+    words = FIRST_VALUE_WORD + ontology.starts[len(ontology.constraints) + 1]
+    nearest = np.zeros((words, _KEPT), np.int32)
+    cumulative = np.ones((words, NEIGHBOURS - 1), np.float32)
+    certain, tied = np.zeros(words, np.int32), np.ones(words, np.int32)
+    # NumPy promises that neither of these changes, as it does not of `default_rng`.
+    shuffler = np.random.RandomState(np.random.PCG64(seed))
+    for first_word, first_number, vocabulary in vocabularies:
+        alphabetical = sorted(range(len(vocabulary)), key=vocabulary.__getitem__)
+        for block in np.array_split(alphabetical, -(-len(vocabulary) // _BLOCK)):
+            block = shuffler.permutation(block)
+            order, distances = _by_distance([vocabulary[index] for index in block])
+            places, neighbours = first_word + first_number + block, distances[:, :NEIGHBOURS]
+            nearest[places, : order.shape[1]] = first_number + block[order]
+            cumulative[places, : neighbours.shape[1] - 1] = _weights(neighbours).cumsum(1)[:, :-1]
+            certain[places] = (distances < neighbours[:, -1:]).sum(1)
+            tied[places] = (distances == neighbours[:, -1:]).sum(1)
+    return Confusions(*jax.device_put((nearest, cumulative, certain, tied)))
+
+
+def _by_distance(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """For each word, the nearest others and their edit distances."""
+    distances = process.cdist(words, words, scorer=distance.Levenshtein.distance, dtype=np.int16)
+    distances = np.maximum(distances, 1) - np.eye(len(words), dtype=np.int16)
+    order = distances.argsort(1, kind="stable")[:, 1 : _KEPT + 1]
+    return order, np.take_along_axis(distances, order, 1)
+
+
+def _weights(distances: np.ndarray) -> np.ndarray:
+    weights = 1 / distances / (1 / distances).sum(1, keepdims=True) + _WEIGHT_OFFSET
+    return weights / weights.sum(1, keepdims=True)

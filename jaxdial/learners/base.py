@@ -1,0 +1,212 @@
+"""What the learners that play dialogues with a network have in common."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import linen as nn
+
+from jaxdial.agents import dialogues, evaluation
+from jaxdial.agents.policies import Greedy, require_fit
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree
+from jaxdial.envs.base import DialogueTask, as_dialogue
+from jaxdial.errors import UsageError
+from jaxdial.learners import optimizers
+from jaxdial.nets.gnn import GNN
+from jaxdial.nets.mlp import MLP
+from jaxdial.settings import Configurable, named_setting, setting
+from jaxdial.workarounds import random
+from jaxdial.workarounds import random as draws
+from jaxdial.workarounds.jit import in_default_modes, narrowed
+
+
+class DialogueLearner(Configurable):
+    """A learner's task, network and optimizer, and how it plays and is scored.
+
+    A network maps one observation to a number per action. It may have `for_env(env)`, which
+    sizes it; `encode(obs)`, applied before an observation is stored if that changes no output;
+    `penalty(weights)`, added to the loss; `portable`, true if its weights suit any domain; and
+    random draws from the stream "noise", made only while it learns.
+    """
+
+    env: Env
+    net: nn.Module = named_setting(
+        "mlp", "a name, or a linen module", {"mlp": MLP(), "gnn": GNN()}, static=True
+    )
+    dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
+    optimizer: optimizers.Optimizer = optimizers.setting("adam")
+    learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
+    weight_decay: float = setting(0.0, "of the matrices, decoupled as in AdamW", low=0)
+
+    unit: ClassVar[str] = "dialogues"
+
+    @property
+    def units_per_update(self) -> int:
+        return self.dialogues_per_update
+
+    @property
+    def default_budget(self) -> int:
+        return self._task.default_budget
+
+    def check(self) -> None:
+        self._task.check()
+        self._greedy(None)  # A network refuses a task that it does not suit.
+        changed = {
+            "learning_rate": self.learning_rate != type(self).learning_rate,
+            "weight_decay": self.weight_decay not in (0, type(self).weight_decay),
+        }
+        optimizers.check(self.optimizer, [name for name in changed if changed[name]])
+
+    def adopt(self, policy: Any) -> PyTree:
+        """The weights of `policy`, if they compute here what they did there."""
+        if not isinstance(policy, Greedy):
+            return policy.weights
+        require_fit(self.env, policy)
+        net = policy.net
+        if hasattr(net, "for_env"):
+            net = net.for_env(self.env)
+        if net != self._net and not compute_alike(net, self._net, policy.weights, self._probe()):
+            raise UsageError("the weights of start do not fit: they are of another network")
+        return policy.weights
+
+    def trial(self, key: Key, policy: Policy, size: int) -> Metrics:
+        return dialogues.play(self.env, policy, key, size)
+
+    def held_out(self) -> Self:
+        return self.replace(env=self._task.held_out().unwrapped)
+
+    def score(self, outcomes: Metrics) -> dict[str, float]:
+        return evaluation.summarise(outcomes)
+
+    @property
+    def _task(self) -> DialogueTask:
+        return as_dialogue(self.env)
+
+    @property
+    def _net(self) -> nn.Module:
+        return self.net.for_env(self.env) if hasattr(self.net, "for_env") else self.net
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return optimizers.build(self.optimizer, self.learning_rate, self.weight_decay)
+
+    @property
+    def _teacher(self) -> Policy | None:
+        return self._task.teacher()
+
+    def _check_cold_start(self, strength: str) -> None:
+        """`strength` names the setting that turns it off at zero."""
+        value = getattr(self, strength)
+        if isinstance(value, jax.core.Tracer) or not value or self._teacher is not None:
+            return
+        lack = f"{type(self.env).__name__} has no rule_policy()"
+        for name in (strength, "rule_horizon"):
+            if getattr(self, name) != getattr(type(self), name):
+                raise UsageError(f"{name} would have no effect: {lack}; set {strength}=0")
+        warnings.warn(
+            f"{lack} to start from, so {type(self).__name__} may never find a success; "
+            f"give it one, or set {strength}=0 if exploring will do",
+            stacklevel=1,
+        )
+
+    def _greedy(self, weights: PyTree) -> Greedy:
+        return Greedy.of(self.env, self._net, weights)
+
+    def _encode(self, obs: PyTree) -> PyTree:
+        encodes = type(self.net) in (MLP, GNN) or (
+            hasattr(self.net, "encode") and takes_both_forms(self._net, self._probe())
+        )
+        return narrowed(self._net.encode(obs) if encodes else obs)
+
+    def _probe(self) -> PyTree:
+        return observation(jax.eval_shape(lambda: self.env.reset(random.key_of(0))[1].obs))
+
+    def _new_weights(self, key: Key) -> PyTree:
+        return in_default_modes(self._net.init)(key, self._example(key)[0])
+
+    def _penalty(self, weights: PyTree) -> Array | float:
+        penalty = getattr(self._net, "penalty", None)
+        return in_default_modes(penalty)(weights) if callable(penalty) else 0.0
+
+    def _example(self, key: Key) -> tuple[PyTree, Array]:
+        """Zeros in the shape of an encoded observation and its mask."""
+
+        def first(key: Key) -> tuple[PyTree, Array]:
+            _, timestep = self.env.reset(key)
+            return self._encode(timestep.obs), timestep.action_mask
+
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(first, key))
+
+    def _play(self, key: Key, policy: Policy) -> tuple[dialogues.Dialogue, Array, Metrics]:
+        """Histories [B, T + 1] with encoded observations, actions [B, T], and the mean outcome."""
+        keys = random.split(key, self.dialogues_per_update)
+        history, actions = dialogues.record(self.env, policy, keys)
+        obs = jax.vmap(jax.vmap(self._encode))(history.timestep.obs)
+        outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
+        return history.replace(timestep=history.timestep.replace(obs=obs)), actions, outcome
+
+    def _descend(
+        self,
+        loss: Callable[[PyTree, Array], Array],
+        steps: Array | int,
+        weights: PyTree,
+        optimizer_state: optax.OptState,
+    ) -> tuple[PyTree, optax.OptState, Array]:
+        """Takes gradient steps on `loss(weights, step)`. Also returns its mean."""
+        return optimizers.descend(lambda _: self._optimizer, loss, steps, weights, optimizer_state)
+
+
+@in_default_modes
+def linear(start: float, end: float, progress: Array) -> Array:
+    """A schedule that reaches `end` at a progress of 1, and stays there."""
+    return end + (start - end) * jnp.maximum(1 - progress, 0)
+
+
+def turns(tree: PyTree) -> PyTree:
+    """Dialogues [B, T, ...] as one list of turns [B * T, ...]."""
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
+
+
+# MERGED: What a user's network computes, found by running it on a made-up observation.
+
+
+def observation(shapes: PyTree) -> PyTree:
+    """Floats from 0 to 1, and otherwise zeros and ones."""
+    random = np.random.RandomState(0)
+
+    def made_up(like: jax.ShapeDtypeStruct) -> np.ndarray:
+        values = np.asarray(random.random_sample(like.shape))
+        is_float = jax.dtypes.issubdtype(like.dtype, np.floating)
+        return (values if is_float else values > 0.5).astype(like.dtype)
+
+    return jax.tree.map(made_up, shapes)
+
+
+@in_default_modes
+def compute_alike(first: nn.Module, second: nn.Module, weights: PyTree, obs: PyTree) -> bool:
+    """Whether two networks give the same outputs with these weights."""
+    try:
+        return _close(first.apply(weights, obs), second.apply(weights, obs))
+    except Exception:  # One of them cannot take this observation, and may say so in any way.
+        return False
+
+
+@in_default_modes
+def takes_both_forms(net: nn.Module, obs: PyTree) -> bool:
+    """Whether `net.encode` needs no weights, and applying it beforehand changes no output."""
+    with jax.ensure_compile_time_eval():
+        try:
+            encoded = net.encode(obs)
+            outputs, weights = net.init_with_output(draws.key_of(0), obs)
+            return _close(outputs, net.apply(weights, encoded))
+        except Exception:  # An ordinary method of that name may fail in any way.
+            return False
+
+
+def _close(first: PyTree, second: PyTree) -> bool:
+    first, second = np.asarray(first), np.asarray(second)
+    return np.allclose(first, second, rtol=0, atol=1e-5 * abs(first).max(), equal_nan=True)

@@ -1,0 +1,176 @@
+"""Negotiations over three kinds of item, as text and as arrays."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxdial.core import Array, Key
+from jaxdial.text.tokens import Bucket, arrange
+from jaxdial.text.vocabulary import Vocabulary
+
+ITEMS = ("book", "hat", "ball")
+MOST = 4  # items of one kind
+WORTH = 10  # of the whole pool, to either player
+MARKS = ("<eos>", "<selection>", "<unk>")  # in the places of END, START and UNKNOWN
+SELECTION = 1  # a whole turn, which ends the talk
+UNSETTLED, DEAL, NO_DEAL = range(3)  # how a recorded dialogue came out
+
+Triple = tuple[int, ...]
+Scenario = tuple[Triple, Triple, Triple]  # the pool, our values and the partner's
+
+POOLS = [c for c in itertools.product(range(1, MOST + 1), repeat=3) if 5 <= sum(c) <= 7]
+
+
+def goals_for(counts: Triple) -> list[Triple]:
+    """The values under which a pool is worth `WORTH`."""
+    values = np.indices((WORTH + 1,) * 3).reshape(3, -1).T
+    return list(map(tuple, values[values @ counts == WORTH].tolist()))
+
+
+def can_meet(values: Array | np.ndarray, others: Array | np.ndarray) -> Array | np.ndarray:
+    """Whether goals [..., 3] make a scenario: each item has a taker, and some item has two."""
+    return (values + others > 0).all(-1) & (values * others > 0).any(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """A dialogue as one of its players saw it."""
+
+    scenario: Scenario
+    opens: bool  # whether this player spoke first
+    words: Sequence[str]  # each utterance ends in <eos>, and the last turn is <selection>
+    outcome: int
+    share: Triple = (0, 0, 0)  # this player's, in a deal
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """A corpus as it is read."""
+
+    views: dict[str, list[View]]  # of "train", "validation" and "test"
+    selfplay: list[Scenario]  # further scenarios, with no dialogues
+
+
+class DialogueBatch(struct.PyTreeNode):
+    """Views as arrays."""
+
+    words: Array  # [N, T]
+    length: Array  # [N]
+    opens: Array  # [N]
+    counts: Array  # [N, 3]
+    values: Array  # [N, 3]
+    outcome: Array  # [N]
+    share: Array  # [N, 3]
+
+    @classmethod
+    def of(cls, views: Sequence[View], vocabulary: Vocabulary) -> Self:
+        columns = [
+            (len(view.words), view.opens, *view.scenario[:2], view.outcome, view.share)
+            for view in views
+        ]
+        words = vocabulary.numbered([view.words for view in views])[:, :-1]
+        length, opens, *rest = (np.array(each, np.int32) for each in zip(*columns, strict=True))
+        return cls(*jax.device_put((words, length, opens.astype(bool), *rest)))
+
+    def __getitem__(self, rows: Array | np.ndarray | slice) -> Self:
+        return jax.tree.map(lambda column: column[rows], self)
+
+    def cut(self, width: int) -> Self:
+        """The first `width` tokens. A longer dialogue loses its outcome along with its end."""
+        return self.replace(
+            words=self.words[:, :width],
+            length=self.length.clip(max=width),
+            outcome=self.outcome * (self.length <= width),
+        )
+
+    @property
+    def live(self) -> Array:
+        return np.arange(self.words.shape[1]) < self.length[:, None]  # type: ignore[return-value]
+
+    @property
+    def is_own(self) -> Array:
+        """[N, T], whether the player said each token."""
+        ends = self.words == 0
+        return ((ends.cumsum(1) - ends) % 2 == 0) == self.opens[:, None]
+
+
+def vocabulary_of(views: Iterable[View], least: int) -> Vocabulary:
+    """The words that are seen at `least` so many times, commonest first."""
+    counts = collections.Counter(itertools.chain.from_iterable(view.words for view in views))
+    words = (word for word, count in counts.most_common() if count >= least and word not in MARKS)
+    return Vocabulary((*MARKS, *words), "tokens", lowercase=True)
+
+
+# MERGED: A negotiation corpus on the device: dialogues to learn from, and scenarios to play.
+
+SPLITS = ("train", "validation", "test", "selfplay")
+_LEAST_COUNT = 21  # of a word that is kept, as in the original
+_LONGEST = 144  # tokens of a training dialogue; about 2% of the human ones are cut
+
+
+class NegotiationCorpus(struct.PyTreeNode):
+    vocabulary: Vocabulary = struct.field(pytree_node=False)
+    buckets: tuple[Bucket, ...] = struct.field(pytree_node=False)  # of `train`
+    train: DialogueBatch
+    held_out: DialogueBatch  # validation, then test
+    is_test: Array  # [held out]
+    scenarios: Array  # [S, 3, 3], split by split: the pool, our values and the partner's
+    numbers: Array  # [S], equal for a scenario and its mirror image
+    spans: Array  # [splits, 2], the first scenario of each and how many it has
+
+    @classmethod
+    def of(cls, records: Records) -> Self:
+        train, validation, test = (records.views[split] for split in SPLITS[:3])
+        vocabulary = vocabulary_of(train, _LEAST_COUNT)
+        lengths = np.array([(1, min(len(view.words), _LONGEST)) for view in train])
+        order, arranged = arrange(lengths, most=3)
+
+        # A few dialogues were recorded from one side only.
+        both_ways = [
+            list(dict.fromkeys(each for view in views for each in _both_ways(view.scenario)))
+            for views in (train, validation, test)
+        ]
+        splits = [*both_ways, records.selfplay]
+        scenarios = [scenario for split in splits for scenario in split]
+        numbers: dict[Scenario, int] = {}
+        sizes = np.array([len(split) for split in splits])
+        return cls(
+            vocabulary,
+            arranged,
+            DialogueBatch.of([train[row] for row in order], vocabulary).cut(_LONGEST),
+            DialogueBatch.of(validation + test, vocabulary),
+            jnp.asarray(np.arange(len(validation + test)) >= len(validation)),
+            jnp.asarray(np.array(scenarios, np.int32)),
+            jnp.int32([numbers.setdefault(min(_both_ways(s)), len(numbers)) for s in scenarios]),
+            jnp.int32(np.stack([sizes.cumsum() - sizes, sizes], 1)),
+        )
+
+    def renamed(self, key: Key, views: DialogueBatch) -> DialogueBatch:
+        """Each dialogue with the kinds of item in a random order."""
+        orders = np.array(list(itertools.permutations(range(3))))
+        words, known = (
+            np.tile(np.arange(len(self.vocabulary)), (len(orders), 1)),
+            self.vocabulary.tokens,
+        )
+        for plural in ("", "s"):
+            names = np.array([known.index(item + plural) for item in ITEMS])
+            words[:, names] = names[orders.argsort()]
+        drawn = jax.random.randint(key, views.length.shape, 0, len(orders))
+        order = jnp.asarray(orders)[drawn]
+        moved = {
+            n: jnp.take_along_axis(getattr(views, n), order, 1)
+            for n in ("counts", "values", "share")
+        }
+        return views.replace(words=jnp.asarray(words)[drawn[:, None], views.words], **moved)
+
+
+def _both_ways(scenario: Scenario) -> list[Scenario]:
+    counts, ours, theirs = scenario
+    return [scenario, (counts, theirs, ours)]

@@ -1,0 +1,250 @@
+"""From a slot-filling observation to the inputs of a graph's nodes."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from flax import linen as nn
+from flax import struct
+
+from jaxdial.core import Array, Env, PyTree
+from jaxdial.envs.base import as_dialogue
+from jaxdial.errors import UsageError
+from jaxdial.nets.mlp import Layers
+from jaxdial.settings import fixed, setting
+
+
+class Nodes(struct.PyTreeNode):
+    slots: Array  # [S, F]
+    rest: Array  # [G]
+    present: Array | None = None  # [S], where the dialogues of a run differ in their slots
+
+
+def k_max(beliefs: Sequence[Array], k: int) -> Array:
+    """Sorted K-max pooling of each belief [V + 2], giving [S, k + 2].
+
+    A row holds the k largest chances of values, padded with zeros, and then the belief's last two
+    entries, "nothing yet" and "don't care".
+    """
+    width = max(k, *(len(belief) - 2 for belief in beliefs))
+    values = jnp.stack([jnp.pad(belief[:-2], (0, width + 2 - len(belief))) for belief in beliefs])
+    special = jnp.stack([belief[-2:] for belief in beliefs])
+    return jnp.hstack([jax.lax.top_k(values, k)[0], special])
+
+
+def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
+    """The paper's inputs or, if `portable`, ones whose size and meaning no domain changes."""
+    if hasattr(obs, "parts"):
+        if not portable:
+            raise UsageError("a GNN needs portable=true to train on several domains")
+        return _chosen([nodes(part, k, portable) for part in obs.parts], obs.which)
+    if not hasattr(obs, "slots"):
+        raise UsageError("a GNN does not fit a task whose observation has no slots")
+    slots = k_max(obs.slots, k)
+    if not portable:
+        return Nodes(slots, obs.shared)
+    # The tracker accepts a value whose chance passes about 1 / V.
+    evenly = np.array([1 / (len(belief) - 2) for belief in obs.slots], np.float32)
+    requests = jax.lax.top_k(jnp.pad(obs.requests, (0, k)), k)[0]
+    rest = jnp.concatenate([k_max([obs.names], k)[0], requests, obs.general])
+    return Nodes(jnp.column_stack([slots, evenly]), rest)
+
+
+def _chosen(parts: Sequence[Nodes], which: Array) -> Nodes:
+    """One of several domains' nodes, padded to the most slots."""
+    counts = np.array([len(part.slots) for part in parts])
+    slots = [jnp.pad(part.slots, ((0, counts.max() - len(part.slots)), (0, 0))) for part in parts]
+    present = jnp.arange(counts.max()) < jnp.asarray(counts)[which]
+    return Nodes(jnp.stack(slots)[which], jnp.stack([part.rest for part in parts])[which], present)
+
+
+# MERGED: The structured dialogue policy of Chen et al. 2018 (ACL Anthology C18-1107), on jraph.
+#
+# The graph has an S-node for each slot and, last, one I-node for the rest of the observation.
+#
+# Axes: S slots, N = S + 1 nodes, E edges, H hidden units.
+
+_EDGE_TEMPERATURE = 0.5  # of the relaxed Bernoulli draws
+_FIRST_EDGE_LOGIT = 2.0
+
+
+class GNN(nn.Module):
+    """One number per action of a slot-filling task, from the node that the action belongs to.
+
+    With `shared_head` and `portable`, and a graph that is not learned, no weight belongs to a
+    slot or a domain, so one policy runs on any domain. `docs/graph.md` has the equations.
+    """
+
+    slot_hidden: tuple[int, ...] = setting(
+        (32, 32, 32), "an S-node's size at first and after each round", low=1, static=True
+    )
+    global_hidden: tuple[int, ...] = setting(
+        (64, 64, 64), "the same for the I-node", low=1, static=True
+    )
+    top_k: int = setting(3, "likeliest values of a slot that its node sees", low=1, static=True)
+    aggregate: str = setting(
+        "mean", "of the messages to a node", choices=("mean", "attention"), static=True
+    )
+    graph: str = setting(
+        "star",
+        "all edges, a learned choice of them, or just those of the I-node",
+        choices=("full", "learned", "star"),
+        static=True,
+    )
+    edge_cost: float = setting(
+        1e-5, "weight of a learned graph's divergence from even odds", low=0, static=True
+    )
+    shared_head: bool = setting(True, "one output layer for all slots", static=True)
+    portable: bool = setting(True, "inputs that mean the same in every domain", static=True)
+    dueling: bool = setting(True, "add a value from the I-node to every output", static=True)
+    init_range: float = setting(0.0, "of uniform first weights; 0 for Glorot's", low=0, static=True)
+    slot_outputs: int = fixed(default=0, static=True)
+    global_outputs: int = fixed(default=0, static=True)
+
+    def for_env(self, env: Env) -> Self:
+        owners = as_dialogue(env).action_slots
+        if 0 not in owners:
+            raise UsageError(f"a GNN needs a task with slots, and {type(env).__name__} has none")
+        each, rest = owners.count(0), owners.count(None)
+        if list(owners) != [n // each for n in range(len(owners) - rest)] + [None] * rest:
+            raise UsageError("a GNN needs as many actions for each slot in turn, then the others")
+        if not 0 < len(self.slot_hidden) == len(self.global_hidden):
+            raise UsageError("slot_hidden and global_hidden need equally many sizes, one or more")
+        return self.clone(slot_outputs=each, global_outputs=rest)
+
+    @property
+    def has_slot_weights(self) -> bool:
+        return not self.shared_head or self.graph == "learned"
+
+    @nn.nowrap
+    def encode(self, obs: PyTree) -> Nodes:
+        """The part without weights, which a learner applies once, before its replay."""
+        return obs if isinstance(obs, Nodes) else nodes(obs, self.top_k, self.portable)
+
+    @nn.nowrap
+    def penalty(self, weights: PyTree) -> Array | float:
+        """What a learned graph adds to the loss: KL(edge || Bernoulli(1/2)), summed over edges."""
+        if self.graph != "learned":
+            return 0.0
+        logits = weights["params"]["edge_logits"]
+        chance = nn.sigmoid(logits)
+        return self.edge_cost * (chance * logits - nn.softplus(logits) + jnp.log(2)).sum()
+
+    @nn.compact
+    def __call__(self, obs: PyTree) -> Array:
+        nodes, layers = self.encode(obs), Layers(self.init_range)
+        heads = self.variables.get("params", {}).get("slot_head", {}).get("bias")
+        if not self.shared_head and heads is not None and len(heads) != len(nodes.slots):
+            raise UsageError(
+                f"this GNN has heads for {len(heads)} slots, not {len(nodes.slots)}; to move "
+                "between domains it needs shared_head=true"
+            )
+        gates = self._gates(len(nodes.slots))
+        slots = nn.relu(layers.hidden(self.slot_hidden[0], "slot_input")(nodes.slots))  # [S, H]
+        rest = nn.relu(layers.hidden(self.global_hidden[0], "global_input")(nodes.rest))  # [H]
+        sizes = zip(self.slot_hidden[1:], self.global_hidden[1:], strict=True)
+        for number, (slot_size, global_size) in enumerate(sizes):
+            talk = Round(
+                slot_size, global_size, self.aggregate, self.graph, layers, name=f"round_{number}"
+            )
+            slots, rest = talk(slots, rest, gates, nodes.present)
+
+        head = layers.output(self.slot_outputs, "slot_head", each_row=not self.shared_head)
+        others = layers.output(self.global_outputs + self.dueling, "global_head")(rest)
+        outputs = jnp.concatenate([head(slots).ravel(), others[: self.global_outputs]])
+        return outputs + others[-1] if self.dueling else outputs
+
+    def _gates(self, slots: int) -> Array | float:
+        """How far each edge [E] is open: a Concrete draw when learning, else its probability."""
+        if self.graph != "learned":
+            return 1.0
+        shape = edges(slots, self.graph)[0].shape
+        logits = self.param(
+            "edge_logits", nn.initializers.constant(_FIRST_EDGE_LOGIT, jnp.float32), shape
+        )
+        if self.has_rng("noise"):
+            noise = jax.random.logistic(self.make_rng("noise"), shape, jnp.float32)
+            logits = (logits + noise) / _EDGE_TEMPERATURE
+        return nn.sigmoid(logits)
+
+
+class Round(nn.Module):
+    """Send, aggregate, update. Edges have three types: S to S, S to I, and I to S.
+
+    Each type has its own matrix, and a node averages each type of its messages apart, so that
+    many slots do not drown the I-node.
+    """
+
+    slot_size: int
+    global_size: int
+    aggregate: str
+    graph: str
+    layers: Layers
+
+    @nn.compact
+    def __call__(
+        self, slots: Array, rest: Array, gates: Array | float, present: Array | None
+    ) -> tuple[Array, Array]:
+        count, layers = len(slots), self.layers
+        senders, receivers = edges(count, self.graph)
+
+        def linear(name: str, states: Array, size: int = self.slot_size) -> Array:
+            return layers.hidden(size, name, use_bias=False)(states)
+
+        def per_node(slot_name: str, global_name: str) -> Array:
+            return jnp.vstack([linear(slot_name, slots), linear(global_name, rest)])  # [N, H]
+
+        # Matrices are applied to the N nodes, not to the E edges, which only pick a result.
+        nodes = {"message": per_node("slot_to_global", "global_to_slot")}
+        between_slots = (senders < count) & (receivers < count)
+        if between_slots.any():
+            nodes["to_slot"] = jnp.pad(linear("slot_to_slot", slots), ((0, 1), (0, 0)))
+        if self.aggregate == "attention":
+            nodes["query"] = per_node("slot_query", "global_query") / self.slot_size**0.5
+            nodes["key"] = jnp.pad(linear("slot_key", slots), ((0, 1), (0, 0)))
+        if present is not None:
+            nodes["present"] = jnp.append(present, True)
+
+        def send(_: None, sender: PyTree, receiver: PyTree, __: None) -> Array:
+            if "to_slot" not in sender:
+                return sender["message"]
+            return jnp.where(between_slots[:, None], sender["to_slot"], sender["message"])
+
+        def score(_: Array, sender: PyTree, receiver: PyTree, __: None) -> Array:
+            """A mean is attention with equal scores."""
+            scores = jnp.zeros(len(senders), jnp.float32)
+            if self.aggregate == "attention":
+                scores = (receiver["query"] * sender["key"]).sum(-1)
+            return scores if present is None else jnp.where(sender["present"], scores, -1e9)
+
+        def normalise(scores: Array, segment_ids: Array, num_segments: int) -> Array:
+            by_type = 2 * segment_ids + (senders == count)
+            shares = jraph.segment_softmax(scores, by_type, 2 * num_segments)
+            self.sow("intermediates", "shares", shares)
+            return shares * gates
+
+        network = jraph.GraphNetwork(
+            update_edge_fn=send,
+            attention_logit_fn=score,
+            attention_normalize_fn=normalise,
+            attention_reduce_fn=lambda messages, shares: shares[:, None] * messages,
+            update_node_fn=lambda nodes, sent, received, _: received,
+        )
+        sizes = np.array([count + 1]), np.array([len(senders)])
+        heard = network(jraph.GraphsTuple(nodes, None, receivers, senders, None, *sizes)).nodes
+
+        slots = layers.hidden(self.slot_size, "slot_update")(slots) + heard[:-1]
+        rest = layers.hidden(self.global_size, "global_update")(rest)
+        return nn.relu(slots), nn.relu(rest + linear("global_inbox", heard[-1], self.global_size))
+
+
+def edges(slots: int, graph: str) -> tuple[np.ndarray, np.ndarray]:
+    """The sender and receiver of each edge [E], sorted by receiver."""
+    linked = ~np.eye(slots + 1, dtype=bool)
+    if graph == "star":
+        linked[:slots, :slots] = False
+    receivers, senders = np.nonzero(linked)
+    return senders, receivers

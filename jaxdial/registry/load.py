@@ -1,0 +1,158 @@
+"""Opening run folders. Nothing in one is run as code: its names are looked up in our tables."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from flax import linen
+
+import jaxdial
+from jaxdial.core import Learner, Policy
+from jaxdial.errors import UsageError
+from jaxdial.registry import tasks
+from jaxdial.results.results import Results
+from jaxdial.run import fingerprint
+from jaxdial.run.grid import stages_of
+from jaxdial.run.manifest import results_of, task_of
+from jaxdial.run.programs import policy_shapes
+from jaxdial.settings import TUNED, fields_of, override
+from jaxdial.storage import description
+from jaxdial.storage.description import CODE, DATA, class_name, describe, type_name
+from jaxdial.storage.folder import Folder
+from jaxdial.workarounds import jit
+
+
+def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
+    """The results that `sweep` or `train` saved in a folder, finished or not.
+
+    Tables always load. A run's `policy`, `env` and `learner` are rebuilt on first use, and each
+    asks for `like` if it needs code of your own.
+
+    Args:
+        path: the run folder.
+        like: a learner made of your own classes and functions. The folder supplies the settings.
+    """
+    folder = Folder(path)
+    manifest = folder.manifest()
+    folder.scan(verify=["policy"])
+    variants, protocol = manifest["variants"], manifest["protocol"]
+    seeds = len(protocol["seeds"])
+
+    def saved_task(number: int) -> Any:
+        saved = variants[number]["saved_task"]
+        return saved_task(saved) if isinstance(saved, int) else saved
+
+    @functools.cache
+    def task(name: str, number: int) -> Any:
+        saved = variants[number]["saved_task"]
+        if isinstance(saved, int):
+            return task(name, saved)
+        return tasks.make(name) if saved is None else tasks.restore(name, saved)
+
+    @functools.cache
+    def rebuilt(number: int) -> Any:
+        """With the saved settings, as far as they are plain values."""
+        variant = variants[number]
+        if variant["stage"] is not None:
+            owner = next(n for n, other in enumerate(variants) if number in other["before"])
+            for stage in stages_of(rebuilt(owner), started=protocol["start"] is not None):
+                if stage.name == variant["stage"]:
+                    return _configured(stage.learner, variant["settings"])
+            raise UsageError(f"this learner has no stage {variant['stage']!r} any more")
+        if like is None:
+            learner = _builtin(variant["settings"], lambda name: task(name, number))
+        elif saved_task(number) and hasattr(env := getattr(like, "env", None), "as_saved"):
+            learner = like.replace(env=env.as_saved(saved_task(number)))  # type: ignore[attr-defined,union-attr]
+        else:
+            learner = like
+        return _configured(learner, variant["settings"])
+
+    @functools.cache
+    def checked(number: int, use: str) -> Learner:
+        """Refuses if it differs from the run's in what its `policy`, `env` or `learner` needs."""
+        variant, learner = variants[number], rebuilt(number)
+        described = describe(learner)
+        # A folder's copy of a task lacks some of its data, and says so when that is asked for.
+        is_copy = like is None and variant["saved_task"] is not None
+        for name, value in description.other_settings(variant, described):
+            now = described.get(name)
+            is_data = str(now).startswith(DATA) and str(value).startswith(DATA)
+            if name == "ratings" or (is_copy and is_data) or not _needs(use, name, is_data):
+                continue
+            if name in described.parts or variant["settings"].get(f"{name}.version"):
+                raise UsageError(f"this run's {name} is a {value}; pass like= a learner with one")
+            raise UsageError(f"this run has another {name}; pass like= a learner with the same")
+        if use != "env" and jit.code_in(learner) and "fingerprint" in variant:
+            if use == "policy":
+                now = fingerprint.of_policy(learner)
+            else:
+                (now,) = fingerprint.of_learners([learner], protocol["eval_episodes"])
+            for part in description.changed_code(variant["fingerprint"], now):
+                raise UsageError(f"this run's {part} ran other code than that of like=")
+        return learner
+
+    def policy(job: int) -> Policy:
+        return folder.restore(job, "policy", policy_shapes(checked(job // seeds, "policy")))
+
+    return results_of(
+        manifest,
+        folder.progress,
+        lambda job: checked(job // seeds, "learner"),
+        policy,
+        lambda job: task_of(checked(job // seeds, "env")),
+    )
+
+
+def _needs(use: str, name: str, is_data: bool) -> bool:
+    """Whether a run's `policy`, `env` or `learner` depends on the setting of this name."""
+    owner = name.partition(".")[0]
+    if use == "policy":  # A vocabulary or an ontology is among the task's data.
+        is_task = name == "env" or (owner == "env" and is_data and name.count(".") == 1)
+        return is_task or (name == "learner" or ("net" in name.split(".") and owner != "env"))
+    return use == "learner" or owner == "env"
+
+
+def _exported() -> dict[str, type]:
+    """The classes that `jaxdial` exports, by the names that a folder gives them."""
+    members = [getattr(jaxdial, name) for name in jaxdial.__all__]
+    members += [getattr(member, "negotiating", None) for member in members]
+    return {class_name(type_name(member)): member for member in members if isinstance(member, type)}
+
+
+def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learner:
+    kind, task = _exported().get(class_name(saved["learner"])), saved.get("env.task")
+    if kind is None or not hasattr(kind, "update") or not isinstance(task, str):
+        raise UsageError("this run has a learner or environment of its own; pass like=learner")
+    try:
+        return kind(rebuild_task(task))
+    except UsageError as error:
+        raise UsageError(f"{error}. If this run's task is your own, pass like=learner") from error
+
+
+def _configured(learner: Learner, saved: dict[str, Any]) -> Learner:
+    """`learner` with the saved networks and settings. A later setting takes its former value."""
+    nets = {name: kind for name, kind in _exported().items() if issubclass(kind, linen.Module)}
+    for name, value in saved.items():  # A part comes before its own parts.
+        net = nets.get(class_name(value))
+        if net and name in fields_of(learner) and type(fields_of(learner)[name][1]) is not net:
+            learner = override(learner, {name: net()})
+
+    current, changed = describe(learner), {}
+    for name, (field, own) in fields_of(learner).items():
+        owner = name.rpartition(".")[0] or "learner"
+        if dataclasses.is_dataclass(own) or class_name(saved.get(owner)) != class_name(
+            current[owner]
+        ):
+            continue
+        if name not in saved:
+            value = field.metadata.get("formerly", field.default)
+            if "doc" in field.metadata and value not in (None, TUNED, dataclasses.MISSING):
+                changed[name] = value
+        elif saved[name] != current.get(name):
+            value = saved[name]
+            is_part = any(other.startswith(f"{name}.") for other in saved)
+            if not is_part and not str(value).startswith((DATA, CODE)):
+                changed[name] = tuple(value) if isinstance(value, list) else value
+    return override(learner, changed)

@@ -1,0 +1,1 @@
+"""What a sweep gives back: tables, statistics, plots and reports."""

@@ -1,0 +1,166 @@
+"""Figures as people read them, in the terminal and in reports."""
+
+import csv
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Row = Mapping[Any, Any]
+
+
+def error_note(rows: Sequence[Row], examples: str = "examples") -> str:
+    """What the errors in rows of a summary cover."""
+    several = {row.get("seeds", 1) > 1 for row in rows}
+    if True not in several:
+        return f"one standard error over {examples}"
+    alone = f" ({examples} alone where there is one seed)" if False in several else ""
+    return f"one standard error over seeds and {examples}{alone}"
+
+
+def columns_of(rows: Sequence[Row]) -> list[str]:
+    """A metric `m` and its `m_se` share a column. `diverged` has one only if some run did."""
+    names = dict.fromkeys(name for row in rows for name in row if not name.endswith("_se"))
+    return [name for name in names if name != "diverged" or any(row.get(name) for row in rows)]
+
+
+def table(rows: Sequence[Row]) -> list[list[str]]:
+    """The header, then the rows."""
+    columns = columns_of(rows)
+    return [columns, *([cell(row, n, "±") for n in columns] for row in rows)] if rows else []
+
+
+def cell(row: Row, name: str, plus_minus: str = "+-") -> str:
+    value, error = row.get(name), row.get(f"{name}_se")
+    if value is None or is_undefined(value):
+        return "-"
+    if error is None:
+        # A column of counts turns to floats when some of its rows have none.
+        is_count = type(value) is int or (type(value) is float and value > 999 and value % 1 == 0)
+        return f"{value:,.0f}" if is_count and name != "seed" else str(value)
+    digits = digits_for(name, value)
+    return f"{value:,.{digits}f}" + (
+        "" if is_undefined(error) else f" {plus_minus} {error:,.{digits}f}"
+    )
+
+
+def digits_for(metric: str, value: float) -> int:
+    return 0 if abs(value) >= 1000 else 2 if metric in ("reward", "turns") or abs(value) > 1 else 3
+
+
+def is_undefined(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+# MERGED: Runs and results as they show in a notebook.
+
+
+MOST_ROWS = 60
+# The class names keep MathJax from reading dollar signs as TeX.
+_TEMPLATE = jinja2.Template(
+    """<div class="tex2jax_ignore mathjax_ignore"><p>{{ caption }}</p>
+{% if rows %}<table>
+<thead><tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}</tr></thead>
+<tbody>{% for row in rows[1:] %}
+<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+</tbody></table><p>± {{ note }}</p>{% endif %}
+{% if hidden > 0 %}<p>{{ hidden }} more settings are in <code>summary()</code>.</p>{% endif %}
+</div>""",
+    autoescape=True,
+)
+
+
+def html(caption: str, rows: Sequence[Row]) -> str:
+    shown = table(rows[:MOST_ROWS])
+    hidden, note = len(rows) - MOST_ROWS, error_note(rows)
+    return _TEMPLATE.render(caption=caption, rows=shown, hidden=hidden, note=note)
+
+
+# MERGED: Results as CSV files that a spreadsheet can open safely.
+
+if TYPE_CHECKING:
+    from jaxdial.results.results import Results
+
+
+def csv_files(results: "Results") -> dict[str, str]:
+    """The text of each file, by its name. A table with no rows is an empty file."""
+    tables = {"metrics": results.table, "final": results.final}
+    tables["summary"] = results.final if results.final.empty else results.summary()
+    if stages := results.stages:
+        curves = [stage.table.assign(stage=name) for name, stage in stages.items()]
+        tables["stages"] = pd.concat(curves)
+    return {f"{name}.csv": "" if table.empty else _csv(table) for name, table in tables.items()}
+
+
+def _csv(table: pd.DataFrame) -> str:
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    table = table.assign(**{name: texts[name].map(_as_text) for name in texts})
+    table = table.rename(columns=_as_text)
+    return table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+
+def _as_text(cell: Any) -> Any:
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+# MERGED: Learning curves, and speed against size.
+
+
+def learning_curves(
+    curves: pd.DataFrame, units: Sequence[str], metric: str, by: Sequence[str], ax: Axes
+) -> None:
+    """A line of `metric`, in a band from `low` to `high`, for each value of the columns `by`."""
+    lines, labels = [], []
+    for values, curve in (
+        curves.groupby(list(by), sort=False, dropna=False) if by else [((), curves)]
+    ):
+        curve = curve.assign(spent=curve[list(units)].sum(axis=1)).sort_values("spent")
+        (line,) = ax.plot(curve["spent"], curve[metric], marker="." if len(curve) == 1 else None)
+        ax.fill_between(
+            curve["spent"], curve["low"], curve["high"], color=line.get_color(), alpha=0.2, lw=0
+        )
+        lines.append(line)
+        labels.append(", ".join(map(str, values)))
+    ax.set(xlabel=f"training {' or '.join(units)}", ylabel=metric.replace("_", " "))
+    spent = curves[list(units)].sum(axis=1)
+    ax.set_xscale("log" if spent.max() > 100 * spent.min() else "linear")
+    ax.grid(alpha=0.3)
+    texts = [ax.xaxis.label, ax.yaxis.label]
+    if by:
+        legend = ax.legend(lines, labels, title=", ".join(by))
+        texts += [legend.get_title(), *legend.get_texts()]
+    for text in texts:
+        text.set_parse_math(False)  # A dollar sign in a name is not TeX.
+
+
+def scaling(rows: pd.DataFrame) -> Figure:
+    """A panel for each benchmark and size that varies in it: medians, with the repeats' range."""
+    panels = [
+        (name, own, axis, other)
+        for name, own in rows.groupby("benchmark", sort=False)
+        for axis, other in (("batch", "width"), ("width", "batch"))
+        if own[axis].nunique() > 1
+    ]
+    across = min(len(panels), 3)
+    down = -(-len(panels) // across)
+    figure = Figure(figsize=(4.5 * across, 3.5 * down), layout="constrained")
+    for place, (name, own, axis, other) in enumerate(panels, 1):
+        ax = figure.add_subplot(down, across, place)
+        for size, line in own.groupby(other, dropna=False):
+            spread = [line.per_second - line.slowest, line.fastest - line.per_second]
+            ax.errorbar(line[axis], line.per_second, spread, marker="o", label=f"{other} {size:g}")
+        ax.set(xscale="log", xlabel=axis, ylabel=f"{own.unit.iloc[0]} a second")
+        ax.set_ylim(0, 1.1 * own.fastest.max())
+        ax.set_xticks(own[axis].unique(), [f"{size:,.0f}" for size in own[axis].unique()])
+        ax.minorticks_off()
+        ax.set_title(str(name), parse_math=False)
+        ax.grid(alpha=0.3)
+        if own[other].nunique() > 1:
+            ax.legend()
+    return figure

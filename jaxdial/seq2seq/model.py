@@ -1,0 +1,238 @@
+"""The attention GRU encoder-decoder (Bahdanau et al. 2015), as actor, critic or language model."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from flax import struct
+
+from jaxdial.core import Array, Key, PyTree
+from jaxdial.settings import fixed, setting
+from jaxdial.text import gru as cells
+from jaxdial.text import tokens
+from jaxdial.workarounds import loops
+from jaxdial.workarounds.loops import Product
+
+
+class Memory(struct.PyTreeNode):
+    """An encoded source."""
+
+    values: Array  # [..., S, 2 * encoder]
+    keys: Array  # [..., S, width of the attention]
+    live: Array  # [..., S]
+
+
+class Carry(struct.PyTreeNode):
+    state: Array  # [..., hidden]
+    context: Array  # [..., 2 * encoder]
+
+    @property
+    def features(self) -> Array:
+        return jnp.concatenate([self.state, self.context], -1)
+
+
+class Trace(struct.PyTreeNode):
+    """The decoder at each step of a given output, before it has read that step's token."""
+
+    logits: Array  # [B, T, V]
+    carries: Carry  # [B, T, ...]
+    attention: Array  # [B, T, S]
+
+
+class AttentionRNN(nn.Module):
+    """A bidirectional GRU reads the source. The decoder's GRU reads the last token and the last
+    context, attends with its new state, and gives logits from that state and the new context.
+
+    `encode` and `follow` take batches. `begin` and `step` take any leading axes, or none. The
+    reset gate acts after the recurrent product, so that the three gates are one product.
+    """
+
+    embedding: int = setting(100, "size of a token's vector", low=1, high=4096, static=True)
+    encoder: int = setting(100, "GRU units in each direction", low=1, high=4096, static=True)
+    hidden: int = setting(100, "GRU units of the decoder", low=1, high=4096, static=True)
+    attention: str = setting(
+        "additive", "how a state scores a source token", choices=("additive", "dot"), static=True
+    )
+    tied: bool = setting(
+        False, "give logits through a tanh layer and the target embedding", static=True
+    )
+    dropout: float = setting(0.0, "rate, in the likelihood loss", low=0, high=0.9, static=True)
+    init_range: float = setting(
+        0.0, "of uniform first weights; 0 scales them by fan-in", low=0, static=True
+    )
+    source_size: int = fixed(default=0, static=True)  # 0 reads it with the target's embedding
+    target_size: int = fixed(default=0, static=True)
+    extra_size: int = fixed(default=0, static=True)  # of a further input to each decoder step
+
+    def setup(self) -> None:
+        width, units, context = self.embedding, self.encoder, 2 * self.encoder
+        keys = self.hidden if self.attention == "additive" else context
+        matrices = {
+            "target_embedding": (self.target_size, width),
+            "source_embedding": (self.source_size, width),
+            "forward_input": (width, 3 * units),
+            "forward_state": (units, 3 * units),
+            "backward_input": (width, 3 * units),
+            "backward_state": (units, 3 * units),
+            "decoder_input": (width, 3 * self.hidden),
+            "decoder_state": (self.hidden, 3 * self.hidden),
+            "decoder_context": (context, 3 * self.hidden),
+            "decoder_extra": (self.extra_size, 3 * self.hidden),
+            "query": (self.hidden, keys),
+            "output": (self.hidden + context, width if self.tied else self.target_size),
+        }
+        if self.attention == "additive":
+            matrices |= {"key": (context, keys), "energy": (keys, 1)}
+        vectors = {"output_bias": self.target_size}
+        for gru, size in {"forward": units, "backward": units, "decoder": self.hidden}.items():
+            vectors |= {f"{gru}_bias": 3 * size, f"{gru}_start": size}
+        self.weights = {
+            name: self.param(name, self._initializer(name), shape)
+            for name, shape in matrices.items()
+            if shape[0]
+        } | {name: self.param(name, nn.initializers.zeros, (n,)) for name, n in vectors.items()}
+
+    def __call__(self, source: Array, target: Array, key: Key | None = None) -> Trace:
+        """Teacher forcing on a batch. A `key` turns dropout on."""
+        keys = (None, None) if key is None else jax.random.split(key)
+        return self.follow(self.encode(source, keys[0]), target, key=keys[1])
+
+    def encode(self, source: Array, key: Key | None = None) -> Memory:
+        """Reads sources [B, S]."""
+        source, live = source.T, tokens.live(source)
+        table = "source_embedding" if self.source_size else "target_embedding"
+        halves = []
+        for gru, order in {"forward": 1, "backward": -1}.items():
+            gates = self._gates(table, source[::order], gru, key)
+            start = jnp.tile(self.weights[f"{gru}_start"], (source.shape[1], 1))
+            matrices = {"state": self.weights[f"{gru}_state"]}
+            steps = gates, live.T[::order, :, None]
+            halves.append(loops.rnn_scan(_read, matrices, (), start, steps)[::order])
+            key = None if key is None else jax.random.fold_in(key, 1)
+        values = jnp.concatenate(halves, -1).swapaxes(0, 1)
+        keys = self._dense("key", values) if self.attention == "additive" else values
+        return Memory(values, keys, live)
+
+    def begin(self, memory: Memory) -> Carry:
+        """The decoder before its first step. Its context is the mean of the source."""
+        live, start = memory.live, self.weights["decoder_start"]
+        state = jnp.broadcast_to(start, (*live.shape[:-1], len(start)))
+        return Carry(state, loops.product(live / live.sum(-1, keepdims=True), memory.values))
+
+    def step(self, memory: Memory, carry: Carry, token: Array) -> tuple[Carry, Array]:
+        """Reads one token, and gives the logits of the next."""
+        gates = self._gates("target_embedding", token, "decoder", None)
+        matrices, constants = self._decoder(memory)
+
+        def times(name: str, x: Array) -> Array:
+            return loops.product(x, matrices[name])
+
+        carry, _ = _write(times, constants, carry, gates)
+        return carry, self._logits(carry, None)
+
+    def follow(
+        self, memory: Memory, output: Array, extra: Array | None = None, key: Key | None = None
+    ) -> Trace:
+        """Every step along outputs [B, T], with further inputs [B, T, extra_size] if any."""
+        keys = (None, None) if key is None else jax.random.split(key)
+        gates = self._gates("target_embedding", tokens.previous(output).T, "decoder", keys[0])
+        if extra is not None:
+            gates += self._dense("decoder_extra", extra.swapaxes(0, 1))
+        start = self.begin(memory)
+        steps = loops.rnn_scan(_write, *self._decoder(memory), start, gates)
+        carries, attention = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
+        return Trace(self._logits(carries, keys[1]), carries, attention)
+
+    def _decoder(self, memory: Memory) -> tuple[dict[str, Array], PyTree]:
+        """What each step multiplies by, and what else it reads."""
+        matrices = {n: self.weights[n] for n in ("decoder_state", "decoder_context", "query")}
+        matrices["values"] = memory.values
+        if self.attention == "additive":
+            return matrices, (memory.live, (memory.keys, self.weights["energy"]))
+        return matrices | {"keys": memory.keys.mT}, (memory.live, None)
+
+    def _gates(self, table: str, read: Array, gru: str, key: Key | None) -> Array:
+        """What tokens add to the gates of a GRU."""
+        vectors = jnp.asarray(self.weights[table]) * (1 if self.init_range else self.embedding**0.5)
+        if len(vectors) <= self.embedding and (key is None or not self.dropout):
+            # A small table is cheaper to project whole, and to index by a product.
+            projected = self._dense(f"{gru}_input", vectors)
+            gates = loops.dense(nn.one_hot(read, len(vectors)), projected)
+        else:
+            gates = self._dense(f"{gru}_input", self._dropped(vectors[read], key))
+        return gates + self.weights[f"{gru}_bias"]
+
+    def _logits(self, carry: Carry, key: Key | None) -> Array:
+        logits = self._dense("output", self._dropped(carry.features, key))
+        if self.tied:
+            table = self.weights["target_embedding"]
+            logits = loops.dense(jnp.tanh(logits), table.T)
+        return logits + self.weights["output_bias"]
+
+    def _dense(self, name: str, x: Array) -> Array:
+        return loops.dense(x, self.weights[name])
+
+    def _dropped(self, x: Array, key: Key | None) -> Array:
+        return cells.dropped(x, self.dropout, key)
+
+    def _initializer(self, name: str) -> Any:
+        if self.init_range:
+            bound = self.init_range
+            return functools.partial(jax.random.uniform, minval=-bound, maxval=bound)
+        fan: Any = "fan_out" if name.endswith("embedding") else "fan_in"
+        return nn.initializers.variance_scaling(1, fan, "uniform")
+
+
+def _read(times: Product, _: PyTree, state: Array, step: PyTree) -> tuple[Array, Array]:
+    gates, live = step
+    state = jnp.where(live, cells.gru(state, gates, times("state", state)), state)
+    return state, state
+
+
+def _write(times: Product, constants: PyTree, carry: Carry, gates: Array) -> tuple[Carry, PyTree]:
+    gates += times("decoder_context", carry.context)
+    state = cells.gru(carry.state, gates, times("decoder_state", carry.state))
+    query, (live, additive) = times("query", state), constants
+    if additive:
+        scores = _additive(query, *additive)
+    else:
+        scores = times("keys", query) / query.shape[-1] ** 0.5
+    attention = nn.softmax(jnp.where(live, scores, -1e9))
+    carry = Carry(state, times("values", attention))
+    return carry, (carry, attention)
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)  # Recomputing beats storing [T, B, S, K].
+def _additive(query: Array, keys: Array, energy: Array) -> Array:
+    return jnp.tanh(keys + query[..., None, :]) @ energy[:, 0]
+
+
+# MERGED: The critic's network: a second encoder-decoder, which reads the reference.
+
+
+class TokenValues(nn.Module):
+    """Q(b; output before t, reference) for every step t and token b, as [B, T, V].
+
+    With `sees_actor`, its decoder also reads the actor's states, and they add to an offset that
+    all tokens share. With `pointer`, a token gains value for being where the critic attends and
+    for being anywhere in the reference; that holds at once for tokens that were never sampled.
+    """
+
+    rnn: AttentionRNN
+    sees_actor: bool
+    pointer: bool
+
+    @nn.compact
+    def __call__(self, reference: Array, output: Array, actor: Carry) -> Array:
+        extra = actor.state if self.sees_actor else None
+        trace = self.rnn.follow(self.rnn.encode(reference), output, extra)
+        features = [trace.carries.features, *([actor.features] if self.sees_actor else [])]
+        head = nn.Dense(3, kernel_init=nn.initializers.zeros)
+        offset, here, anywhere = jnp.split(head(jnp.concatenate(features, -1)), 3, -1)
+        if not self.pointer:
+            return offset + trace.logits
+        held = nn.one_hot(reference, self.rnn.target_size) * tokens.live(reference)[..., None]
+        pointed = (1 + here) * (trace.attention @ held) + anywhere * held.max(1, keepdims=True)
+        return offset + pointed + 0.1 * trace.logits

@@ -1,0 +1,169 @@
+"""The policy of a sequence task: a trained model that turns strings into strings."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+
+from jaxdial.core import Array, PyTree
+from jaxdial.errors import UsageError, whole_number
+from jaxdial.seq2seq import decoding
+from jaxdial.seq2seq.corpus import Provenance
+from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues
+from jaxdial.settings import fixed, setting, validated
+from jaxdial.text import tokens
+from jaxdial.text.tokens import END, START, UNKNOWN
+from jaxdial.text.vocabulary import Codec
+from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SIDE_BY_SIDE = 128  # hypotheses, which bounds the memory of decoding
+
+
+class Seq2SeqPolicy(struct.PyTreeNode):
+    """Call it with a string or a list of them. `replace(beam=1)` gives greedy decoding."""
+
+    weights: dict[str, PyTree] = fixed()  # "actor", and "critic" or "baseline" if it had one
+    net: AttentionRNN = fixed(static=True)
+    critic: TokenValues | None = fixed(static=True)
+    codec: Codec = fixed(static=True)
+    input_limit: int = fixed(static=True)
+    output_limit: int = fixed(static=True)
+    beam: int = setting(1, "hypotheses kept", low=1, high=1024, static=True)
+    bonus: float = setting(0.0, "added to a hypothesis's log-probability for each token")
+    trained_on: Provenance = fixed(default=Provenance(), static=True, compare=False)
+
+    @overload
+    def __call__(self, text: str) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, text: Iterable[str]) -> list[str]: ...
+    def __call__(self, text: Any) -> Any:
+        if isinstance(text, str) or not isinstance(text, Iterable):
+            return self([text])[0]
+        outputs = self.outputs(texts := list(text))
+        self.codec.source.warn_of_unknown(*texts)
+        return outputs
+
+    def outputs(self, texts: list[str]) -> list[str]:
+        """As a call, but with no warning of unknown words, which any test split has."""
+        if not texts:
+            return []
+        outputs = jax.device_get(_write(validated(self), self._encoded(texts)))
+        return list(map(self.codec.text, outputs, texts))
+
+    @in_default_modes
+    def write(self, sources: Array) -> Array:
+        """The outputs [N, output_limit] for sources [N, S], on the device."""
+        apply: Any = functools.partial(self.net.apply, self.weights["actor"])
+        # A person is better served by the next best word than by a mark for an unknown one.
+        banned = [
+            tokens.START,
+            *([tokens.UNKNOWN] if self.codec.target.unit != "characters" else []),
+        ]
+
+        def one(memory: Memory) -> Array:
+            def step(carry: Carry, token: Array) -> tuple[Carry, Array]:
+                carry, logits = apply(memory, carry, token, method="step")
+                return carry, logits.at[jnp.array(banned)].set(-jnp.inf)
+
+            start = apply(memory, method="begin")
+            return decoding.beam(step, start, self.output_limit, self.beam, bonus=self.bonus)
+
+        count = len(sources)
+        groups = -(-count * self.beam // max(SIDE_BY_SIDE, self.beam))
+        padded = jnp.pad(sources, ((0, -count % groups), (0, 0)), constant_values=tokens.END)
+        outputs = jax.lax.map(
+            lambda group: jax.vmap(one)(apply(group, method="encode")),
+            padded.reshape(groups, -1, sources.shape[1]),
+        )
+        return jax.lax.collapse(outputs, 0, 2)[:count]
+
+    def values(self, source: str, reference: str) -> tuple[np.ndarray, np.ndarray]:
+        """The output [T] for `source` up to its end, and the critic's values [T, V] along it."""
+        if self.critic is None:
+            raise UsageError("this policy has no critic; train it with actor-critic")
+        row = self._encoded([source])
+        self.codec.source.warn_of_unknown(source)
+        output = _write(self, row)
+        values = _values(self, row, jnp.int32(self.codec.targets([(source, reference)])), output)
+        live = np.asarray(tokens.live(output[0]))
+        return np.asarray(output[0])[live], np.asarray(values[0])[live]
+
+    def plot_values(
+        self, source: str, reference: str, top: int = 3, ax: "Axes | None" = None
+    ) -> "Axes":
+        """The tokens that the critic values most at each step of the output for `source`."""
+        pass
+
+        ax = draw(*self.values(source, reference), self.codec.target.tokens, top, ax)
+        ax.set_title(f"input: {source}\nreference: {reference}", loc="left", parse_math=False)
+        return ax
+
+    def _encoded(self, texts: list[str]) -> Array:
+        for text in texts:
+            if not isinstance(text, str):
+                raise UsageError(f"a sequence model takes strings, not {text!r:.40}")
+            if (size := len(self.codec.source.split(text))) > self.input_limit:
+                raise UsageError(
+                    f"{text[:30]!r} starts an input of {size:,} {self.codec.source.unit}; "
+                    f"this model takes at most {self.input_limit}"
+                )
+            if not size and self.codec.source.unit == "slots":
+                raise UsageError(f"expected slots such as name[Aromi], not {text[:30]!r}")
+        rows = self.codec.source.encode(texts)
+        # Rounding the width up lets most lines of a chat share a compiled program.
+        width = min(-(-rows.shape[1] // 32) * 32, self.input_limit + 1)
+        return jnp.asarray(np.pad(rows, ((0, 0), (0, width - rows.shape[1]))), jnp.int32)
+
+
+_write = jit_by_class(Seq2SeqPolicy.write)
+
+
+@jit_by_class
+@in_default_modes
+def _values(writer: Seq2SeqPolicy, source: Array, reference: Array, output: Array) -> Array:
+    assert writer.critic
+    actor: Any = writer.net.apply(writer.weights["actor"], source, output)
+    return jnp.asarray(
+        writer.critic.apply(writer.weights["critic"], reference, output, actor.carries)
+    )
+
+
+# MERGED: A critic's best tokens along a sentence.
+
+_NAMES = {END: "<end>", START: "<start>", UNKNOWN: "<unk>"}
+
+
+def draw(
+    output: np.ndarray, values: np.ndarray, tokens: Sequence[str], top: int, ax: Axes | None
+) -> Axes:
+    """A column per step of `output` [T], holding the `top` tokens by `values` [T, V]."""
+
+    def name(token: int) -> str:
+        return _NAMES.get(token) or tokens[token].strip() or "<space>"
+
+    best = np.argsort(-values, axis=1)[:, : whole_number("top", top, high=len(tokens))].T
+    shown = values[np.arange(len(output)), best]
+    size = (max(0.8 * len(output) + 1.5, 5), 0.55 * top + 1.5)
+    ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
+    # Values fall along a sentence as its rewards are spent, so the shade is relative to the step.
+    advantage = shown - values.mean(1)
+    ax.imshow(advantage, cmap="Blues", aspect="auto", vmin=0, vmax=1.6 * advantage.max())
+    for (rank, step), token in np.ndenumerate(best):
+        label = f"{name(int(token))}\n{shown[rank, step]:.2f}"
+        weight = "bold" if token == output[step] else "normal"
+        ax.text(
+            step, rank, label, ha="center", va="center", size=9, weight=weight, parse_math=False
+        )
+    ax.set_xticks(range(len(output)), [name(token) for token in output], parse_math=False)
+    ax.set_yticks(range(top), [str(rank + 1) for rank in range(top)])
+    ax.set(xlabel="the actor's output", ylabel="rank by the critic")
+    return ax

@@ -1,0 +1,156 @@
+"""The score of every prefix of one output against its reference, and the rewards that follow.
+
+Each function takes an output [T] and a reference [L] and returns [T + 1]: the scores of the
+first 0 to T tokens. Entries past the output's end mean nothing.
+
+A `lenient` score does not hold the unwritten rest of the reference against a prefix.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from jaxdial.core import Array
+from jaxdial.text.tokens import END, UNKNOWN, length
+
+Score = Callable[[Array, Array], Array]
+
+
+def edit(output: Array, reference: Array, lenient: bool = False) -> Array:
+    """Minus the Levenshtein distance to the reference; if lenient, to its nearest prefix."""
+    columns = jnp.arange(len(reference) + 1)
+
+    def next_row(row: Array, token: Array) -> tuple[Array, Array]:
+        substituted = row[:-1] + (reference != token)
+        row = (row + 1).at[1:].min(substituted)
+        row = jax.lax.cummin(row - columns) + columns  # any run of insertions
+        return row, row
+
+    rows = jnp.vstack([columns, jax.lax.scan(next_row, columns, output)[1]])
+    ends = columns <= length(reference) if lenient else columns == length(reference)
+    return -jnp.where(ends, rows, jnp.inf).min(1)
+
+
+def bleu(output: Array, reference: Array, lenient: bool = False) -> Array:
+    """BLEU-4 with one added to every count, times the reference's length plus two.
+
+    That scale, from Bahdanau et al.'s code, keeps a token's reward near 1 at any length. If
+    lenient, the share of that length written so far takes the place of the brevity penalty.
+    """
+    size, taken = length(reference), jnp.arange(1, len(output) + 1)
+    known = (output != UNKNOWN)[:, None]
+    # Whether the n-gram that ends here equals the one that ends there.
+    in_reference = same = (
+        known & (output[:, None] == reference) & (jnp.arange(len(reference)) < size)
+    )
+    in_output = repeated = jnp.tril(output[:, None] == output)
+    log_precision = jnp.zeros(len(output))
+    for n in range(1, 5):
+        # An n-gram counts unless the reference's copies of it are used up.
+        matches = jnp.cumsum((in_output.sum(1) <= in_reference.sum(1)) & (taken >= n))
+        log_precision += jnp.log((matches + 1) / (jnp.maximum(taken - n + 1, 0) + 1)) / 4
+        in_reference, in_output = same & _diagonal(in_reference), repeated & _diagonal(in_output)
+    log_brevity = jnp.minimum(jnp.log(taken / size) if lenient else 1 - size / taken, 0)
+    return jnp.pad((size + 2) * jnp.exp(log_precision + log_brevity), (1, 0))
+
+
+def of_prefixes(score: Score) -> Score:
+    """Extends a score of one whole output, which is padded with `END`, to every prefix."""
+
+    def scores(output: Array, reference: Array) -> Array:
+        prefixes = jnp.where(jnp.tri(len(output) + 1, len(output), -1, bool), output, END)
+        return jax.vmap(score, (0, None))(prefixes, reference).astype(jnp.float32)
+
+    return scores
+
+
+def rewards(potentials: Array, score: Array, live: Array) -> Array:
+    """[T]: each token earns the change that it makes to `potentials` [T + 1], and the last `live`
+    one the rest of the output's `score`. Any potentials leave the best policy as it is.
+    """
+    is_last = jnp.arange(len(live)) == live.sum() - 1
+    return jnp.where(live, jnp.where(is_last, score, potentials[1:]) - potentials[:-1], 0)
+
+
+def _diagonal(pairs: Array) -> Array:
+    """Entry [i, j] becomes that of [i - 1, j - 1]."""
+    return jnp.pad(pairs[:-1, :-1], ((1, 0), (1, 0)))
+
+
+NAMED: dict[str, Callable[..., Array]] = {"edit": edit, "bleu": bleu}
+
+
+# MERGED: The reported scores, from text: character error rate, and BLEU by sacrebleu.
+
+References = Sequence[Sequence[str]]
+RESAMPLES = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class ErrorRate:
+    """Edits over the length of the references; a sentence counts for at most its own length."""
+
+    name = "cer"
+
+    def statistics(self, outputs: Sequence[str], references: References) -> np.ndarray:
+        """[N, 2], the errors and the length, against the nearest reference."""
+        nearest = (
+            min((Levenshtein.distance(output, text), len(text)) for text in texts)
+            for output, texts in zip(outputs, references, strict=True)
+        )
+        return np.array([(min(errors, length), length) for errors, length in nearest])
+
+    def of_totals(self, totals: np.ndarray) -> float:
+        return totals[0] / max(totals[1], 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Bleu:
+    """Corpus BLEU against all references, from 0 to 100.
+
+    It counts n-grams up to four, or up to the longest reference if that is shorter.
+    """
+
+    tokenize: str = "13a"
+    lowercase: bool = False
+    name = "bleu"
+
+    def statistics(self, outputs: Sequence[str], references: References) -> np.ndarray:
+        """[N, 14]: the two lengths, and for each n the matching n-grams, all n-grams, and whether
+        the reference is long enough to have one."""
+        from sacrebleu import BLEU
+
+        scorer = BLEU(self.lowercase, force=True, tokenize=self.tokenize, effective_order=True)
+        scores = map(scorer.sentence_score, outputs, references)
+        rows = np.array([(s.sys_len, s.ref_len, *s.counts, *s.totals) for s in scores])
+        return np.hstack([rows, rows[:, 1:2] > np.arange(4)])
+
+    def of_totals(self, totals: np.ndarray) -> float:
+        from sacrebleu import BLEU
+
+        matching, written, possible = totals[2:].reshape(3, 4).tolist()
+        order = max(int(np.count_nonzero(possible)), 1)
+        counts = matching[:order], written[:order], int(totals[0]), int(totals[1])
+        return min(BLEU.compute_bleu(*counts, "exp", max_ngram_order=order).score, 100.0)
+
+
+Metric = ErrorRate | Bleu
+
+
+def resampled(metric: Metric, statistics: np.ndarray, count: int = RESAMPLES) -> np.ndarray:
+    """The metric on bootstrap samples of the sentences. Equal sizes draw equal samples, so the
+    difference between two systems' results is a paired bootstrap."""
+    rng, size = np.random.default_rng(0), len(statistics)
+    draws = (np.bincount(rng.integers(size, size=size), minlength=size) for _ in range(count))
+    return np.array([metric.of_totals(draw @ statistics) for draw in draws])
+
+
+def summarise(metric: Metric, outputs: Sequence[str], references: References) -> dict[str, float]:
+    statistics = metric.statistics(outputs, references)
+    error = resampled(metric, statistics).std(ddof=1) if len(outputs) > 1 else np.nan
+    score = metric.of_totals(statistics.sum(0))
+    return {metric.name: float(score), f"{metric.name}_se": float(error)}

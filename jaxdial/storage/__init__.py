@@ -1,0 +1,1 @@
+"""Run folders: their manifests, checkpoints and locks."""

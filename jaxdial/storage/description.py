@@ -1,0 +1,264 @@
+"""A learner's settings and data as plain values, for a run folder's manifest."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import re
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdial import settings
+from jaxdial.errors import UsageError
+from jaxdial.workarounds import own_code
+from jaxdial.workarounds.own_code import PLAIN
+
+DATA, CODE = "sha256:", "code:"  # begin the values that stand for data, and for users' objects
+# Classes that have been renamed since a release, which wrote the other name into digests.
+_STORED_AS = {
+    "DialogueBatch": "Views",
+    "PairOptions": "Reading",
+    "TableOptions": "Reading",
+    "UserParams": "Habits",
+}
+_OPAQUE = object()
+_digests: dict[int, str] = {}  # of the frozen dataclasses that hold a task's data, by id
+
+
+class Description(dict[str, Any]):
+    """Every field by dotted name: a part as its type, data as a digest, and code by its name."""
+
+    def __init__(self) -> None:
+        self.parts = {"learner"}
+        # Those that have the value which a folder from before they existed implies.
+        self.implied: set[str] = set()
+
+
+def describe(learner: Any) -> Description:
+    described = Description()
+
+    def add_version(prefix: str, part: Any) -> None:
+        if hasattr(part, "task"):
+            described[f"{prefix}task"] = part.task
+        if hasattr(part, "task") or hasattr(part, "version"):
+            described[f"{prefix}version"] = _plain(getattr(part, "version", 1))
+
+    described["learner"] = type_name(type(learner))
+    if not dataclasses.is_dataclass(learner):
+        described["leaves"] = digest(jax.tree.leaves(learner))
+    for name, field, value in settings.walk(learner):
+        if not field.compare:
+            continue
+        if dataclasses.is_dataclass(value) and not field.metadata.get("fixed"):
+            described[name] = type_name(type(value))
+            described.parts.add(name)
+            if isinstance(known_as := settings.shown(field, value), str):
+                described[f"{name}.named"] = known_as
+            add_version(f"{name}.", value)
+        else:
+            described[name] = _plain(value)
+        former = field.metadata.get("formerly", field.default)
+        if _plain(former) == _plain(value):
+            described.implied |= {name, f"{name}.named"}
+    if hasattr(learner, "version"):
+        add_version("", learner)
+    return described
+
+
+def type_name(kind: Any) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def short_class_name(value: Any) -> Any:
+    """The name of one of our classes without its module, which may differ between releases."""
+    is_ours = isinstance(value, str) and re.fullmatch(r"jaxdial(\.\w+)+\.[A-Z]\w*", value)
+    if not is_ours:
+        return value
+    name = value.rpartition(".")[2]
+    return f"jaxdial.{_STORED_AS.get(name, name)}"
+
+
+def class_name(described: Any) -> Any:
+    """The same for anyone's class, which moves when a script becomes a module."""
+    is_ours = str(described).startswith("jaxdial.")
+    return short_class_name(described) if is_ours else str(described).rpartition(".")[2]
+
+
+def labelled(owner: Any, names: Iterable[str]) -> dict[str, Any]:
+    """These settings under their full names, as cells of a results table."""
+    fields = settings.fields_of(owner)
+    full_names = (settings.resolve(name, fields) for name in names)
+    return {full: _label(settings.shown(*fields[full])) for full in full_names}
+
+
+def _label(value: Any) -> Any:
+    if isinstance(value, PLAIN):
+        return value
+    if dataclasses.is_dataclass(value):
+        parts = [f"{name}={_label(part)}" for name, (_, part) in settings.fields_of(value).items()]
+        if leaves := [leaf for leaf in jax.tree.leaves(value) if np.ndim(leaf)]:  # as a partner's
+            parts.append(digest(leaves).removeprefix(DATA)[:8])
+        return f"{type(value).__name__}({', '.join(parts)})"
+    if isinstance(_plain(value), list):
+        return str(value)
+    return f"{getattr(value, '__name__', '')}:{own_code.digest([value])[:8]}"
+
+
+def digest(value: Any) -> str:
+    """Of data. Whatever else is in it, such as a function, is left to the run's fingerprint."""
+    if id(value) in _digests:
+        return _digests[id(value)]
+    hasher, kind = hashlib.sha256(), DATA
+    for piece in _pieces(value):
+        if piece is _OPAQUE:
+            kind = CODE
+        else:
+            hasher.update(piece if isinstance(piece, bytes) else repr(piece).encode())
+    found = kind + hasher.hexdigest()
+    if dataclasses.is_dataclass(value) and own_code.is_library(type(value).__module__):
+        _digests[id(value)] = found
+        weakref.finalize(value, _digests.pop, id(value), None)
+    return found
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (tuple, list) and all(isinstance(item, PLAIN) for item in value):
+        return list(value)
+    if isinstance(value, PLAIN):
+        return value
+    if (found := digest(value)).startswith(DATA):
+        return found
+    function = value.func if isinstance(value, functools.partial) else value
+    name = getattr(function, "__name__", type(function).__name__)
+    library = str(getattr(value, "__module__", "")).partition(".")[0]
+    if library in ("jax", "flax", "optax") and "<" not in getattr(value, "__qualname__", "<"):
+        name = f"{library}.{name}"
+    arrays = [x for x in jax.tree.leaves(value) if isinstance(x, (*PLAIN, np.ndarray, jax.Array))]
+    return f"{CODE}{name}" + (f" of {digest(arrays)}" if arrays else "")
+
+
+def _counts(field: dataclasses.Field, value: Any) -> bool:
+    """A setting that came later stays out of digests while it has its former value."""
+    return field.compare and not (
+        "formerly" in field.metadata and field.metadata["formerly"] == value
+    )
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    """Folders hold digests of these, so they must never change."""
+    parts: Iterable[Any] = ()
+    if isinstance(value, PLAIN):
+        yield value
+    elif isinstance(value, np.ndarray | np.generic | jax.Array):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        content = np.asarray(jax.random.key_data(jax.device_put(value)) if is_key else value)
+        yield from (value.shape, str(value.dtype), content.tobytes())
+    elif isinstance(value, Mapping):
+        parts = sorted(value.items(), key=lambda item: str(item[0]))
+    elif isinstance(value, tuple) and {*map(type, value)} == {str}:  # A table has millions.
+        yield "".join(map(repr, value)).encode()
+    elif isinstance(value, tuple | list):
+        parts = value
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield short_class_name(type_name(type(value))), None
+        fields = settings.walk(value)
+        parts = [part for name, field, part in fields if "." not in name and _counts(field, part)]
+    else:
+        yield _OPAQUE
+    for part in parts:
+        yield from _pieces(part)
+
+
+# MERGED: Whether a run folder's manifest is that of the sweep that asks for the folder.
+
+# The digests of the data say what these say, however a path is spelt or wherever it has moved.
+_PATHS = ("task", "family", "read_with", "reading.database", "reading.test", "reading.validation")
+
+
+def require_same(path: Path, saved: dict[str, Any], asked: dict[str, Any]) -> None:
+    for difference in _differences(saved, asked):
+        raise UsageError(f"{path} holds a sweep {difference}; use another folder")
+
+
+def continued(saved: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """The manifest of a folder once a call has resumed it."""
+    is_news = saved["history"][-1:] != asked["history"]
+    own = {name: _as_json(asked[name]) for name in ("updates", "variants")}
+    return saved | own | {"history": saved["history"] + asked["history"] * is_news}
+
+
+def other_settings(saved: dict[str, Any], settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The names in which a description differs from that of a saved variant, with the saved values.
+
+    A setting that the folder lacks differs unless it has the value that keeps the old behaviour.
+    """
+    old, parts = saved["settings"], getattr(settings, "parts", ())
+    skipped = [f"env.{name}" for name in _PATHS if saved["saved_task"] is not None]
+    versions = {name: 1 for name in old if name.rpartition(".")[2] == "version"}
+    for name, new in (versions | _as_json(settings)).items():
+        if name in skipped:
+            continue
+        if name in old and name in parts:
+            is_same = class_name(old[name]) == class_name(new)
+        elif name in old:
+            is_same = old[name] == new or ("fingerprint" not in saved and _may_be(old[name], new))
+        elif name.rpartition(".")[2] in ("version", "leaves"):  # which it did not always record
+            is_same = new == 1 or "fingerprint" not in saved
+        else:
+            is_same = name in getattr(settings, "implied", ())
+        if not is_same:
+            yield name, old.get(name, "its earlier default")
+
+
+def _may_be(hashed: Any, described: Any) -> bool:
+    """Release 0.1.0 hashed a library's function by name, and any other by its bytecode."""
+    if not str(hashed).startswith(DATA) or not str(described).startswith(CODE):
+        return False
+    _, is_library, name = described.partition(".")
+    return not is_library or hashed == digest(name)
+
+
+def _differences(saved: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
+    def essentials(manifest: dict[str, Any]) -> dict[str, Any]:
+        count = sum(variant["stage"] is None for variant in manifest["variants"])
+        return {"settings": count, **manifest["protocol"]}
+
+    before, after = essentials(saved), _as_json(essentials(asked))
+    for name in (name for name in after if before.get(name) != after[name]):
+        yield f"with {name}={before.get(name)}, not {after[name]}"
+    pairs = list(zip(saved["variants"], asked["variants"], strict=False))
+    for old, new in pairs:
+        for name, value in other_settings(old, new["settings"]):
+            yield f"with {name}={value}, not {new['settings'].get(name, 1)}"
+    for old, new in pairs:
+        for part in changed_code(old.get("fingerprint", {}), new.get("fingerprint", {})):
+            yield f"whose {part} ran other code, or read other constants"
+        # Last, since the setting that changed a stage is the better thing to name.
+        for name in ("stage", "before", "budget", "unit", "units_per_update"):
+            if old[name] != new[name]:
+                yield f"with {name}={old[name]} in its stages, not {new[name]}"
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))
+
+
+def changed_code(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The parts that are known to compute something else now."""
+    is_upgraded = saved.get("platform") != now.get("platform")
+    return [
+        part
+        for part in untraced(saved, now)
+        if part in saved and not (is_upgraded and saved[part]["source"] == now[part]["source"])
+    ]
+
+
+def untraced(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The parts that are not known to have the same trace."""
+    parts = (part for part in ("policy", "training", "evaluation") if part in now)
+    return [part for part in parts if saved.get(part, {}).get("trace") != now[part]["trace"]]

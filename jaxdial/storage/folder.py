@@ -1,0 +1,359 @@
+"""Run folders. `docs/run-folders.md` gives the format.
+
+Each run keeps its two newest checkpoints, so that a damaged one has another behind it.
+"""
+
+import collections
+import contextlib
+import json
+import math
+import os
+import platform
+import shutil
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+
+from jaxdial.core import PyTree
+from jaxdial.errors import UsageError
+from jaxdial.files import local_path
+from jaxdial.run import distributed
+from jaxdial.storage import checkpoint as format1
+from jaxdial.storage import description
+from jaxdial.storage.checkpoint import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
+
+FORMAT = 2
+BATCH_BYTES = 32 * 10**6  # of snapshots that may wait to be written together
+_MANIFEST = "manifest.json"
+# A folder counts as empty with these in it, and with hidden files.
+_STRAYS = {f"{_MANIFEST}.new", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = local_path(path).resolve()
+        self._checkpoints = self.path / "checkpoints"
+        self._kept: dict[int, list[Checkpoint]] = collections.defaultdict(list)  # newest first
+        self._updates: list[int] = []  # that each job was last asked to reach
+        self._id = ""  # of the sweep that this process may write for
+        self._marker: Path | None = None  # if this process holds the folder
+        self._dead_markers: list[Path] = []
+        self._damaged: list[Path] = []
+        self._saved: dict[str, Any] | None = None  # the manifest, if there is work to go on from
+        self._waiting: list[Snapshot] = []
+        self._waiting_bytes = 0
+        self._lock = threading.RLock()
+        self.unsaved_since = math.inf  # when the oldest work that is waiting began
+
+    def manifest(self) -> dict[str, Any]:
+        file = self.path / _MANIFEST
+        try:
+            manifest = json.loads(file.read_bytes()) if file.is_file() else None
+        except ValueError as error:
+            raise UsageError(f"{file} is damaged, or not of a run folder: {error}") from error
+        if not isinstance(manifest, dict) or "jaxdial_format" not in manifest:
+            raise UsageError(f"{self.path} is not a jaxdial run folder")
+        if manifest["jaxdial_format"] not in (1, FORMAT):
+            raise UsageError(f"{self.path} was written by a newer jaxdial; upgrade to open it")
+        for part in {"protocol", "variants", "history", "updates"} - manifest.keys():
+            raise UsageError(f"{file} is damaged: it has no {part}")
+        return manifest
+
+    def inspect(self, asked: dict[str, Any], check: Callable[[], None]) -> None:
+        """Reads the folder for a sweep. It must be new, empty or that same sweep's.
+
+        `check` is called if it has saved runs. Nothing is written until `claim`.
+        """
+        names = {entry.name for entry in self.path.glob("[!.]*")}
+        if self.path.is_file() or names - _STRAYS:
+            self.manifest()
+        if distributed.is_leader():  # The others might meet its marker from the sweep before.
+            self._dead_markers = require_free(self.path)
+        self._inspected = self._contents()
+        has_rows = any(table.stat().st_size for table in self.path.glob("[!.]*.csv"))
+        has_runs = any(self._checkpoints.glob("run*/"))
+        if has_rows or has_runs:  # Otherwise nothing was saved, so nothing is lost.
+            self._saved = self.manifest()
+            description.require_same(self.path, self._saved, asked)
+            if not has_runs and not (self.path / "damaged").exists():
+                raise UsageError(
+                    f"{self.path} has tables but no checkpoints to resume; use another folder"
+                )
+            self._damaged = self.scan(verify=ITEMS)
+            if any(self._kept.values()):
+                check()
+        self._updates = _updates_by_job(asked)
+
+    def earlier_budget(self, asked: dict[str, Any]) -> int | None:
+        """The budget that the inspected folder had, if it is not the one asked for."""
+        if self._saved is None or self._saved["updates"] == asked["updates"]:
+            return None
+        return self._saved["updates"][0] * self._saved["variants"][0]["units_per_update"]
+
+    @contextlib.contextmanager
+    def claim(self, asked: dict[str, Any] | None) -> Iterator[None]:
+        """Holds the inspected folder, and records the sweep `asked`, if there is one to run."""
+        with contextlib.ExitStack() as stack:
+            with self._writing():
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._marker = stack.enter_context(held(self.path, self._dead_markers))
+                if self._contents() != self._inspected:
+                    raise UsageError(f"{self.path} is in use by another sweep, or just was")
+                if asked is not None:
+                    self._record(asked)
+                for scrap in self._checkpoints.glob(f"{SCRAP}*"):
+                    shutil.rmtree(scrap, ignore_errors=True)
+                for path in self._damaged:
+                    (self.path / "damaged").mkdir(exist_ok=True)
+                    place = self.path / "damaged" / path.name
+                    path.rename(f"{place}-{uuid.uuid4().hex}" if place.exists() else place)
+            yield
+
+    def join(self, asked: dict[str, Any]) -> None:
+        """Lets this process write to the folder that process 0 has claimed."""
+        saved = self.manifest()
+        description.require_same(self.path, saved, asked)
+        self._id = saved["id"]
+
+    def _contents(self) -> tuple[list[bytes], set[Path]]:
+        manifests = [file.read_bytes() for file in self.path.glob(_MANIFEST)]
+        return manifests, set(self._checkpoints.glob("run*/"))
+
+    def _record(self, asked: dict[str, Any]) -> None:
+        manifest = asked if self._saved is None else description.continued(self._saved, asked)
+        if "id" not in manifest:
+            inherited = {checkpoint.path.name for own in self._kept.values() for checkpoint in own}
+            head: dict[str, Any] = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
+            manifest = head | manifest | head | {"inherited": sorted(inherited)}
+        if manifest != self._saved:
+            replace_text(self.path / _MANIFEST, json.dumps(manifest, indent=1))
+        self._id = manifest["id"]
+
+    def require_held(self) -> None:
+        """Refuses to go on in a folder that is no longer this sweep's."""
+        try:
+            is_ours = self._id.encode() in (self.path / _MANIFEST).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            is_ours = False
+        if not is_ours or (self._marker and not self._marker.exists()):
+            raise UsageError(
+                f"{self.path} was deleted, replaced or taken over while this sweep ran, "
+                "so nothing more is saved there"
+            )
+
+    def scan(self, verify: Sequence[str] = ()) -> list[Path]:
+        """Finds each run's newest checkpoint whose items `verify` are intact.
+
+        Warns of those that are damaged or of another sweep, and returns them.
+        """
+        damaged: dict[Path, DamageError] = {}
+        opened, found = [], collections.defaultdict(list)
+        for path in sorted(self._checkpoints.glob("run*/")):
+            try:
+                opened.append(Checkpoint.open(path))
+            except DamageError as error:
+                damaged[path] = error
+        manifest = self.manifest()
+        self._updates = _updates_by_job(manifest)
+        if (inherited := manifest.get("inherited")) is None:
+            nameless = [checkpoint for checkpoint in opened if checkpoint.sweep is None]
+            inherited = format1.own(nameless, dict(enumerate(self._updates)), self.path)
+        for checkpoint in opened:
+            if checkpoint.sweep == manifest.get("id", "") or checkpoint.path.name in inherited:
+                for job in checkpoint.progress:
+                    found[job].append(checkpoint)
+            else:
+                damaged[checkpoint.path] = DamageError("it is of another sweep")
+        intact: set[Checkpoint] = set()
+        for job, own in found.items():
+            own.sort(key=lambda c: (c.progress[job].step, bool(c.progress[job].final)))
+            for checkpoint in reversed(own):
+                try:
+                    if checkpoint not in intact and checkpoint.path not in damaged:
+                        checkpoint.verify(verify)
+                        intact.add(checkpoint)
+                except DamageError as error:
+                    damaged[checkpoint.path] = error
+                if checkpoint in intact:
+                    break
+        self._kept.clear()
+        self._kept |= {
+            j: [c for c in own[::-1] if c.path not in damaged] for j, own in found.items()
+        }
+        # One that is gone was deleted meanwhile by the sweep that is running here.
+        damaged = {path: error for path, error in damaged.items() if path.exists()}
+        for path, cause in damaged.items():
+            warnings.warn(
+                f"the checkpoint {path} is damaged: {cause}. Its runs go back to their last good "
+                "checkpoint, or to their start; the same sweep makes up the rest",
+                stacklevel=2,
+            )
+        return list(damaged)
+
+    def progress(self, job: int) -> Progress:
+        """A run that has yet to be extended is unfinished, so that no table mixes budgets."""
+        kept = self._kept.get(job)
+        progress = kept[0].progress[job].copy() if kept else Progress()
+        if progress.step < self._updates[job]:
+            progress.final = {}
+        return progress
+
+    def require_fit(self, job: int, item: str, like: PyTree) -> None:
+        """Refuses at once what `restore` would refuse later for its shapes."""
+        for checkpoint in self._kept.get(job, [])[:1]:
+            checkpoint.require_fit(item, like)
+
+    def restore(self, job: int, item: str, like: PyTree) -> PyTree:
+        """A saved item of one run, on the host, with the structure and shapes of `like`."""
+        with self._lock:
+            if not self._kept.get(job):
+                raise UsageError(f"run {job} of {self.path} has not been trained yet")
+            checkpoint = self._kept[job][0]
+            try:
+                return checkpoint.restore(job, item, like)
+            except DamageError as error:
+                raise UsageError(
+                    f"the checkpoint {checkpoint.path} has changed or gone; load the folder again"
+                ) from error
+
+    def add(self, snapshot: Snapshot, unsaved_since: float) -> None:
+        """Takes a snapshot to be written by the next `flush`, or now if enough are waiting."""
+        with self._lock:
+            if self._waiting and self._waiting[0].layout != snapshot.layout:
+                self.flush()
+            self._waiting.append(snapshot)
+            self._waiting_bytes += snapshot.nbytes
+            self.unsaved_since = min(self.unsaved_since, unsaved_since)
+            if self._waiting_bytes > BATCH_BYTES:
+                self.flush()
+            else:  # A view would keep the run's whole state alive.
+                snapshot.arrays = jax.tree.map(np.array, snapshot.arrays)
+
+    def flush(self) -> None:
+        with self._lock:
+            # A run that is there twice keeps its later snapshot.
+            snapshots = list({snapshot.job: snapshot for snapshot in self._waiting}.values())
+            self._waiting, self._waiting_bytes, self.unsaved_since = [], 0, math.inf
+            if snapshots:
+                with self._writing():
+                    self.require_held()
+                    self._keep(Checkpoint.write(self._checkpoints, snapshots, self._id))
+
+    def _keep(self, newest: Checkpoint) -> None:
+        dropped: set[Checkpoint] = set()
+        for job in newest.progress:
+            dropped.update(self._kept[job][1:])
+            self._kept[job] = [newest, *self._kept[job][:1]]
+        for older in dropped:
+            if not any(older in self._kept[job][:2] for job in older.progress):
+                older.delete()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self._id:
+                self.require_held()
+            raise UsageError(
+                f"cannot save to {self.path}: {error.strerror or error}. What was saved before "
+                "is intact, and the same sweep resumes from it"
+            ) from error
+
+
+def replace_text(file: Path, text: str) -> None:
+    """Whatever happens, `file` is either as it was or whole."""
+    draft = file.with_name(f"{file.name}.new")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _updates_by_job(manifest: dict[str, Any]) -> list[int]:
+    return [updates for updates in manifest["updates"] for _ in manifest["protocol"]["seeds"]]
+
+
+# MERGED: One sweep to a folder, also on shared filesystems whose locks fail or hold on one host only.
+#
+# A sweep keeps a marker file of its own in the folder, locks it if it can, and touches it every
+# second. A marker that is neither locked nor touched was left by a killed job.
+
+TOUCH_SECONDS = 1.0
+WATCH_SECONDS = 10.0  # without a touch, after which a marker's sweep counts as dead
+_CLOCK_SKEW = 3600.0  # seconds by which hosts may differ; an older marker needs no watching
+
+
+def require_free(folder: Path, ignored: Collection[Path] = ()) -> list[Path]:
+    """Refuses a folder that a sweep is using. Returns the markers that dead ones have left."""
+    markers = [marker for marker in folder.glob(".lock*") if marker not in ignored]
+    for marker in markers:
+        with contextlib.suppress(FileNotFoundError):  # Its sweep has just ended.
+            if _is_alive(marker):
+                raise UsageError(f"{folder} is in use by another sweep")
+    return markers
+
+
+@contextlib.contextmanager
+def held(folder: Path, dead: Collection[Path]) -> Iterator[Path]:
+    """Gives this sweep's marker, which is gone once another sweep has taken it for dead."""
+    marker, ended = folder / f".lock-{uuid.uuid4().hex}@{platform.node()}", threading.Event()
+
+    def touch() -> None:
+        while not ended.wait(TOUCH_SECONDS):
+            with contextlib.suppress(OSError):
+                os.utime(marker)
+
+    try:
+        with marker.open("xb") as stream:
+            _locked(stream.fileno())
+            threading.Thread(target=touch, daemon=True).start()
+            # Of two sweeps that come at once, at least one sees the other's marker.
+            for other in [*dead, *require_free(folder, [marker, *dead])]:
+                other.unlink(missing_ok=True)
+            yield marker
+    finally:
+        ended.set()
+        with contextlib.suppress(OSError):
+            marker.unlink()
+
+
+def _is_alive(marker: Path) -> bool:
+    with marker.open("r+b" if os.access(marker, os.W_OK) else "rb") as stream:
+        locked = _locked(stream.fileno())
+    if locked is False:
+        return True
+    host = marker.name.partition("@")[2]  # Format 1 has a plain `.lock`, which is never touched.
+    if not host or (locked and host == platform.node()):
+        return False
+    touched, deadline = _touched(marker), time.monotonic() + WATCH_SECONDS
+    while time.time() - touched < _CLOCK_SKEW and time.monotonic() < deadline:
+        time.sleep(TOUCH_SECONDS / 4)
+        if _touched(marker) != touched:
+            return True
+    return False
+
+
+def _locked(descriptor: int) -> bool | None:
+    """Whether the file could be locked until it is closed. None on a filesystem without locks."""
+    try:
+        return filelock.lock_descriptor(descriptor, blocking=False)
+    except OSError:
+        return None
+
+
+def _touched(marker: Path) -> float:
+    with marker.open("rb") as stream:  # NFS answers from its cache unless the file is opened.
+        return os.fstat(stream.fileno()).st_mtime

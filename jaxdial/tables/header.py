@@ -1,0 +1,165 @@
+"""The columns of a table of entities: where the header is, and which cells mean the same."""
+
+import collections
+import dataclasses
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from jaxdial.errors import UsageError
+from jaxdial.tables.table import TOP_ROWS, Row, Table, left_out
+
+NAME_WORDS = (
+    "name", "title", "nom", "nombre", "nome", "naam", "titel", "titre", "bezeichnung",
+    "名称", "名稱", "名字", "姓名", "名前", "이름", "название",
+)  # fmt: skip
+# Cells that never hold a value: PyDial's two marks, and a spreadsheet's errors.
+_NO_VALUE = (
+    "", "n/a", "not available", "dontcare",
+    "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!",
+)  # fmt: skip
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|合计|总计|合計")
+_SUMMARY = re.compile(r"(total|average|avg\.?|mean)( \w+)?:?")
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\u00ad\u200b\u2060\ufeff]")
+_WHOLE = re.compile(r"-?\d+\.00?")  # Programs write 3 as 3.0 in a column with gaps.
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_SAMPLED_ROWS = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    cells: Sequence[str]  # as written, but tidy; empty where there is no value
+
+    @functools.cached_property
+    def spoken(self) -> list[str]:
+        """The cells as values to search by, with one spelling for each."""
+        return list(map(spellings(self.cells).__getitem__, self.cells))
+
+    @functools.cached_property
+    def counts(self) -> collections.Counter[str]:
+        """How many rows have each value."""
+        return collections.Counter(filter(None, self.spoken))
+
+
+def tidy(text: str) -> str:
+    return " ".join(_INVISIBLE.sub("", text).split())
+
+
+def meaning(text: str) -> str:
+    """What the spellings of a value share. Letter case and width and a last full stop differ."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = plain.removesuffix(".") or plain
+    return plain.partition(".")[0] if _is_whole(plain) else plain
+
+
+def spellings(texts: Iterable[str]) -> dict[str, str]:
+    """For each text, the shortest of those that mean the same, in lower case."""
+    meanings = {text: meaning(text) for text in set(texts)}
+    chosen: dict[str, str] = {}
+    for text, key in meanings.items():
+        own = key if _is_whole(text) else text.lower()
+        other = chosen.setdefault(key, own)
+        if (len(own), own) < (len(other), other):
+            chosen[key] = own
+    return {text: chosen[key] for text, key in meanings.items()}
+
+
+def slot_name(header: str) -> str:
+    """A column's name as it is shown and set. It has no commas, which divide a setting's names."""
+    return re.sub(r"[\s,]+", "_", unicodedata.normalize("NFKC", tidy(header)).lower())
+
+
+def of(
+    path: Path, found: Table, header_line: int, missing: Iterable[str]
+) -> tuple[list[Column], list[Row]]:
+    """The named columns, and the rows that their cells come from."""
+    place = 0 if found.has_header else _header(path, found.rows, header_line)
+    header, body = found.rows[place], found.rows[place + 1 :]
+    left_out(path, [*found.titles, *found.rows[:place]], "above the header")
+    names = [slot_name(cell) or f"column_{number}" for number, cell in enumerate(header.cells, 1)]
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise UsageError(f"{path} has {count} columns named {name!r}; rename one")
+
+    body = [row for row in body if not _is_same(row, header)]  # Long listings repeat the header.
+    left_out(path, [row for row in body if _is_total(row)], "of totals")
+    body = [row for row in body if not _is_total(row)]
+    if len(names) > 2:
+        left_out(path, [row for row in body if row.filled == 1], "with a single cell")
+        body = [row for row in body if row.filled > 1]
+    if not body:
+        raise UsageError(f"{path} has no rows below its header")
+
+    no_value = {*_NO_VALUE, *(tidy(mark).lower() for mark in missing)}
+    columns = []
+    for name, cells in zip(names, zip(*(row.cells for row in body), strict=True), strict=True):
+        texts = {cell: tidy(cell) for cell in set(cells)}
+        texts |= {cell: "" for cell, text in texts.items() if text.lower() in no_value}
+        columns.append(Column(name, list(map(texts.__getitem__, cells))))
+    return columns, body
+
+
+def has_name_word(row: Row) -> bool:
+    return any(slot_name(cell) in NAME_WORDS for cell in row.cells)
+
+
+def _header(path: Path, rows: list[Row], line: int) -> int:
+    """The header's place among the rows: the fullest at the top that does not look like data."""
+    if line:
+        for place, row in enumerate(rows):
+            if row.line == line:
+                return place
+        raise UsageError(f"header_line={line}, but that line of {path} is not a row of the table")
+    top = [row for row in rows[:TOP_ROWS] if 2 * row.filled > len(row.cells)] or rows[:1]
+
+    def is_data(row: Row) -> bool:
+        return any(map(_NUMBER.fullmatch, row.cells)) or _recurring(row, rows) > 0
+
+    for place, row in enumerate(top):
+        # A city may be called Nome, and a book Title.
+        is_outranked = is_data(row) and any(above.filled >= row.filled for above in top[:place])
+        if has_name_word(row) and 2 * _recurring(row, rows) < row.filled and not is_outranked:
+            return rows.index(row)
+
+    fullest = max(top, key=lambda row: (not is_data(row), row.filled))
+    earlier = top[: top.index(fullest)]
+    if is_data(fullest) or any(is_data(row) and row.filled >= fullest.filled for row in earlier):
+        raise UsageError(
+            f"{path}: line {top[0].line} ({', '.join(top[0].cells):.50}) looks like data, not "
+            f"names of columns; add a header, or set header_line={top[0].line} if it is one"
+        )
+    # Above a header, a row that is mostly filled may be the true one, with a name left out.
+    for row in earlier:
+        is_set_apart = rows[rows.index(row) + 1].line > row.line + 1
+        if not is_set_apart and not is_data(row):
+            raise UsageError(
+                f"{path}: the header could be line {row.line} or {fullest.line}; set header_line"
+            )
+    return rows.index(fullest)
+
+
+def _recurring(row: Row, rows: list[Row]) -> int:
+    """How many of a row's cells are also in other rows."""
+    others = [other.cells for other in rows[:_SAMPLED_ROWS] if not _is_same(other, row)]
+    columns = zip(row.cells, *others, strict=True)
+    return sum(bool(cell) and cell in rest for cell, *rest in columns)
+
+
+def _is_same(row: Row, other: Row) -> bool:
+    return all(a.lower() == b.lower() for a, b in zip(row.cells, other.cells, strict=True))
+
+
+def _is_total(row: Row) -> bool:
+    label, *figures = filter(None, row.cells)
+    # "Total Wine" may be a shop, but then its row has words, or at least no gap.
+    is_label = _TOTAL.fullmatch(label.lower()) or (
+        "" in row.cells and _SUMMARY.fullmatch(label.lower())
+    )
+    return bool(is_label) and all(re.fullmatch(r"\W*\d[\d\W]*\D{0,4}", cell) for cell in figures)
+
+
+def _is_whole(text: str) -> bool:
+    return text.endswith("0") and bool(_WHOLE.fullmatch(text))

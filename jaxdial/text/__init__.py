@@ -1,0 +1,1 @@
+"""What sequence prediction and negotiation share: tokens, the GRU, and training on a corpus."""

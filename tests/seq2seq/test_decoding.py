@@ -1,0 +1,80 @@
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+from jaxdial.seq2seq import decoding
+from jaxdial.text.tokens import END, START
+
+SIZE, LIMIT = 3, 4
+
+
+def model(seed):
+    """Log-probabilities that depend on the whole prefix, which the carry holds as a number."""
+    logits = 1.5 * np.random.default_rng(seed).normal(size=(SIZE ** (LIMIT + 1), SIZE))
+    return special.log_softmax(logits, -1).astype(np.float32)
+
+
+def step(table, prefix, token):
+    prefix = prefix * SIZE + token
+    return prefix, jnp.asarray(table)[prefix]
+
+
+def enumerated(table, bonus=0.0):
+    """Every output, padded, with its log-probability plus the bonus."""
+    found = {}
+    for sequence in itertools.product(range(SIZE), repeat=LIMIT):
+        prefix, total, kept = START, 0.0, []
+        for token in sequence:
+            total, prefix = total + table[prefix, token] + bonus, prefix * SIZE + token
+            kept.append(token)
+            if token == END:
+                break
+        found[(*kept, *[END] * LIMIT)[:LIMIT]] = total
+    return found
+
+
+@functools.partial(jax.jit, static_argnames="width")
+def search(table, width, bonus=0.0):
+    return decoding.beam(functools.partial(step, table), jnp.int32(0), LIMIT, width, bonus=bonus)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.0, 1.0]))
+def test_a_wide_beam_finds_the_enumerated_best(seed, bonus):
+    outputs = enumerated(model(seed), bonus)
+    assert tuple(search(model(seed), 32, bonus).tolist()) == max(outputs, key=outputs.get)
+
+
+@given(st.integers(0, 10**6))
+def test_a_beam_of_one_is_greedy(seed):
+    table, prefix, expected = model(seed), START, []
+    while len(expected) < LIMIT and END not in expected:
+        expected.append(table[prefix].argmax())
+        prefix = prefix * SIZE + expected[-1]
+    assert search(table, 1, 2.0).tolist() == [*expected, *[END] * LIMIT][:LIMIT]
+
+
+def test_samples_follow_the_enumerated_distribution():
+    table = model(0) / 3
+    draw = functools.partial(
+        decoding.sample,
+        step=functools.partial(step, table),
+        carry=jnp.int32(0),
+        limit=LIMIT,
+    )
+    samples = jax.device_get(jax.vmap(draw)(jax.random.split(jax.random.key(0), 20_000)))
+    outputs = enumerated(special.log_softmax(table, -1))
+    counts = [(samples.tokens == output).all(1).sum() for output in outputs]
+    assert sum(counts) == 20_000
+    assert (
+        stats.chisquare(counts, special.softmax(np.float64([*outputs.values()])) * 20_000).pvalue
+        > 1e-3
+    )
+    # The carry is held from the last live step on.
+    last = samples.live.sum(1) - 1
+    assert (samples.carries[:, -1] == samples.carries[np.arange(20_000), last]).all()
