@@ -17,6 +17,7 @@ import numpy as np
 from flax import struct
 
 from jaxdial.errors import UsageError, unknown
+from jaxdial.settings import override
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -212,6 +213,14 @@ class LearnerDefaults:
     version: int = 1  # for a change that no trace of its code shows
     least_budget: int = 1  # below which it would learn nothing
     test_size: int | None = None  # if given, the final evaluation is one trial of this size
+
+    def paper(self) -> Any:
+        """This learner with its `paper` preset, or None if it has none."""
+        return None
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Any:
+        """This learner with settings by dotted name. It may refuse one that would have no effect."""
+        return override(self, settings)
 
     def stages(self, started: bool) -> Sequence["Stage"]:
         """What to train before this learner. `started` says whether first weights were given."""
