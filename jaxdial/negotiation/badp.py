@@ -1,6 +1,7 @@
 """Policy improvement by Bayes-adaptive dialogue planning (Jang, Lee and Kim 2020)."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,9 @@ from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.errors import UsageError
 from jaxdial.negotiation.corpus import DialogueBatch
 from jaxdial.negotiation.likelihood import losses
-from jaxdial.negotiation.planner import Planner, Planning
+from jaxdial.negotiation.planner import JANG_PLANNING, Planner, Planning, require_effect
 from jaxdial.negotiation.self_play import SelfPlay
-from jaxdial.settings import TUNED, setting
+from jaxdial.settings import TUNED, override, setting
 from jaxdial.workarounds.jit import in_default_modes
 
 
@@ -42,6 +43,24 @@ class BADP(SelfPlay):
     @property
     def least_budget(self) -> int:
         return self.dialogues_per_round
+
+    def paper(self) -> Self:
+        return (
+            super()
+            .paper()
+            .replace(
+                env=self.env.replace(partner_temperature=1.0),
+                planning=JANG_PLANNING,
+                dialogues_per_round=12_300,
+                fit_updates=3_000,
+                mixing=0.0,
+            )
+        )
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        changed = override(self, settings)
+        require_effect(changed.planning, settings)
+        return changed
 
     @in_default_modes
     def init(self, key: Key, weights: PyTree = None) -> State:

@@ -1,6 +1,6 @@
 """What every learner of negotiations shares: its defaults, its losses and its trials."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxdial.negotiation.env import Negotiation
 from jaxdial.negotiation.model import Generator, NegotiatorRNN, Selector
 from jaxdial.negotiation.policy import Negotiator
 from jaxdial.ops import choice
-from jaxdial.settings import TUNED, fields_of, fixed, setting
+from jaxdial.settings import TUNED, fields_of, fixed, override, setting
 from jaxdial.text import gru
 from jaxdial.text.tokens import Bucket
 from jaxdial.text.trainer import CorpusLearner, State, Weights, cross_entropy
@@ -133,6 +133,7 @@ LEWIS_RECIPE: dict[str, Any] = {
     "average_rate": 1.0,
     "epochs": 30,
 }
+LEWIS_NET = {"net.embedding": 256, "net.hidden": 128, "net.dropout": 0.1}
 
 
 class NegotiationLikelihood(Negotiating, CorpusLearner):
@@ -156,6 +157,9 @@ class NegotiationLikelihood(Negotiating, CorpusLearner):
     def default_budget(self) -> int:
         epoch = -(-len(self.env.corpus.train.length) // self.batch_size)
         return self.epochs * epoch or super().default_budget
+
+    def paper(self) -> Self:
+        return override(self.replace(**LEWIS_RECIPE), LEWIS_NET)
 
     def loss(
         self, weights: Weights, slow: Weights, key: Key, batch: DialogueBatch

@@ -1,6 +1,6 @@
 """REINFORCE against the frozen likelihood partner (Lewis et al. 2017)."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,22 @@ class NegotiationReinforce(SelfPlay):
     memory: float = setting(0.95, "of past scores, per update; 1 keeps all", low=0, high=1)
 
     default_budget: ClassVar[int] = 8_000
+
+    def paper(self) -> Self:
+        return (
+            super()
+            .paper()
+            .replace(
+                dialogues_per_update=1,
+                optimizer="sgd",
+                learning_rate=0.2,
+                clip_norm=1.0,
+                discount=0.95,
+                memory=1.0,
+                mixed_dialogues=4,
+                mixing=0.01,
+            )
+        )
 
     @in_default_modes
     def init(self, key: Key, weights: PyTree = None) -> State:

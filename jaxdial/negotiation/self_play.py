@@ -1,7 +1,7 @@
 """What the learners that negotiate share: they start from likelihood, and play against it."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import optax
@@ -13,6 +13,7 @@ from jaxdial.negotiation import analysis
 from jaxdial.negotiation.corpus import DialogueBatch
 from jaxdial.negotiation.env import Negotiation
 from jaxdial.negotiation.likelihood import (
+    LEWIS_NET,
     LEWIS_RECIPE,
     Negotiating,
     NegotiationLikelihood,
@@ -20,7 +21,7 @@ from jaxdial.negotiation.likelihood import (
     tuned,
 )
 from jaxdial.negotiation.model import NegotiatorRNN
-from jaxdial.settings import TUNED, Configurable, fixed, setting
+from jaxdial.settings import TUNED, Configurable, fixed, override, setting
 
 
 class SelfPlay(Negotiating, Configurable):
@@ -48,6 +49,10 @@ class SelfPlay(Negotiating, Configurable):
     @property
     def units_per_update(self) -> int:
         return self.dialogues_per_update
+
+    def paper(self) -> Self:
+        updates = NegotiationLikelihood(self.env, **LEWIS_RECIPE).default_budget
+        return override(self, {**LEWIS_NET, "pretraining": "paper", "pretraining_updates": updates})
 
     def stages(self, started: bool) -> Sequence[Stage]:
         updates = 0 if started else self.pretraining_updates
