@@ -14,14 +14,14 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
-from jaxdial.core import PyTree
+from jaxdial.core import PyTree, T
 from jaxdial.errors import UsageError
 from jaxdial.run import arrays
 
@@ -29,6 +29,11 @@ ITEMS = ("policy", "state")
 SCRAP = ".scrap-"  # begins the name of a checkpoint that is half written or half deleted
 _RECORD, _ARRAYS = "record.json", "arrays.npz"
 _SCAN_BYTES = 2**18
+# Fields of states and policies that have been renamed since a release, which saved the other name.
+_STORED_AS = {
+    "best_score": "best_merit",
+    "target_weights": "slow_weights",
+}
 
 Arrays = dict[str, np.ndarray]  # the leaves of a tree by path
 
@@ -134,7 +139,8 @@ class Checkpoint:
                 raise DamageError(f"its {item} has no arrays")
 
     def require_fit(self, item: str, like: PyTree) -> None:
-        wanted, saved = _by_path(like), self.layout[item]
+        wanted = _by_path(like)
+        saved = _renamed(self.layout[item], wanted)
         for path, leaf in wanted.items():
             if saved.get(path) != _form(leaf):
                 found = f"{path} as {saved[path]}" if path in saved else f"no {path}"
@@ -147,8 +153,9 @@ class Checkpoint:
     def restore(self, job: int, item: str, like: PyTree) -> PyTree:
         """One run's item on the host. `like` gives its structure, and has the saved shapes."""
         self.require_fit(item, like)
-        saved, row = _read(self, item), list(self.progress).index(job)
-        leaves = [_whole(saved[p][row] if x.size else None, x) for p, x in _by_path(like).items()]
+        wanted = _by_path(like)
+        saved, row = _renamed(_read(self, item), wanted), list(self.progress).index(job)
+        leaves = [_whole(saved[p][row] if x.size else None, x) for p, x in wanted.items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def delete(self) -> None:
@@ -191,6 +198,17 @@ def _by_path(tree: PyTree) -> dict[str, Any]:
         name = jax.tree_util.keystr(path, simple=True, separator=".").replace("/", ".") or "value"
         named[f"{name}#{len(named)}" if name in named else name] = leaf
     return named
+
+
+def _renamed(saved: Mapping[str, T], wanted: Container[str]) -> dict[str, T]:
+    """`saved` with today's names of fields, in each path that is wanted under those alone."""
+    current = {former: name for name, former in _STORED_AS.items()}
+
+    def rename(path: str) -> str:
+        new = ".".join(current.get(field, field) for field in path.split("."))
+        return new if new in wanted and new not in saved else path
+
+    return {rename(path): value for path, value in saved.items()}
 
 
 def _form(leaf: Any) -> str:
