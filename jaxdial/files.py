@@ -1,12 +1,33 @@
-"""Paths to save to."""
+"""Files that the user named: reading them, and writing them with no loss of one that was there."""
 
+import contextlib
 import os
 import re
 import tempfile
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
 from jaxdial.errors import UsageError
+
+MAX_BYTES = 256 * 2**20  # of a file that is read
+
+
+def check_file(path: Path) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file")
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file, with or without a byte-order mark, with composed accents and Unix line ends."""
+    check_file(path)
+    with contextlib.suppress(UnicodeDecodeError):
+        text = path.read_text("utf-8-sig")
+        if "\0" not in text:
+            return unicodedata.normalize("NFC", text)
+    raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')")
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:

@@ -16,7 +16,7 @@ from jaxdial.core import Array, PyTree, TimeStep
 from jaxdial.envs.base import as_dialogue
 from jaxdial.envs.speech import Act, Live, checked_hypotheses
 from jaxdial.errors import UsageError, unknown
-from jaxdial.tables.table import read_text
+from jaxdial.files import local_path, read_text
 
 _PADDING = 512
 
@@ -73,9 +73,7 @@ def append(
 
 def require_appendable(file: str | os.PathLike[str]) -> Path:
     """Creates the file if need be. One that holds anything else is left as it is."""
-    path = Path(file).expanduser()
-    if not path.anchor and path.parts[1:] and path.parts[0].endswith(":"):
-        raise UsageError(f"{file} is a URL; give a path on a local or mounted disk")
+    path = local_path(file)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+", encoding="utf-8-sig", errors="replace") as stream:
         stream.seek(0)

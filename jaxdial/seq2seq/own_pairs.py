@@ -12,10 +12,11 @@ from typing import Any, Self
 
 from jaxdial.core import Array, Key
 from jaxdial.errors import UsageError, unknown
+from jaxdial.files import read_text
 from jaxdial.seq2seq.corpus import Corpus, Pairs, Provenance, Texts
 from jaxdial.seq2seq.scores import Bleu, ErrorRate
 from jaxdial.settings import fixed, require_as_read, setting
-from jaxdial.tables import formats, table
+from jaxdial.tables import formats
 from jaxdial.tables.table import Row, Table, left_out
 from jaxdial.text import vocabulary
 from jaxdial.text.tokens import Bucket
@@ -114,7 +115,7 @@ def _rows(address: str, reading: PairOptions) -> list[Row]:
 
 def _from_parallel(source: Path, target: Path) -> list[Row]:
     # Not `splitlines`, which also breaks at form feeds and Unicode's separators.
-    sides = [table.read_text(path).removesuffix("\n").split("\n") for path in (source, target)]
+    sides = [read_text(path).removesuffix("\n").split("\n") for path in (source, target)]
     if len(sides[0]) != len(sides[1]):  # Blank lines at the end of one file are then no pairs.
         sides = ["\n".join(lines).rstrip().split("\n") for lines in sides]
     counts = [len(lines) if lines != [""] else 0 for lines in sides]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxdial import files
 from jaxdial.errors import UsageError
 from jaxdial.settings import setting
 from jaxdial.tables import table, xlsx
@@ -24,7 +25,7 @@ def sheet_setting() -> Any:
 
 
 def read(path: Path, delimiter: str = "auto", sheet: str = "", extent: RowLimit = WHOLE) -> Table:
-    table.check_file(path)
+    files.check_file(path)
     extension = path.suffix.lower()
     if extension in _UNREAD:
         raise UsageError(f"{path}: {extension} files cannot be read; save it as .xlsx or .csv")
@@ -41,7 +42,7 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # as where a text was cut withi
 
 
 def read_json(path: Path, extent: RowLimit) -> Table:
-    text = table.read_text(path)
+    text = files.read_text(path)
     if path.suffix.lower() == ".json":
         records = _records_in(path, parse(path, text))
     else:

@@ -6,6 +6,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+from jaxdial import files
 from jaxdial.errors import UsageError
 from jaxdial.tables import formats, table
 from jaxdial.tables.table import RowLimit, Table
@@ -31,7 +32,7 @@ def read(path: Path, database: str, extent: RowLimit) -> tuple[Rules, Table]:
     file = Path(database).expanduser() if database else path.with_name(f"{stem}-dbase.db")
     if not database and not file.is_file():
         raise UsageError(f"{path} needs its database {file.name} beside it; or set database")
-    table.check_file(file)
+    files.check_file(file)
     try:
         rows = records_of(file.read_bytes(), stem, extent)
     except sqlite3.Error as error:
@@ -62,7 +63,7 @@ def records_of(database: bytes, name: str, extent: RowLimit = table.WHOLE) -> li
 
 
 def _rules(path: Path) -> Rules:
-    found = formats.parse(path, table.read_text(path))
+    found = formats.parse(path, files.read_text(path))
 
     def part(owner: Any, name: str, kind: type) -> Any:
         value = owner.get(name) if isinstance(owner, dict) else None

@@ -1,19 +1,17 @@
-"""Users' text files and delimited tables, as rows of strings. No cell is ever converted."""
+"""A table as rows of strings, and how delimited text is read into one. No cell is converted."""
 
 import collections
-import contextlib
 import csv
 import dataclasses
 import io
 import re
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxdial.errors import UsageError
+from jaxdial.files import read_text
 
-MAX_BYTES = 256 * 2**20
 TOP_ROWS = 20  # in which titles and a header may lie
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
 
@@ -54,29 +52,12 @@ def too_long(path: Path, most: int) -> UsageError:
     return UsageError(f"{path} has more than the limit of {most:,} rows")
 
 
-def check_file(path: Path) -> None:
-    if not path.is_file():
-        raise UsageError(f"{path} is not a file")
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
-
-
 def left_out(address: object, rows: Sequence[Row], why: str) -> None:
     """Tells the user of rows that are not used."""
     if rows:
         count = f"{len(rows):,} row{'s' * (len(rows) > 1)}"
         lines = ", ".join(str(row.line) for row in rows[:5]) + ", ..." * (len(rows) > 5)
         warnings.warn(f"{address}: left out {count} {why} (line {lines})", stacklevel=1)
-
-
-def read_text(path: Path) -> str:
-    """A UTF-8 file, with or without a byte-order mark, with composed accents and Unix line ends."""
-    check_file(path)
-    with contextlib.suppress(UnicodeDecodeError):
-        text = path.read_text("utf-8-sig")
-        if "\0" not in text:
-            return unicodedata.normalize("NFC", text)
-    raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')")
 
 
 def read_table(path: Path, delimiter: str = "auto", extent: RowLimit = WHOLE) -> Table:

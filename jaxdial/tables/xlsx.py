@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxdial import files
 from jaxdial.errors import UsageError, unknown
 from jaxdial.tables import table
 from jaxdial.tables.table import TOP_ROWS, Row, RowLimit, Table
@@ -63,8 +64,8 @@ def _opened(path: Path) -> Iterator[Any]:
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > table.MAX_BYTES:
-            limit = table.MAX_BYTES // 2**20
+        if sum(part.file_size for part in archive.infolist()) > files.MAX_BYTES:
+            limit = files.MAX_BYTES // 2**20
             raise UsageError(
                 f"{path} unpacks to more than the limit of {limit} MB; save it as .csv"
             )

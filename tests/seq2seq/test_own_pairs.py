@@ -128,7 +128,7 @@ def test_bad_files_are_refused_with_their_cause(tmp_path, contents, settings, me
 def test_missing_and_oversized_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(jd.UsageError, match="is not a file"):
         jd.make(tmp_path / "absent.csv")
-    monkeypatch.setattr(table, "MAX_BYTES", 10)
+    monkeypatch.setattr("jaxdial.files.MAX_BYTES", 10)
     with pytest.raises(jd.UsageError, match="larger than the limit"):
         read(tmp_path, CLEAN)
 
