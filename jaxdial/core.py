@@ -32,45 +32,80 @@ T = TypeVar("T")
 
 
 class TimeStep(struct.PyTreeNode):
-    """What the system sees after a reset or a step."""
+    """What the system sees after a reset or a step.
+
+    Args:
+        obs: what a policy reads, as an array or a pytree of them.
+        action_mask: bool [A], true where an action is legal. It is never empty.
+        reward: for the last action, a float32 scalar.
+        terminated: whether the task ended the dialogue. A turn limit that counts as failure does.
+        truncated: whether the dialogue was cut short, so that learners keep its future value.
+        metrics: scalars about the dialogue so far, always with "success".
+        info: what the task's own policies may read beside `obs`. Learners do not.
+
+    Example:
+        >>> state, timestep = jd.make("zodiac").reset(jax.random.key(0))
+        >>> timestep.action_mask.shape, bool(timestep.done)
+        ((7,), False)
+    """
 
     obs: PyTree
-    action_mask: Array  # [A], true where legal, never empty
-    reward: Array  # []
-    terminated: Array  # [], the task ended the dialogue; a turn limit scored as failure counts
-    truncated: Array  # [], the dialogue was cut short, so its value goes on
-    metrics: Metrics  # [] each, about the dialogue so far; includes "success"
-    info: PyTree = None  # what the task's own policies may read beside `obs`; learners do not
+    action_mask: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    metrics: Metrics
+    info: PyTree = None
 
     @property
     def done(self) -> Array:
+        """Whether the dialogue is over, for either reason."""
         return self.terminated | self.truncated
 
 
 class Env(Protocol):
-    """A dialogue task. It never resets itself: a finished dialogue stays put with zero reward.
+    """A dialogue task, as a pytree with two pure functions of one dialogue.
 
-    `DialogueTask` declares the optional members, with their defaults.
+    It never resets itself: a finished dialogue stays put with zero reward. It needs no base class.
+    `DialogueTask` declares the optional members, and `testing.check_env` checks the rest.
+
+    Example:
+        >>> env = jd.make("zodiac")
+        >>> state, timestep = env.reset(jax.random.key(0))
+        >>> state, timestep = env.step(jax.random.key(1), state, env.action_names.index("greet"))
     """
 
     @property
-    def action_names(self) -> tuple[str, ...]: ...
+    def action_names(self) -> tuple[str, ...]:
+        """An action is an index into these."""
 
     @property
     def max_turns(self) -> int:
         """Every dialogue is done after this many actions."""
 
-    def reset(self, key: Key) -> tuple[PyTree, TimeStep]: ...
+    def reset(self, key: Key) -> tuple[PyTree, TimeStep]:
+        """The first state and timestep of the dialogue that `key` draws."""
 
-    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, TimeStep]: ...
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, TimeStep]:
+        """The state and timestep that follow `action` in `state`. `key` draws the user's reply."""
 
 
 class Policy(Protocol):
-    """Chooses actions. It holds its weights as leaves, and its memory in the carry."""
+    """A pytree that chooses actions. Its weights are leaves, and its memory is a carry.
 
-    def init(self, timestep: TimeStep) -> PyTree: ...
+    Example:
+        >>> env, key = jd.make("zodiac"), jax.random.key(0)
+        >>> policy, (state, timestep) = jd.rule_policy(env), env.reset(key)
+        >>> carry, action = policy.act(key, policy.init(timestep), timestep)
+        >>> env.action_names[action]
+        'greet'
+    """
 
-    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, PyTree]: ...
+    def init(self, timestep: TimeStep) -> PyTree:
+        """The carry for a dialogue whose first `timestep` this is. None will do."""
+
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, PyTree]:
+        """The next `carry`, and the action for `timestep`. Random choices are drawn from `key`."""
 
 
 class Conversation(Protocol):
@@ -92,6 +127,10 @@ class Task:
 
     `evaluate`, `transcript`, chat, bench and the command line use these members alone. A family of
     tasks defines the first three methods, and whichever of the others it has a use for.
+
+    Example:
+        >>> jd.make("zodiac").episode_name, jd.make("spelling").episode_name
+        ('dialogues', 'examples')
     """
 
     if TYPE_CHECKING:  # A subclass gives it as a field, a constant or a property.
@@ -117,7 +156,7 @@ class Task:
         raise NotImplementedError
 
     def facing(self, policy: Any) -> Self:
-        """The task as `policy` meets it, such as a game with the partner that it was trained with."""
+        """The task as `policy` meets it, such as a game with its usual partner."""
         return self
 
     def episode_count(self, asked: int) -> int:
@@ -140,7 +179,7 @@ class Task:
         preset: str = "tuned",
         meets_person: bool = False,
     ) -> Any:
-        """`policy` with its own `settings`, and with a `planner` of some `preset` if one is named."""
+        """`policy` with its own `settings`, and with any `planner` at its `preset`."""
         if planner or preset != "tuned":
             raise UsageError("--planner and its --preset are for negotiation tasks")
         for name in settings:
@@ -171,9 +210,14 @@ class Task:
 
 
 class Learner(Protocol):
-    """A training method with its environment, network and hyperparameters.
+    """A training method, as a pytree of its task, network and settings. It describes one run.
 
-    `LearnerDefaults` declares the optional members.
+    `sweep` compiles and batches its methods. `LearnerDefaults` declares the optional members.
+
+    Example:
+        >>> learner = jd.DQN(jd.make("zodiac"))
+        >>> learner.unit, learner.units_per_update, learner.default_budget
+        ('dialogues', 10, 1000)
     """
 
     @property
@@ -181,29 +225,34 @@ class Learner(Protocol):
         """What a budget counts, such as "dialogues"."""
 
     @property
-    def units_per_update(self) -> int: ...
+    def units_per_update(self) -> int:
+        """How much of the budget one `update` spends."""
 
     @property
-    def default_budget(self) -> int: ...
+    def default_budget(self) -> int:
+        """The units to train for when no budget is given."""
 
-    def init(self, key: Key, weights: PyTree = None) -> PyTree: ...
+    def init(self, key: Key, weights: PyTree = None) -> PyTree:
+        """The first state, with the `weights` of an earlier run, or else with some from `key`."""
 
     def update(self, key: Key, state: PyTree, step: Array) -> tuple[PyTree, Metrics]:
-        """Gathers data, then learns. `step` counts the earlier updates and is never batched.
+        """Gathers data with `key` and learns from it. Gives the next `state`, and metrics to log.
 
-        A metric that is not finite marks the run as diverged.
+        `step` counts the earlier updates, and is never batched. A metric that is not finite marks
+        the run as diverged.
         """
 
-    def policy(self, state: PyTree) -> Policy: ...
+    def policy(self, state: PyTree) -> Policy:
+        """The policy that `state` has learnt."""
 
     def trial(self, key: Key, policy: Policy, size: int) -> PyTree:
-        """The outcomes [size, ...] of `policy` on fresh examples. Runs on the device."""
+        """The outcomes of `policy` on `size` fresh examples from `key`. Runs on the device."""
 
     def held_out(self) -> "Learner":
         """The learner whose trials make the final evaluation. It may be this one."""
 
     def score(self, outcomes: PyTree) -> dict[str, float]:
-        """The metrics of a trial. Runs on the host, so it may call any library."""
+        """The metrics of a trial's `outcomes`. Runs on the host, so it may call any library."""
 
 
 class LearnerDefaults:
@@ -219,7 +268,7 @@ class LearnerDefaults:
         return None
 
     def with_settings(self, settings: Mapping[str, Any]) -> Any:
-        """This learner with settings by dotted name. It may refuse one that would have no effect."""
+        """This learner with settings by dotted name. It may refuse one that has no effect."""
         return override(self, settings)
 
     def stages(self, started: bool) -> Sequence["Stage"]:
@@ -263,11 +312,22 @@ class _WithDefaults:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """Training that comes first. Its policy's `weights` go to the `init` of the next learner."""
+    """Training that comes before a learner's own, as its `stages` lists it.
 
-    name: str  # unique among a learner's stages; the stage's keys derive from it
-    learner: Learner  # whose own `stages` are not asked for
-    budget: int  # in that learner's unit; 0 leaves the stage out
+    The `weights` of the stage's policy go to the `init` of the next learner.
+
+    Args:
+        name: unique among the learner's stages. The stage's random keys derive from it.
+        learner: what trains in this stage. Its own `stages` are not asked for.
+        budget: in that learner's unit. 0 leaves the stage out.
+
+    Example:
+        >>> stage = jd.Stage("imitation", jd.Imitation(jd.make("zodiac")), 500)
+    """
+
+    name: str
+    learner: Learner
+    budget: int
 
 
 def require_env(env: Any) -> None:
@@ -311,5 +371,20 @@ def select(condition: Array, if_true: T, if_false: T) -> T:
 
 
 def hold_finished(done: Array, state: T, next_state: T, reward: Array) -> tuple[T, Array]:
-    """The state and reward after a step: the old state and zero if the dialogue was `done`."""
+    """Keeps a finished dialogue as it is. An environment's `step` ends with this.
+
+    Args:
+        done: whether the dialogue was over before the step.
+        state: the state before the step.
+        next_state: the state that the step computed.
+        reward: the reward that the step computed.
+
+    Returns:
+        `next_state` and `reward`, or `state` and zero if the dialogue was `done`.
+
+    Example:
+        >>> state, reward = jd.hold_finished(jnp.bool_(True), jnp.int32(3), jnp.int32(4), 1.0)
+        >>> int(state), float(reward)
+        (3, 0.0)
+    """
     return select(done, state, next_state), jnp.where(done, 0, reward).astype(jnp.float32)

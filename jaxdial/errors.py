@@ -14,7 +14,13 @@ _USUAL_NAMES = {"gamma": "discount", "lr": "learning_rate"}
 
 
 class UsageError(ValueError):
-    """Input that jaxdial cannot use. The message is one line and names the cause."""
+    """Input that jaxdial cannot use. The message is one line and names the cause.
+
+    Example:
+        >>> jd.make("zodiac", leave_rate=2)
+        Traceback (most recent call last):
+        jaxdial.errors.UsageError: leave_rate=2.0 is above the maximum; the nearest valid value is 1
+    """
 
 
 def unknown(kind: str, name: Any, known: Iterable[str], hint: str = "") -> UsageError:

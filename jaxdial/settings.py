@@ -82,7 +82,7 @@ class Configurable(struct.PyTreeNode):
         return {}
 
     def check(self) -> None:
-        """Refuses settings that do not go together. Entry points call it, and constructors do not."""
+        """Refuses settings that do not go together. Entry points call it; constructors do not."""
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         for name in keywords.keys() - cls.__dataclass_fields__.keys():

@@ -15,7 +15,7 @@ from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_poli
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import choice
-from jaxdial.workarounds import random as draws
+from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class, narrowed
 
 _TURNS_PAST_THE_END = 2
@@ -25,12 +25,19 @@ _MASKED, _UNMASKED, _LED = range(3)  # how a dialogue's actions are chosen
 def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
     """Plays dialogues, and raises `AssertionError` at the first broken promise.
 
-    So many `episodes` take random actions, and every other one ignores the mask, since a masked
-    action must still be carried out. As many again try to succeed: they follow the rule policy or,
-    if there is none, take the action that pays most at once. `held_out()` is checked likewise. The
-    environment is an argument of the compiled program, as it is in a sweep.
+    It checks types and shapes, masks, the turn limit, that a finished dialogue stays put, and the
+    optional members. `held_out()` is checked likewise.
+
+    Args:
+        env: the environment. It is an argument of the compiled program, as it is in a sweep.
+        episodes: how many dialogues take random actions, half of them masked ones too. As many
+            again try to succeed: they follow the rule policy, or else take the best paid action.
+        seed: of those dialogues.
+
+    Example:
+        >>> jd.testing.check_env(jd.make("zodiac"))  # doctest: +SKIP
     """
-    keys = draws.split(draws.key_of(seed), 2 * whole_number("episodes", episodes))
+    keys = random.split(random.key_of(seed), 2 * whole_number("episodes", episodes))
     try:
         seen = _check_one(env, keys)
         held_out = as_dialogue(env).held_out().unwrapped
@@ -72,19 +79,19 @@ def _play(env: Env, leader: Policy | None, key: Key, style: Array | None) -> PyT
     """(states, timesteps) and actions. Without a `style`, the leader's need not be numbers."""
 
     def turn(now: PyTree, key: Key) -> PyTree:
-        (state, timestep, carry), (action_key, step_key) = now, draws.split(key)
+        (state, timestep, carry), (action_key, step_key) = now, random.split(key)
         if leader is None:
             action = _best_paid(env, step_key, state, timestep.action_mask)
         else:
             before, (carry, action) = carry, leader.act(action_key, carry, timestep)
             _require(_shapes(before) == _shapes(carry), "the rule policy's carry changes shape")
         if style is not None:
-            random = choice.uniform(action_key, timestep.action_mask | (style == _UNMASKED))
-            action = jnp.where((style == _LED) & ~timestep.done, numbered(action), random)
+            drawn = choice.uniform(action_key, timestep.action_mask | (style == _UNMASKED))
+            action = jnp.where((style == _LED) & ~timestep.done, numbered(action), drawn)
         return (*env.step(step_key, state, action), carry), (now[:2], action)
 
-    reset_key, turns_key = draws.split(key)
-    keys = draws.split(turns_key, env.max_turns + 1 + _TURNS_PAST_THE_END)
+    reset_key, turns_key = random.split(key)
+    keys = random.split(turns_key, env.max_turns + 1 + _TURNS_PAST_THE_END)
     state, first = env.reset(reset_key)
     return jax.lax.scan(turn, (state, first, leader and leader.init(first)), keys)[1]
 
@@ -93,7 +100,7 @@ def _best_paid(env: Env, key: Key, state: PyTree, mask: Array) -> Array:
     actions = jnp.arange(len(mask), dtype=jnp.int32)
     rewards = jax.vmap(lambda action: env.step(key, state, action)[1].reward)(actions)
     best = rewards[choice.greedy(rewards, mask)]
-    return choice.uniform(draws.fold_in(key, 1), mask & ~(rewards < best))
+    return choice.uniform(random.fold_in(key, 1), mask & ~(rewards < best))
 
 
 def _shapes(tree: PyTree) -> Any:

@@ -23,6 +23,10 @@ class DialogueTask(Task, Configurable):
     """An `Env` with a default for each optional member. The built-in ones derive from it.
 
     Any other `Env` may define the members from `default_budget` to `live`, and needs no base class.
+
+    Example:
+        >>> isinstance(jd.make("zodiac"), jd.DialogueTask)
+        True
     """
 
     benchmarks: ClassVar[tuple[str, ...]] = ("rule", "random")

@@ -1,5 +1,6 @@
 """Choosing among legal actions. A mask is [A], true where legal, and never empty."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ BLOCK = 16  # `categorical` is fastest on a multiple of this
 
 def greedy(values: Array, mask: Array) -> Array:
     """The first legal action of highest value."""
+    chex.assert_equal_shape([values, mask])
     # A legal action at minus infinity still beats an illegal one.
     lowest = jnp.finfo(jnp.result_type(values, jnp.float32)).min
     return jnp.where(mask, jnp.maximum(values, lowest), -jnp.inf).argmax().astype(jnp.int32)
@@ -20,6 +22,7 @@ def greedy(values: Array, mask: Array) -> Array:
 
 def uniform(key: Key, mask: Array) -> Array:
     """A uniformly drawn legal action."""
+    chex.assert_rank(mask, 1)
     legal_so_far = jnp.cumsum(mask, dtype=jnp.int32)
     return (legal_so_far <= index_below(random.uniform(key), legal_so_far[-1])).sum(dtype=jnp.int32)
 
@@ -32,6 +35,7 @@ def taken(values: Array, actions: Array) -> Array:
 
 def log_softmax(logits: Array, mask: Array) -> Array:
     """Log-probabilities [A]. Those of illegal actions are finite, so that gradients stay so."""
+    chex.assert_equal_shape([logits, mask])
     return jax.nn.log_softmax(jnp.where(mask, logits, -1e30))
 
 
@@ -42,6 +46,7 @@ def categorical(uniform: Array, logits: Array) -> Array:
     draw in place of A. Self-play is 1.05 times as fast as with one running sum, which would also
     round otherwise, and so change the games of a seed.
     """
+    chex.assert_rank([uniform, logits], [0, 1])
     below_best = logits - logits.max()
     # Weights that small count for nothing, and denormal ones are slow on a CPU.
     weights = jnp.where(below_best > -60, jnp.exp(jnp.maximum(below_best, -60)), 0)

@@ -6,6 +6,7 @@ copies the whole buffer at every step.
 
 from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -28,6 +29,7 @@ class Replay(struct.PyTreeNode):
 
     def add(self, items: PyTree, valid: Array) -> Self:
         """Appends those of `items` [B, ...] that are `valid` [B], over the oldest."""
+        chex.assert_tree_shape_prefix(items, valid.shape)
         capacity = len(jax.tree.leaves(self.items)[0])
         count, rank = valid.sum(dtype=jnp.int32), jnp.cumsum(valid) - 1
         kept = valid & (rank >= count - capacity)

@@ -1,5 +1,6 @@
 """Temporal-difference targets."""
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -20,6 +21,7 @@ def n_step(
     Returns:
         total [T], discount [T], and last [T], the index of the last step spanned.
     """
+    chex.assert_shape([rewards, discounts, continues], (len(rewards),))
     steps = jnp.arange(len(rewards), dtype=jnp.int32)
     total, discount, last = rewards, discounts, steps
     for ahead in range(1, min(n, len(rewards))):
@@ -36,6 +38,7 @@ def lambda_returns(rewards: Array, discounts: Array, next_values: Array, decays:
 
     A decay of zero gives the one-step target, as at the end of an episode.
     """
+    chex.assert_shape([rewards, discounts, next_values, decays], (len(rewards),))
 
     def back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
         reward, discount, value, decay = step

@@ -21,6 +21,8 @@ from jaxdial.workarounds import own_code
 
 F = TypeVar("F", bound=Callable[..., Any])
 _before_tracing: dict[str, str] = {}  # the digests of code that writes to its globals as it runs
+_MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+_kept = 0  # mappings that were left the last time, and so are not JAX's to give up
 
 
 class Structure(NamedTuple):
@@ -86,17 +88,11 @@ def _is_custom(kind: type) -> bool:
     return is_container and kind.__module__ != "builtins"
 
 
-# MERGED: Keeping a long process below Linux's limit on memory mappings.
-#
-# On a CPU, each compiled kernel takes a few. A dozen sweeps of slot-filling tasks reach the limit,
-# and the compiler then aborts the process.
-
-_MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
-_kept = 0  # mappings that were left the last time, and so are not JAX's to give up
-
-
 def make_room(share: float = 0.5) -> None:
     """Forgets JAX's compiled programs once they take that share of the room for mappings.
+
+    On a CPU, each compiled kernel takes a few of Linux's memory mappings. A dozen sweeps of
+    slot-filling tasks reach the limit, and the compiler then aborts the process.
 
     Call it while a program is traced, so that a repeated call never loses its own.
     """

@@ -1,8 +1,4 @@
-"""A loop for work of uneven length, such as utterances.
-
-Under `vmap`, `lax.while_loop` runs every example until the last has finished. On a CPU most of
-that work is waste, so this loop works on a few unfinished examples at a time.
-"""
+"""Loops over tokens that are faster on a CPU than `lax.while_loop` and `lax.scan`."""
 
 import functools
 from collections.abc import Callable
@@ -14,6 +10,8 @@ from jaxdial.core import Array, PyTree, T, select
 from jaxdial.workarounds.barrier import computed_once
 
 LANES = 16  # enough for a CPU's matrix products to reach their speed
+Product = Callable[[str, Array], Array]
+Step = Callable[[Product, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
 
 
 def ragged_while_loop(
@@ -23,7 +21,11 @@ def ragged_while_loop(
     state: T,
     lanes: int = LANES,
 ) -> T:
-    """`lax.while_loop` over `step(constants, state)`, which may close over no traced value."""
+    """`lax.while_loop` over `step(constants, state)`, which may close over no traced value.
+
+    Under `vmap`, JAX's loop runs every example until the last has finished. This one works on
+    `lanes` unfinished examples at a time, which makes negotiation's self-play 1.5 times as fast.
+    """
 
     def plain(constants: PyTree, state: T) -> T:
         return jax.lax.while_loop(goes_on, lambda state: step(constants, state), state)
@@ -74,15 +76,6 @@ def ragged_while_loop(
     return loop(*jax.tree.map(jnp.asarray, (constants, state)))
 
 
-# MERGED: Matrix products for recurrent networks, with their gradients arranged for speed.
-#
-# XLA folds a transpose into the product that reads it, and then takes a slower CPU kernel. So the
-# transposes that gradients need are written to memory first.
-
-Product = Callable[[str, Array], Array]
-Step = Callable[[Product, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
-
-
 def product(x: Array, matrix: Array) -> Array:
     """`x @ matrix`. A matrix [B, K, N] is one for each example of x [B, K]."""
     return jnp.einsum("...k,...kn->...n", x, matrix)
@@ -90,7 +83,11 @@ def product(x: Array, matrix: Array) -> Array:
 
 @jax.custom_vjp
 def dense(x: Array, matrix: Array) -> Array:
-    """`x @ matrix`, for many rows at once."""
+    """`x @ matrix` for many rows at once, whose gradient writes its transposes to memory first.
+
+    XLA would fold them into the products, and take a slower kernel. Training on `spelling` is 1.05
+    times as fast.
+    """
     return x @ matrix
 
 
@@ -115,6 +112,8 @@ def rnn_scan(
 
     `times(name, x)` is `product(x, matrices[name])`, and a step calls it once for each name.
     Autodiff would add to a matrix's gradient at every step; here that is one product at the end.
+    Training on `spelling` is only 1.03 times as fast, but a plain scan would add in another order,
+    and so change the weights that a seed gives.
     """
     bound = functools.partial(step, lambda name, x: product(x, matrices[name]), constants)
     return jax.lax.scan(bound, carry, xs)[1]

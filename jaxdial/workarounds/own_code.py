@@ -16,12 +16,14 @@ import sysconfig
 import textwrap
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax import linen, struct
+
+from jaxdial.core import Stage
 
 PLAIN = (bool, int, float, str, type(None))
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -31,7 +33,7 @@ _GENERATED = {
     for kind in (type("A", (linen.Module,), {}), type("B", (struct.PyTreeNode,), {}))
     for name in vars(kind)
 } | {*vars(NamedTuple("C", [])), "_abc_impl", "_tuned_names", "_is_protocol"}
-_array_digests: dict[int, bytes] = {}  # by id, while the array lives
+_remembered: dict[int, Any] = {}  # digests of values that cannot change, by id, while they live
 
 
 def found_in(nodes: Iterable[Any]) -> list[Any]:
@@ -95,8 +97,14 @@ def _pieces(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
         yield value
     elif isinstance(value, jax.core.Tracer):
         pass
-    elif isinstance(value, np.ndarray | np.generic | jax.Array):
+    elif isinstance(value, jax.Array):
+        yield _once(value, _array_digest)
+    elif isinstance(value, np.ndarray | np.generic):
         yield _array_digest(value)
+    elif _is_data(value) and value.__dataclass_params__.frozen:
+        yield _once(
+            value, lambda data: digest([getattr(data, f.name) for f in dataclasses.fields(data)])
+        )
     elif isinstance(value, tuple | list | set | frozenset):
         items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
         yield len(items)
@@ -141,16 +149,23 @@ def _is_new(value: Any, seen: dict[int, Any]) -> bool:
     return is_new
 
 
+def _once(value: Any, digest_of: Callable[[Any], Any]) -> Any:
+    """The digest of a value that cannot change. It may be a whole model or a large table."""
+    if id(value) not in _remembered:
+        _remembered[id(value)] = digest_of(value)
+        weakref.finalize(value, _remembered.pop, id(value), None)
+    return _remembered[id(value)]
+
+
 def _array_digest(array: Any) -> bytes:
-    if id(array) in _array_digests:
-        return _array_digests[id(array)]
-    if isinstance(array, jax.Array) and array.is_deleted():
-        return b""
-    found = hashlib.sha256(bytes_of(array)).digest()
-    if isinstance(array, jax.Array):  # It cannot change, and may be a whole model.
-        _array_digests[id(array)] = found
-        weakref.finalize(array, _array_digests.pop, id(array), None)
-    return found
+    is_gone = isinstance(array, jax.Array) and array.is_deleted()
+    return b"" if is_gone else hashlib.sha256(bytes_of(array)).digest()
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is one of our frozen dataclasses of words, such as an ontology or a vocabulary."""
+    is_ours = type(value).__module__.startswith("jaxdial.") and dataclasses.is_dataclass(value)
+    return is_ours and not isinstance(value, struct.PyTreeNode | linen.Module | Stage)
 
 
 def bytes_of(array: Any) -> bytes:

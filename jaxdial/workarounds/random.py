@@ -1,8 +1,9 @@
-"""`jax.random`'s `fold_in`, `split` and `uniform`, for a few numbers at a time.
+"""Random numbers that cost little when they are drawn a few at a time.
 
 On a CPU, JAX runs its cipher as a loop of about eighty kernels. Written out, it is one kernel, and
-gives the same bits as JAX does with its default settings. It takes keys of any kind, and gives
-threefry keys, whose draws under `vmap` do not depend on their neighbours.
+`zodiac` plays 2.1 times as fast. `fold_in`, `split` and `uniform` give the bits that JAX gives by
+default. They take keys of any kind and give threefry keys, whose draws under `vmap` do not depend
+on their neighbours.
 """
 
 import functools
@@ -19,6 +20,8 @@ from jaxdial.workarounds.barrier import computed_once
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
+_GOLDEN = 0x9E3779B9
+_SWAPS = 12  # Neighbours stay together through all of them once in 4,096 times.
 
 
 def key_of(seed: int) -> Key:
@@ -69,27 +72,21 @@ def _threefry(key: Key, counts: Array) -> tuple[Array, Array]:
     return x, y
 
 
-# MERGED: Many small random choices from one key.
-#
-# A turn makes about a hundred. Threefry took a third of the simulator's time for them, so they are
-# made by hashing a counter with the key, which costs next to nothing where the draw is used.
-
-_GOLDEN = 0x9E3779B9
-_SWAPS = 12  # Neighbours stay together through all of them once in 4,096 times.
-
-
 class CounterRNG:
-    """Deals out independent uniform draws. It lives only while a step is traced."""
+    """Independent uniform draws, each a hash of the key and a counter. It lives for one trace.
+
+    A turn of slot filling makes about a hundred, and is 1.14 times as fast as with threefry.
+    """
 
     def __init__(self, seed: tuple[Array, ...]):
-        self.seed, self._dealt = seed, 0
+        self.seed, self._drawn = seed, 0
 
     @classmethod
     def of(cls, key: Key) -> Self:
         return cls(words_of(key))
 
     def fork(self, number: Array | int = 0) -> Self:
-        """Dice of their own. In a loop, give each pass its `number`."""
+        """An independent generator. In a loop, give each pass its `number`."""
         first, second = (_hash(self.seed, self._count(())) for _ in range(2))
         return type(self)((first + jnp.uint32(number), second))
 
@@ -123,8 +120,8 @@ class CounterRNG:
         return places
 
     def _count(self, shape: tuple[int, ...]) -> np.ndarray:
-        start, self._dealt = self._dealt, self._dealt + math.prod(shape)
-        return (np.arange(start + 1, self._dealt + 1) * _GOLDEN).astype(np.uint32).reshape(shape)
+        start, self._drawn = self._drawn, self._drawn + math.prod(shape)
+        return (np.arange(start + 1, self._drawn + 1) * _GOLDEN).astype(np.uint32).reshape(shape)
 
 
 @jax.jit
