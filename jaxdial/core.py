@@ -17,7 +17,7 @@ import numpy as np
 from flax import struct
 
 from jaxdial.errors import UsageError, unknown
-from jaxdial.settings import override
+from jaxdial.settings import has, override, validated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,6 +142,7 @@ class Task:
     version: ClassVar[int] = 1  # goes up when its rules or its random draws change
     episode_name: ClassVar[str] = "dialogues"  # what an evaluation counts
     benchmarks: ClassVar[tuple[str, ...]] = ()  # the work that `bench` times, beside its learners'
+    chats_as_trained: ClassVar[bool] = False  # whether a chat takes over the settings of a run
 
     def evaluate(self, policy: Any, key: Key, count: int) -> dict[str, float]:
         """The mean of each metric `m` over `count` episodes, and its standard error `m_se`."""
@@ -170,6 +171,18 @@ class Task:
     def random_policy(self) -> Policy | None:
         """A policy that acts at random, if that makes sense here."""
         return None
+
+    def accepts(self, policy: Any) -> bool:
+        """Whether a policy that was trained on another task can chat in this one."""
+        return False
+
+    def with_settings(
+        self, settings: Mapping[str, Any], meets_person: bool = False
+    ) -> tuple[Self, dict[str, Any]]:
+        """This task with those of the `settings` that it has, and the rest, which are `player`'s."""
+        rest = {n: v for n, v in settings.items() if not (n.startswith("env.") or has(self, n))}
+        own = {n.removeprefix("env."): v for n, v in settings.items() if n not in rest}
+        return validated(override(self, own)), rest
 
     def player(
         self,
@@ -262,6 +275,7 @@ class LearnerDefaults:
     version: int = 1  # for a change that no trace of its code shows
     least_budget: int = 1  # below which it would learn nothing
     test_size: int | None = None  # if given, the final evaluation is one trial of this size
+    benchmarks: tuple[str, ...] = ()  # the work that `bench` times, beside its updates and runs
 
     def paper(self) -> Any:
         """This learner with its `paper` preset, or None if it has none."""
@@ -292,6 +306,27 @@ class PolicyDefaults:
     """The optional members of a `Policy`."""
 
     weights: PyTree = None  # what `start=` and a later stage take over
+
+
+class NetworkDefaults:
+    """The optional members of a dialogue learner's network.
+
+    A network is a linen module from one observation to a number per action. It may draw from the
+    stream "noise", which it has only while it learns.
+    """
+
+    encode: Callable[[PyTree], PyTree] | None = None  # applied before an observation is stored
+    penalty: Callable[[PyTree], Array | float] | None = None  # of its weights, added to the loss
+    portable: bool = False  # whether its inputs mean the same in every domain
+    has_slot_weights: bool = False  # whether a portable one is still tied to a task's actions
+
+    def for_env(self, env: Env) -> Any:
+        """This network, sized for a task."""
+        return self
+
+    def paper(self) -> Any:
+        """This network as its paper has it."""
+        return self
 
 
 def with_defaults(value: object, defaults: type[T]) -> T:

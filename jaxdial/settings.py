@@ -144,6 +144,11 @@ def shown(field: dataclasses.Field, value: Any) -> Any:
     return next((name for name, part in named.items() if part == value), value)
 
 
+def has(owner: Any, name: str) -> bool:
+    """Whether `owner` has a setting of this name, whose prefix may be left off."""
+    return any(f".{full}".endswith(f".{name}") for full in fields_of(owner))
+
+
 def resolve(name: str, known: Iterable[str]) -> str:
     """The full form of `name`, whose prefix may be left off where that is unambiguous."""
     known = list(known)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 
 from jaxdial.agents import evaluation
-from jaxdial.agents.policies import Random
+from jaxdial.agents.policies import Greedy, Random
 from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
 from jaxdial.envs.speech import Live
 from jaxdial.errors import UsageError
@@ -30,6 +30,8 @@ class DialogueTask(Task, Configurable):
     """
 
     benchmarks: ClassVar[tuple[str, ...]] = ("rule", "random")
+    chats_as_trained: ClassVar[bool] = True
+    origin: ClassVar[str] = "pydial"  # the system whose DQN is the `paper` preset on this task
 
     if TYPE_CHECKING:  # Subclasses give these as fields, constants or properties.
 
@@ -80,6 +82,9 @@ class DialogueTask(Task, Configurable):
 
     def random_policy(self) -> Policy:
         return Random()
+
+    def accepts(self, policy: Policy) -> bool:
+        return isinstance(policy, Greedy) and not policy.misfit(self)
 
     def evaluate(self, policy: Policy, key: Key, count: int) -> dict[str, float]:
         return evaluation.summarise(evaluation.outcomes(self.unwrapped, policy, key, count))

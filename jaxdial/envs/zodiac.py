@@ -66,6 +66,7 @@ class Zodiac(DialogueTask):
     max_turns: int = setting(20, "actions before the dialogue fails", low=1, high=1000, static=True)
 
     task: ClassVar[str] = "zodiac"
+    origin: ClassVar[str] = "zodiac"
     action_names: ClassVar[tuple[str, ...]] = ACTIONS
     default_budget: ClassVar[int] = 1_000
 

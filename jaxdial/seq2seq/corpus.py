@@ -142,6 +142,12 @@ class Corpus(Task, Configurable):
     def episode_count(self, asked: int) -> int:
         return min(asked, self.size(self.split))
 
+    def with_settings(
+        self, settings: Mapping[str, Any], meets_person: bool = False
+    ) -> tuple[Self, dict[str, Any]]:
+        """A chat uses none of a corpus's settings."""
+        return (self, dict(settings)) if meets_person else super().with_settings(settings)
+
     def player(
         self,
         policy: Any,

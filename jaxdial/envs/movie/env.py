@@ -50,6 +50,7 @@ class Movie(DialogueTask):
     split: str = setting("all", "which goals", choices=("all", "train", "test"), static=True)
 
     task: ClassVar[str] = "movie"
+    origin: ClassVar[str] = "tcbot"
     action_names: ClassVar[tuple[str, ...]] = ACTION_NAMES
     max_turns: ClassVar[int] = 21  # The last action fails the dialogue, whatever it is.
     default_budget: ClassVar[int] = 30_000
