@@ -16,7 +16,7 @@ from sequence_methods import METHODS, RESULTS, compared, sweep, trained, write
 from trigram import Trigram
 
 import jaxdial as jd
-from jaxdial.seq2seq import decoding
+from jaxdial.text import rnn
 
 TASK = "spelling/lm1b"
 ABLATION = {"critic_updates": 300, "decay_horizon": 500, "batch_size": 64}
@@ -39,7 +39,7 @@ def voted(policy, samples=100):
 
     def vote(memory):
         step, start = functools.partial(apply, memory, method="step"), apply(memory, method="begin")
-        draw = functools.partial(decoding.sample, step=step, carry=start, limit=policy.input_limit)
+        draw = functools.partial(rnn.sample, step=step, carry=start, limit=policy.input_limit)
         logits = jax.vmap(draw)(jax.random.split(jax.random.key(0), samples)).logits
         return jax.nn.softmax(logits).mean(0).argmax(-1)
 

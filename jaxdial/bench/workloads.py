@@ -190,7 +190,7 @@ def whole_runs(learner: Learner, width: int = 1, budget: int | None = None) -> W
 
 def writing(writer: Any, sources: Array) -> Work:
     """A `Seq2SeqPolicy`'s outputs for sources [B, S]."""
-    count = jax.jit(lambda writer, sources: tokens.live(writer.write(sources)).sum())
+    count = jax.jit(lambda writer, sources: tokens.mask(writer.write(sources)).sum())
     return Work("tokens", lambda seed: float(count(writer, sources)), len(sources))
 
 

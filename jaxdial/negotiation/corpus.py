@@ -12,7 +12,7 @@ import numpy as np
 from flax import struct
 
 from jaxdial.core import Array, Key
-from jaxdial.text.tokens import Bucket, arrange
+from jaxdial.text.trainer import Bucket, arrange
 from jaxdial.text.vocabulary import Vocabulary
 
 ITEMS = ("book", "hat", "ball")

@@ -26,7 +26,7 @@ from jaxdial.negotiation.corpus import SPLITS, NegotiationCorpus
 from jaxdial.negotiation.rules import GameState
 from jaxdial.settings import Configurable, fixed, override, setting
 from jaxdial.text import tokens
-from jaxdial.text.tokens import Bucket
+from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import Vocabulary
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import in_default_modes

@@ -15,9 +15,9 @@ from jaxdial.negotiation.model import Generator, NegotiatorRNN, Selector
 from jaxdial.negotiation.policy import Negotiator
 from jaxdial.ops import choice
 from jaxdial.settings import TUNED, fields_of, fixed, override, setting
-from jaxdial.text import gru
-from jaxdial.text.tokens import Bucket
-from jaxdial.text.trainer import CorpusLearner, State, Weights, cross_entropy
+from jaxdial.text import rnn
+from jaxdial.text.tokens import cross_entropy
+from jaxdial.text.trainer import Bucket, CorpusLearner, State, Weights
 from jaxdial.workarounds.jit import in_default_modes
 
 _HUMAN = {
@@ -45,7 +45,7 @@ def word_logits(
     generator: Generator, views: DialogueBatch, rate: float = 0, key: Key | None = None
 ) -> Array:
     """[B, T, V], before each token. A `key` turns dropout on."""
-    states = gru.dropped(generator.follow(views), rate, key)
+    states = rnn.dropped(generator.follow(views), rate, key)
     return generator.logits(states, views.counts[:, None], views.values[:, None], views.is_own)
 
 

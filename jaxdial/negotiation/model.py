@@ -15,7 +15,7 @@ from jaxdial.core import Array, Key, PyTree
 from jaxdial.negotiation.corpus import MOST, WORTH, DialogueBatch
 from jaxdial.ops.choice import BLOCK
 from jaxdial.settings import fixed, setting
-from jaxdial.text import gru
+from jaxdial.text import rnn
 from jaxdial.text.tokens import END
 from jaxdial.workarounds import loops
 from jaxdial.workarounds.loops import dense
@@ -39,13 +39,13 @@ class Reader(struct.PyTreeNode):
         return jnp.tanh(self.start[jnp.arange(_KINDS), counts].sum(-2))
 
     def read(self, state: Array, token: Array) -> Array:
-        return gru.gru(state, self.gates[token], state @ self.matrix)
+        return rnn.gru(state, self.gates[token], state @ self.matrix)
 
     def follow(self, counts: Array, tokens: Array) -> Array:
         """The states [T + 1, B, H] before each of the tokens [B, T], and after the last."""
 
         def step(times: loops.Product, _: PyTree, state: Array, gates: Array) -> PyTree:
-            return (gru.gru(state, gates, times("state", state)),) * 2
+            return (rnn.gru(state, gates, times("state", state)),) * 2
 
         start = self.begin(counts)
         states = loops.rnn_scan(step, {"state": self.matrix}, (), start, self.gates[tokens.T])
@@ -160,7 +160,7 @@ class NegotiatorRNN(nn.Module):
         """A `key` drops out parts of the words' vectors."""
         width, size = self.embedding, self.vocabulary_size
         words = self._table("word_embedding", size, width)
-        read = gru.dropped(words * width**0.5, self.dropout, key)
+        read = rnn.dropped(words * width**0.5, self.dropout, key)
         bias = self.param("word_bias", nn.initializers.zeros, (size,))
         spare = -size % BLOCK  # places that are never said
         words, read = (jnp.pad(table, ((0, spare), (0, 0))) for table in (words, read))

@@ -13,8 +13,7 @@ from jaxdial.negotiation.likelihood import word_logits
 from jaxdial.negotiation.policy import sayable
 from jaxdial.negotiation.self_play import SelfPlay
 from jaxdial.settings import setting
-from jaxdial.text.tokens import END
-from jaxdial.text.trainer import policy_gradient_loss
+from jaxdial.text.tokens import END, policy_gradient_loss
 from jaxdial.workarounds.jit import in_default_modes
 
 

@@ -14,14 +14,14 @@ from flax import struct
 from jaxdial.core import Array, Key, Metrics, PyTree, Stage
 from jaxdial.learners import optimizers
 from jaxdial.ops import choice, returns
-from jaxdial.seq2seq import decoding
 from jaxdial.seq2seq.corpus import SLACK, Pairs
 from jaxdial.seq2seq.learner import SequenceLearner
 from jaxdial.seq2seq.likelihood import Likelihood
 from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues, Trace
 from jaxdial.settings import TUNED, Configurable, setting
-from jaxdial.text import tokens
-from jaxdial.text.trainer import Weights, cross_entropy, policy_gradient_loss
+from jaxdial.text import rnn, tokens
+from jaxdial.text.tokens import cross_entropy, policy_gradient_loss
+from jaxdial.text.trainer import Weights
 from jaxdial.workarounds.jit import in_default_modes
 
 
@@ -62,7 +62,7 @@ class Critic(Configurable):
         return ((error**2 + self.penalty * spread) * live).sum() / len(output)
 
 
-# MERGED: What `ActorCritic` and `Reinforce` share: their phases, and learning from one's own outputs.
+# MERGED: phases
 
 _RESAMPLED = 256  # validation inputs on which two samples' rewards are compared
 
@@ -70,7 +70,7 @@ _RESAMPLED = 256  # validation inputs on which two samples' rewards are compared
 class Episodes(struct.PyTreeNode):
     """A sampled output [B, T] for each pair of a batch."""
 
-    sample: decoding.Sample
+    sample: rnn.Sample
     reference: Array
     rewards: Array
 
@@ -112,7 +112,7 @@ class FineTuner(SequenceLearner):
         pairs = self.env.batch(key, "validation", jnp.arange(2 * _RESAMPLED) // 2 % inputs)
         memory: Any = self.actor.apply(actor, pairs.source, method="encode")
         episodes = self.episodes(jax.random.fold_in(key, 1), actor, memory, pairs.target)
-        outputs = jnp.where(episodes.sample.live, episodes.sample.tokens, tokens.END)
+        outputs = jnp.where(episodes.sample.mask, episodes.sample.tokens, tokens.END)
         rewards = jax.vmap(self.env.output_score)(outputs, pairs.target)
         varies = (jnp.abs(rewards[::2] - rewards[1::2]) > 0).any()
         return outcomes | {"reward_varies": jnp.broadcast_to(varies, len(outcomes["output"]))}
@@ -156,12 +156,12 @@ class FineTuner(SequenceLearner):
 
         def likelihood_loss() -> Array:
             logits = apply(memory, batch.target, key=dropout_key, method="follow").logits
-            return cross_entropy(logits, batch.target, tokens.live(batch.target), self.smoothing)
+            return cross_entropy(logits, batch.target, tokens.mask(batch.target), self.smoothing)
 
         if not self.frozen:
             actor_loss += self.mixing * jax.lax.cond(self.mixing > 0, likelihood_loss, lambda: 0.0)
         metrics = {"return": episodes.rewards.sum(1).mean(), "critic_loss": critic_loss}
-        return actor_loss + critic_loss, metrics | {"tokens": sample.live.sum().astype(float)}
+        return actor_loss + critic_loss, metrics | {"tokens": sample.mask.sum().astype(float)}
 
     def episodes(self, key: Key, actor: PyTree, memory: Memory, reference: Array) -> Episodes:
         """Samples an output for each source, cut off a little past its reference's length."""
@@ -170,10 +170,10 @@ class FineTuner(SequenceLearner):
         def episode(key: Key, memory: Memory, reference: Array) -> Episodes:
             step: Any = functools.partial(apply, memory, method="step")
             limit = len(reference) - 1 + SLACK
-            sample = decoding.sample(key, step, apply(memory, method="begin"), limit)
-            live = sample.live & (jnp.arange(limit) < tokens.length(reference) + SLACK)
+            sample = rnn.sample(key, step, apply(memory, method="begin"), limit)
+            live = sample.mask & (jnp.arange(limit) < tokens.length(reference) + SLACK)
             rewards = self.env.rewards(sample.tokens, live, reference, self.shaping)
-            return Episodes(sample.replace(live=live), reference, rewards)
+            return Episodes(sample.replace(mask=live), reference, rewards)
 
         return jax.vmap(episode)(jax.random.split(key, len(reference)), memory, reference)
 
@@ -188,9 +188,9 @@ class FineTuner(SequenceLearner):
             return network.apply(critic, episodes.reference, sample.tokens, carries)
 
         slow_values = values(slow["critic"], sample.carries)
-        targets = self.critic.targets(episodes.rewards, sample.live, sample.logits, slow_values)
+        targets = self.critic.targets(episodes.rewards, sample.mask, sample.logits, slow_values)
         live_values = values(weights["critic"], actor.carries)
-        loss = self.critic.loss(live_values, sample.tokens, sample.live, targets)
+        loss = self.critic.loss(live_values, sample.tokens, sample.mask, targets)
         return jax.lax.stop_gradient(live_values), loss
 
     @property
@@ -228,7 +228,7 @@ class FineTuner(SequenceLearner):
         )
 
 
-# MERGED: An actor-critic algorithm for sequence prediction (Bahdanau et al. 2017, algorithms 1 and 2).
+# MERGED: the algorithm
 
 
 def actor_loss(logits: Array, values: Array, live: Array) -> Array:
@@ -255,9 +255,9 @@ class ActorCritic(FineTuner):
             # The same sum estimated from one token, with the step's mean value as its baseline.
             chances = jax.lax.stop_gradient(jax.nn.softmax(actor.logits))
             advantages = choice.taken(values, sample.tokens) - (chances * values).sum(-1)
-            loss = policy_gradient_loss(actor.logits, sample.tokens, sample.live, advantages)
+            loss = policy_gradient_loss(actor.logits, sample.tokens, sample.mask, advantages)
             return loss, critic_loss
-        return actor_loss(actor.logits, values, sample.live), critic_loss
+        return actor_loss(actor.logits, values, sample.mask), critic_loss
 
     @property
     def slow_rates(self) -> dict[str, float]:

@@ -20,7 +20,7 @@ from jaxdial.errors import UsageError, check_range
 from jaxdial.seq2seq import scores
 from jaxdial.settings import Configurable, fixed, override, setting, validated
 from jaxdial.text import tokens
-from jaxdial.text.tokens import Bucket
+from jaxdial.text.trainer import Bucket, arrange
 from jaxdial.text.vocabulary import Codec, Pair
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
 
@@ -167,7 +167,7 @@ class Corpus(Task, Configurable):
     ) -> Self:
         train = Pairs.of(codec, splits["train"])
         lengths = [(side != tokens.END).sum(1) + 1 for side in (train.source, train.target)]
-        order, train_buckets = tokens.arrange(np.stack(lengths, 1))
+        order, train_buckets = arrange(np.stack(lengths, 1))
         pairs, texts = {"train": train[order]}, []
         for split in ("validation", "test"):
             grouped: dict[str, list[str]] = {}

@@ -19,7 +19,7 @@ from jaxdial.seq2seq.corpus import Corpus, Pairs, Provenance, Texts
 from jaxdial.seq2seq.scores import Bleu, ErrorRate
 from jaxdial.settings import setting
 from jaxdial.text import tokens
-from jaxdial.text.tokens import Bucket
+from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import SPECIALS, Codec, Pair, Vocabulary
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
 

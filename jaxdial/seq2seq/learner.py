@@ -16,8 +16,8 @@ from jaxdial.seq2seq.corpus import Corpus, Pairs
 from jaxdial.seq2seq.model import AttentionRNN, TokenValues
 from jaxdial.seq2seq.policy import Seq2SeqPolicy
 from jaxdial.settings import TUNED, fields_of, fixed, setting
-from jaxdial.text.tokens import END, UNKNOWN, Bucket
-from jaxdial.text.trainer import CorpusLearner, State, Weights
+from jaxdial.text.tokens import END, UNKNOWN
+from jaxdial.text.trainer import Bucket, CorpusLearner, State, Weights
 from jaxdial.text.vocabulary import SPECIALS, Codec, Vocabulary
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import in_default_modes

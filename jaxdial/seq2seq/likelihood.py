@@ -11,7 +11,8 @@ from jaxdial.seq2seq.corpus import Pairs
 from jaxdial.seq2seq.learner import SequenceLearner
 from jaxdial.settings import TUNED, setting
 from jaxdial.text import tokens
-from jaxdial.text.trainer import Weights, cross_entropy
+from jaxdial.text.tokens import cross_entropy
+from jaxdial.text.trainer import Weights
 
 _CHUNK = 64  # validation pairs at a time, since their logits are large
 
@@ -30,7 +31,7 @@ class Likelihood(SequenceLearner):
         self, weights: Weights, slow: Weights, key: Key, batch: Pairs
     ) -> tuple[Array, Metrics]:
         trace: Any = self.actor.apply(weights["actor"], batch.source, batch.target, key)
-        live = tokens.live(batch.target)
+        live = tokens.mask(batch.target)
         loss = cross_entropy(trace.logits, batch.target, live, self.smoothing)
         return loss, {"loss": loss, "tokens": live.sum().astype(float)}
 
@@ -41,7 +42,7 @@ class Likelihood(SequenceLearner):
         def log_likelihood(rows: Array) -> Array:
             chunk = pairs[rows % len(pairs.source)]
             trace: Any = self.actor.apply(weights["actor"], chunk.source, chunk.target)
-            live = tokens.live(chunk.target) & (rows < len(pairs.source))[:, None]
+            live = tokens.mask(chunk.target) & (rows < len(pairs.source))[:, None]
             return -cross_entropy(trace.logits, chunk.target, live)
 
         chunks = -(-len(pairs.source) // _CHUNK)

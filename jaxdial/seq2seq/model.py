@@ -10,8 +10,7 @@ from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.settings import fixed, setting
-from jaxdial.text import gru as cells
-from jaxdial.text import tokens
+from jaxdial.text import rnn, tokens
 from jaxdial.workarounds import loops
 from jaxdial.workarounds.loops import Product
 
@@ -101,7 +100,7 @@ class AttentionRNN(nn.Module):
 
     def encode(self, source: Array, key: Key | None = None) -> Memory:
         """Reads sources [B, S]."""
-        source, live = source.T, tokens.live(source)
+        source, live = source.T, tokens.mask(source)
         table = "source_embedding" if self.source_size else "target_embedding"
         halves = []
         for gru, order in {"forward": 1, "backward": -1}.items():
@@ -175,7 +174,7 @@ class AttentionRNN(nn.Module):
         return loops.dense(x, self.weights[name])
 
     def _dropped(self, x: Array, key: Key | None) -> Array:
-        return cells.dropped(x, self.dropout, key)
+        return rnn.dropped(x, self.dropout, key)
 
     def _initializer(self, name: str) -> Any:
         if self.init_range:
@@ -187,13 +186,13 @@ class AttentionRNN(nn.Module):
 
 def _read(times: Product, _: PyTree, state: Array, step: PyTree) -> tuple[Array, Array]:
     gates, live = step
-    state = jnp.where(live, cells.gru(state, gates, times("state", state)), state)
+    state = jnp.where(live, rnn.gru(state, gates, times("state", state)), state)
     return state, state
 
 
 def _write(times: Product, constants: PyTree, carry: Carry, gates: Array) -> tuple[Carry, PyTree]:
     gates += times("decoder_context", carry.context)
-    state = cells.gru(carry.state, gates, times("decoder_state", carry.state))
+    state = rnn.gru(carry.state, gates, times("decoder_state", carry.state))
     query, (live, additive) = times("query", state), constants
     if additive:
         scores = _additive(query, *additive)
@@ -233,6 +232,6 @@ class TokenValues(nn.Module):
         offset, here, anywhere = jnp.split(head(jnp.concatenate(features, -1)), 3, -1)
         if not self.pointer:
             return offset + trace.logits
-        held = nn.one_hot(reference, self.rnn.target_size) * tokens.live(reference)[..., None]
+        held = nn.one_hot(reference, self.rnn.target_size) * tokens.mask(reference)[..., None]
         pointed = (1 + here) * (trace.attention @ held) + anywhere * held.max(1, keepdims=True)
         return offset + pointed + 0.1 * trace.logits

@@ -19,7 +19,7 @@ from jaxdial.settings import fixed, require_as_read, setting
 from jaxdial.tables import formats
 from jaxdial.tables.table import Row, Table, left_out
 from jaxdial.text import vocabulary
-from jaxdial.text.tokens import Bucket
+from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import UNSPACED, Codec, Pair, Vocabulary
 
 _SOURCE_NAMES = {"source", "src", "input", "mr", "question", "prompt", "query", "context", "noisy"}

@@ -13,11 +13,10 @@ from matplotlib.axes import Axes
 
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.seq2seq import decoding
 from jaxdial.seq2seq.corpus import Provenance
 from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues
 from jaxdial.settings import fixed, setting, validated
-from jaxdial.text import tokens
+from jaxdial.text import rnn, tokens
 from jaxdial.text.tokens import END, START, UNKNOWN
 from jaxdial.text.vocabulary import Codec
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
@@ -75,7 +74,7 @@ class Seq2SeqPolicy(struct.PyTreeNode):
                 return carry, logits.at[jnp.array(banned)].set(-jnp.inf)
 
             start = apply(memory, method="begin")
-            return decoding.beam(step, start, self.output_limit, self.beam, bonus=self.bonus)
+            return rnn.beam(step, start, self.output_limit, self.beam, bonus=self.bonus)
 
         count = len(sources)
         groups = -(-count * self.beam // max(SIDE_BY_SIDE, self.beam))
@@ -94,7 +93,7 @@ class Seq2SeqPolicy(struct.PyTreeNode):
         self.codec.source.warn_of_unknown(source)
         output = _write(self, row)
         values = _values(self, row, jnp.int32(self.codec.targets([(source, reference)])), output)
-        live = np.asarray(tokens.live(output[0]))
+        live = np.asarray(tokens.mask(output[0]))
         return np.asarray(output[0])[live], np.asarray(values[0])[live]
 
     def plot_values(

@@ -9,7 +9,8 @@ from jaxdial.negotiation.reinforce import NegotiationReinforce
 from jaxdial.seq2seq.actor_critic import Episodes, FineTuner
 from jaxdial.seq2seq.model import TokenValues, Trace
 from jaxdial.settings import setting
-from jaxdial.text.trainer import Weights, policy_gradient_loss
+from jaxdial.text.tokens import policy_gradient_loss
+from jaxdial.text.trainer import Weights
 
 
 class Reinforce(FineTuner):

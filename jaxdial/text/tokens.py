@@ -1,17 +1,14 @@
-"""Sequences of tokens. One runs up to and including its first `END`; the rest is padding."""
+"""Sequences of tokens and their losses. One runs up to its first `END`; the rest is padding."""
 
-import dataclasses
-import itertools
-
+import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxdial.core import Array
 
 END, START, UNKNOWN = range(3)
 
 
-def live(tokens: Array) -> Array:
+def mask(tokens: Array) -> Array:
     """[..., T], true up to and including the first `END`."""
     return jnp.arange(tokens.shape[-1]) <= length(tokens)[..., None]
 
@@ -27,37 +24,17 @@ def previous(tokens: Array) -> Array:
     return jnp.roll(tokens, 1, axis=-1).at[..., 0].set(START)
 
 
-# MERGED: Grouping training pairs by length, so that short ones do not pay for the longest.
+def cross_entropy(logits: Array, target: Array, mask: Array, smoothing: float = 0.0) -> Array:
+    """-sum_t log p(target_t) over the steps in `mask` [B, T], as a mean over the batch.
 
-MOST = 4  # Each bucket is another program to compile,
-LEAST_SAVING = 0.07  # so it has to save this share of the work.
-
-
-@dataclasses.dataclass(frozen=True)
-class Bucket:
-    """Consecutive rows of the training pairs, and widths that hold them whole."""
-
-    first: int
-    size: int
-    source_width: int
-    target_width: int
+    `smoothing` moves that share of each label evenly onto the whole vocabulary.
+    """
+    size = logits.shape[-1]
+    labels = (1 - smoothing) * jax.nn.one_hot(target, size) + smoothing / size
+    nll = jax.nn.logsumexp(logits, -1) - (labels * logits).sum(-1)
+    return (nll * mask).sum() / len(target)
 
 
-def arrange(lengths: np.ndarray, most: int = MOST) -> tuple[np.ndarray, tuple[Bucket, ...]]:
-    """An order for pairs of these lengths [N, 2], and the buckets of the pairs in that order."""
-    order = np.argsort((lengths / lengths.mean(0)).max(1), kind="stable")
-    widths = np.maximum.accumulate(lengths[order].astype(np.int64))
-    cost, rows = widths.sum(1), np.arange(1, len(order) + 1)
-
-    def work(ends: np.ndarray) -> float:
-        return np.diff(ends, prepend=0) @ cost[ends - 1]
-
-    ends = rows[-1:]
-    candidates = rows[:-1][np.diff(cost) > 0]
-    while len(ends) < most and len(candidates):
-        finer = min((np.union1d(ends, end) for end in candidates), key=work)
-        if work(finer) > (1 - LEAST_SAVING) * work(ends):
-            break
-        ends = finer
-    spans = itertools.pairwise([0, *ends.tolist()])
-    return order, tuple(Bucket(a, b - a, *widths[b - 1].tolist()) for a, b in spans)
+def policy_gradient_loss(logits: Array, output: Array, mask: Array, advantages: Array) -> Array:
+    """-sum_t advantage_t log p(output_t) over the steps in `mask` [B, T], as a batch mean."""
+    return cross_entropy(logits, output, mask * jax.lax.stop_gradient(advantages))

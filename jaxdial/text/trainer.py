@@ -1,10 +1,10 @@
-"""Gradient descent on a corpus: batches of similar length, schedules, and the best weights.
+"""Gradient descent on a corpus: batches of similar length, the schedule, and the best weights."""
 
-A subclass gives its batches, its loss, and the parts of the weights that it trains.
-"""
-
+import dataclasses
 import functools
-from typing import Any, ClassVar
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,26 +12,210 @@ import numpy as np
 import optax
 from flax import struct
 
-from jaxdial.core import Array, Key, Metrics, PyTree, select
+from jaxdial.core import Array, Key, Metrics, PyTree, T, select
 from jaxdial.learners import optimizers
-from jaxdial.settings import TUNED, Configurable, setting
-from jaxdial.text.tokens import Bucket
+from jaxdial.settings import TUNED, Configurable, fixed, setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import in_default_modes
 
 Weights = dict[str, PyTree]  # by part: "actor", "critic", "baseline"
 _GOLDEN = np.uint32(2654435769)  # Its multiples modulo 2**32 spread as evenly as any can.
+_MOST_BUCKETS = 4  # Each is another program to compile,
+_LEAST_SAVING = 0.07  # so it has to save this share of the work.
+
+
+@dataclasses.dataclass(frozen=True)
+class Bucket:
+    """Consecutive rows of the training examples, and widths that hold them whole."""
+
+    first: int
+    size: int
+    source_width: int
+    target_width: int
+
+
+def arrange(
+    lengths: np.ndarray, most: int = _MOST_BUCKETS
+) -> tuple[np.ndarray, tuple[Bucket, ...]]:
+    """An order for examples of these lengths [N, 2], and their buckets in that order."""
+    order = np.argsort((lengths / lengths.mean(0)).max(1), kind="stable")
+    widths = np.maximum.accumulate(lengths[order].astype(np.int64))
+    cost, rows = widths.sum(1), np.arange(1, len(order) + 1)
+
+    def work(ends: np.ndarray) -> float:
+        return np.diff(ends, prepend=0) @ cost[ends - 1]
+
+    ends = rows[-1:]
+    candidates = rows[:-1][np.diff(cost) > 0]
+    while len(ends) < most and len(candidates):
+        finer = min((np.union1d(ends, end) for end in candidates), key=work)
+        if work(finer) > (1 - _LEAST_SAVING) * work(ends):
+            break
+        ends = finer
+    spans = itertools.pairwise([0, *ends.tolist()])
+    return order, tuple(Bucket(a, b - a, *widths[b - 1].tolist()) for a, b in spans)
 
 
 class State(struct.PyTreeNode):
     weights: Weights
-    slow_weights: Weights  # copies that trail some of the parts
+    target_weights: Weights  # copies that trail some of the parts
     average_actor: PyTree
     optimizer_states: dict[str, optax.OptState]
     best_weights: Weights
-    best_merit: Array
+    best_score: Array
     order: Array  # [N], the training rows, shuffled within each bucket
     cursors: Array  # [buckets], how far each has been read
+
+    @property
+    def latest_weights(self) -> Weights:
+        return self.weights | {"actor": self.average_actor}
+
+    @property
+    def policy_weights(self) -> Weights:
+        """The best weights so far; before any validation, the latest."""
+        return select(jnp.isfinite(self.best_score), self.best_weights, self.latest_weights)
+
+
+class Trainer(Configurable):
+    """The steps of an update on a corpus: `gradient`, `descend` and `keep_best`.
+
+    A learner has these settings as its own, each declared with `same_setting`.
+    """
+
+    buckets: tuple[Bucket, ...] = fixed(static=True)
+    rates: dict[str, float] = fixed()  # peak learning rates of the parts that are trained
+
+    batch_size: int = setting(TUNED, "examples per update", low=1, high=2**16, static=True)
+    optimizer: optimizers.Optimizer = optimizers.setting(TUNED)
+    learning_rate: float = setting(TUNED, "the actor's step size at its peak", low=0)
+    warm_up: int = setting(50, "updates over which step sizes rise from zero", low=0)
+    decay_start: int = setting(0, "update at which step sizes start to fall", low=0)
+    decay_horizon: int = setting(TUNED, "updates over which step sizes fall", low=1)
+    decay_share: float = setting(0.1, "share of a step size left after its fall", low=0, high=1)
+    clip_norm: float = setting(TUNED, "largest norm of a network's gradient; 0 for any", low=0)
+    weight_decay: float = setting(TUNED, "decay of the actor's matrices, as in AdamW", low=0)
+    average_rate: float = setting(
+        0.005, "least step of the policy's averaged weights per update; 1 copies", low=0, high=1
+    )
+    validate_every: int = setting(TUNED, "updates between checks for the best weights", low=1)
+
+    @classmethod
+    def of(cls, learner: Any, rates: dict[str, float]) -> Self:
+        """With the settings of `learner`, on the buckets of its `env`."""
+        names = (field.name for field in dataclasses.fields(cls) if "doc" in field.metadata)
+        settings = {name: getattr(learner, name) for name in names}
+        return cls(learner.env.buckets, rates, **settings)
+
+    def check_optimizer(self, tuned: Mapping[str, Any]) -> None:
+        """Refuses a change from the `tuned` settings that a built optimizer would ignore."""
+        ignored = ("learning_rate", "weight_decay", "decay_horizon")
+        optimizers.check(self.optimizer, [n for n in ignored if getattr(self, n) != tuned[n]])
+
+    def init(
+        self,
+        key: Key,
+        new_weights: Callable[[Key], Weights],
+        start: Weights | None,
+        targets: Iterable[str] = (),
+    ) -> State:
+        """Parts that `start` lacks get new weights. Those in `targets` get a trailing copy."""
+        weights_key, order_key = jax.random.split(key)
+        weights = {
+            part: (start or {}).get(part, new) for part, new in new_weights(weights_key).items()
+        }
+        rows = [b.first + jax.random.permutation(order_key, b.size) for b in self.buckets]
+        return State(
+            weights=weights,
+            target_weights={part: weights[part] for part in targets},
+            average_actor=weights["actor"],
+            optimizer_states={p: self._optimizer(p, 1.0).init(weights[p]) for p in self.rates},
+            best_weights=weights,
+            best_score=jnp.float32(-jnp.inf),
+            order=jnp.concatenate(rows),
+            cursors=jnp.zeros(len(rows), jnp.int32),
+        )
+
+    def gradient(
+        self,
+        loss: Callable[[Weights, Key, T], tuple[Array, Metrics]],
+        batch: Callable[[Key, Bucket, Array], T],
+        key: Key,
+        state: State,
+        step: Array,
+    ) -> tuple[State, Weights, Metrics]:
+        """Takes the next rows of a bucket, and differentiates `loss` on their `batch`."""
+        # The bucket follows from `step` alone, so the switch stays a real branch under vmap.
+        firsts, sizes = np.array([(bucket.first, bucket.size) for bucket in self.buckets]).T
+        place = jnp.uint32(step) * _GOLDEN / 2.0**32 * sizes.sum()
+        number = (place >= firsts[1:]).sum()
+        first, size = jnp.asarray(firsts)[number], jnp.asarray(sizes)[number]
+        cursor = state.cursors[number]
+        rows = state.order[first + (cursor + jnp.arange(self.batch_size)) % size]
+
+        def in_bucket(bucket: Bucket) -> tuple[Weights, Metrics]:
+            batch_key, loss_key = jax.random.split(key)
+            examples = batch(batch_key, bucket, rows)
+            return jax.grad(
+                lambda trained: loss(state.weights | trained, loss_key, examples), has_aux=True
+            )({part: state.weights[part] for part in self.rates})
+
+        branches = [functools.partial(in_bucket, bucket) for bucket in self.buckets]
+        gradient, metrics = jax.lax.switch(number, branches)
+        cursors = state.cursors.at[number].set((cursor + self.batch_size) % size)
+        return state.replace(cursors=cursors), gradient, metrics
+
+    def descend(self, state: State, gradient: Weights, step: Array) -> State:
+        """A step for each trained part, at a rate that first rises and then falls linearly."""
+        decayed = jnp.clip((step + 1 - self.decay_start) / self.decay_horizon, 0, 1)
+        share = jnp.minimum((step + 1) / (self.warm_up + 1), 1 - decayed * (1 - self.decay_share))
+        weights, optimizer_states, average = dict(state.weights), {}, state.average_actor
+        for part in gradient:
+            weights[part], optimizer_states[part] = optimizers.gradient_step(
+                self._optimizer(part, share),
+                gradient[part],
+                weights[part],
+                state.optimizer_states[part],
+            )
+        if "actor" in self.rates:
+            average = optimizers.averaged(weights["actor"], average, self.average_rate, step, 10)
+        return state.replace(
+            weights=weights, optimizer_states=optimizer_states, average_actor=average
+        )
+
+    def keep_best(
+        self, state: State, validation_score: Callable[[Weights], Array], step: Array
+    ) -> State:
+        """Every `validate_every` updates of the actor, keeps the weights if they score best."""
+        if "actor" not in self.rates:
+            return state
+        best = state.best_weights, state.best_score
+
+        def better() -> tuple[Weights, Array]:
+            score = validation_score(state.latest_weights)
+            return select(score >= state.best_score, (state.latest_weights, score), best)
+
+        weights, score = jax.lax.cond((step + 1) % self.validate_every == 0, better, lambda: best)
+        return state.replace(best_weights=weights, best_score=score)
+
+    def _optimizer(self, part: str, share: Any) -> optax.GradientTransformation:
+        decay = self.weight_decay if part == "actor" else 0.0
+        optimizer = optimizers.build(self.optimizer, share * self.rates[part], decay)
+        return optimizers.clipped(self.clip_norm, optimizer)
+
+
+def same_setting(owner: type[Configurable], name: str, **changes: Any) -> Any:
+    """The setting `name` as `owner` defines it, perhaps with another `default`."""
+    field = owner.__dataclass_fields__[name]
+    return dataclasses.field(**{"default": field.default, "metadata": field.metadata} | changes)
+
+
+def accepts(new_weights: Callable[[Key], Weights], start: PyTree) -> bool:
+    """Whether `Trainer.init` can take `start`: an actor, and any other parts in the same shapes."""
+    own = jax.eval_shape(new_weights, random.key_of(0))
+    if not isinstance(start, dict) or "actor" not in start:
+        return False
+    shapes = functools.partial(jax.tree.map, np.shape)
+    return all(shapes(own[part]) == shapes(start[part]) for part in own if part in start)
 
 
 class CorpusLearner(Configurable):
@@ -82,56 +266,27 @@ class CorpusLearner(Configurable):
         optimizers.check(self.optimizer, changed)
 
     def accepts(self, weights: PyTree) -> bool:
-        """Whether `init` can start from these: an actor, and any other parts in our shapes."""
-        own = jax.eval_shape(self.first_weights, random.key_of(0))
-        if not isinstance(weights, dict) or "actor" not in weights:
-            return False
-        shapes = functools.partial(jax.tree.map, np.shape)
-        return all(shapes(own[part]) == shapes(weights[part]) for part in own if part in weights)
+        return accepts(self.first_weights, weights)
 
     @in_default_modes
     def init(self, key: Key, weights: Weights | None = None) -> State:
-        weights_key, order_key = jax.random.split(key)
-        weights = {
-            part: (weights or {}).get(part, fresh)
-            for part, fresh in self.first_weights(weights_key).items()
-        }
-        rows = [b.first + jax.random.permutation(order_key, b.size) for b in self.env.buckets]
-        return State(
-            weights=weights,
-            slow_weights={part: weights[part] for part in self.slow_rates},
-            average_actor=weights["actor"],
-            optimizer_states={
-                part: self._optimizer(part, 1.0).init(weights[part]) for part in self.learning_rates
-            },
-            best_weights=weights,
-            best_merit=jnp.float32(-jnp.inf),
-            order=jnp.concatenate(rows),
-            cursors=jnp.zeros(len(rows), jnp.int32),
-        )
+        trainer = Trainer.of(self, self.learning_rates)
+        return trainer.init(key, self.first_weights, weights, self.slow_rates)
 
     @in_default_modes
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        # The bucket follows from `step` alone, so the switch stays a real branch under vmap.
-        buckets = self.env.buckets
-        firsts, sizes = np.array([(bucket.first, bucket.size) for bucket in buckets]).T
-        place = jnp.uint32(step) * _GOLDEN / 2.0**32 * sizes.sum()
-        number = (place >= firsts[1:]).sum()
-        first, size = jnp.asarray(firsts)[number], jnp.asarray(sizes)[number]
-        cursor = state.cursors[number]
-        rows = state.order[first + (cursor + jnp.arange(self.batch_size)) % size]
-        branches = [functools.partial(self._gradient, bucket) for bucket in buckets]
-        gradient, metrics = jax.lax.switch(number, branches, key, state, rows)
-
-        state = self._descend(state, gradient, step)
-        state = state.replace(
-            cursors=state.cursors.at[number].set((cursor + self.batch_size) % size)
+        trainer, old = Trainer.of(self, self.learning_rates), state.target_weights
+        state, gradient, metrics = trainer.gradient(
+            lambda w, k, b: self.loss(w, old, k, b), self._batch, key, state, step
         )
-        if "actor" in self.learning_rates:
-            is_due = (step + 1) % self.validate_every == 0
-            best = jax.lax.cond(is_due, self._best, lambda s: (s.best_weights, s.best_merit), state)
-            state = state.replace(best_weights=best[0], best_merit=best[1])
-        return state, metrics
+        state = trainer.descend(state, gradient, step)
+        targets = {
+            part: optax.incremental_update(state.weights[part], old[part], rate)
+            for part, rate in self.slow_rates.items()
+        }
+        return trainer.keep_best(
+            state.replace(target_weights=targets), self._validate, step
+        ), metrics
 
     def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Any:
         raise NotImplementedError
@@ -141,69 +296,4 @@ class CorpusLearner(Configurable):
         raise NotImplementedError
 
     def _kept(self, state: State) -> Weights:
-        """The best weights so far; before any validation, the latest."""
-        latest = state.weights | {"actor": state.average_actor}
-        return select(jnp.isfinite(state.best_merit), state.best_weights, latest)
-
-    def _optimizer(self, part: str, share: Any) -> optax.GradientTransformation:
-        decay = self.weight_decay if part == "actor" else 0.0
-        rate = share * self.learning_rates[part]
-        return optimizers.clipped(self.clip_norm, optimizers.build(self.optimizer, rate, decay))
-
-    def _gradient(self, bucket: Bucket, key: Key, state: State, rows: Array) -> PyTree:
-        noise_key, loss_key = jax.random.split(key)
-        batch = self._batch(noise_key, bucket, rows)
-
-        def loss(trained: Weights) -> tuple[Array, Metrics]:
-            return self.loss(state.weights | trained, state.slow_weights, loss_key, batch)
-
-        return jax.grad(loss, has_aux=True)({p: state.weights[p] for p in self.learning_rates})
-
-    def _descend(self, state: State, gradient: Weights, step: Array) -> State:
-        decayed = jnp.clip((step + 1 - self.decay_start) / self.decay_horizon, 0, 1)
-        share = jnp.minimum((step + 1) / (self.warm_up + 1), 1 - decayed * (1 - self.decay_share))
-        weights, optimizer_states = dict(state.weights), {}
-        for part in gradient:
-            change, optimizer_states[part] = self._optimizer(part, share).update(
-                gradient[part], state.optimizer_states[part], weights[part]
-            )
-            weights[part] = optax.apply_updates(weights[part], change)
-        slow_weights = {
-            part: optax.incremental_update(weights[part], state.slow_weights[part], rate)
-            for part, rate in self.slow_rates.items()
-        }
-        state = state.replace(
-            weights=weights, slow_weights=slow_weights, optimizer_states=optimizer_states
-        )
-        if "actor" not in gradient:
-            return state
-        average = optimizers.averaged(
-            weights["actor"], state.average_actor, self.average_rate, step, parts=10
-        )
-        return state.replace(average_actor=average)
-
-    def _best(self, state: State) -> tuple[Weights, Array]:
-        """The better of the best weights and the present ones."""
-        weights = state.weights | {"actor": state.average_actor}
-        merit = self._validate(weights)
-        best = state.best_weights, state.best_merit
-        return select(merit >= state.best_merit, (weights, merit), best)
-
-
-# MERGED: Losses over the tokens of sequences.
-
-
-def cross_entropy(logits: Array, target: Array, live: Array, smoothing: float = 0.0) -> Array:
-    """-sum_t log p(target_t) over the `live` steps [B, T], as a mean over the batch.
-
-    `smoothing` moves that share of each label evenly onto the whole vocabulary.
-    """
-    size = logits.shape[-1]
-    labels = (1 - smoothing) * jax.nn.one_hot(target, size) + smoothing / size
-    surprise = jax.nn.logsumexp(logits, -1) - (labels * logits).sum(-1)
-    return (surprise * live).sum() / len(target)
-
-
-def policy_gradient_loss(logits: Array, output: Array, live: Array, advantages: Array) -> Array:
-    """-sum_t advantage_t log p(output_t) over the `live` steps [B, T], as a mean over the batch."""
-    return cross_entropy(logits, output, live * jax.lax.stop_gradient(advantages))
+        return state.policy_weights

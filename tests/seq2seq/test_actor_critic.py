@@ -13,12 +13,11 @@ from rapidfuzz.distance import Levenshtein
 
 import jaxdial as jd
 from jaxdial.ops import choice
-from jaxdial.seq2seq import decoding
 from jaxdial.seq2seq.actor_critic import Episodes, FineTuner
 from jaxdial.seq2seq.corpus import SLACK, Corpus, Pairs
 from jaxdial.seq2seq.scores import ErrorRate
 from jaxdial.settings import override
-from jaxdial.text import tokens
+from jaxdial.text import rnn, tokens
 from jaxdial.text.tokens import END
 from jaxdial.text.vocabulary import Codec
 
@@ -34,7 +33,7 @@ OUTPUTS = np.array(
         for words in itertools.product(range(1, SIZE), repeat=length)
     ]
 )
-LIVE = np.asarray(tokens.live(OUTPUTS))
+LIVE = np.asarray(tokens.mask(OUTPUTS))
 SOURCES, REFERENCES = (np.repeat(side, len(OUTPUTS), 0) for side in (PAIR.source, PAIR.target))
 
 
@@ -152,7 +151,7 @@ def test_the_expected_gradient_is_that_of_the_expected_score(
         rewards = jax.vmap(lambda *x: own.env.rewards(*x, own.shaping))(OUTPUTS, LIVE, REFERENCES)
         # Weighting each output by its chance turns the batch's mean into the expectation.
         live = LIVE * chances(trace.logits)[:, None] * len(OUTPUTS)
-        episodes = Episodes(decoding.Sample(OUTPUTS, live, None, None), REFERENCES, rewards)
+        episodes = Episodes(rnn.Sample(OUTPUTS, live, None, None), REFERENCES, rewards)
         return own.objective(random_weights(own), {}, episodes, trace.replace(logits=logits))[0]
 
     final_scores = np.float32([score(output) for output in OUTPUTS.tolist()])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from jaxdial.seq2seq import decoding
+from jaxdial.text import rnn
 from jaxdial.text.tokens import END, START
 
 SIZE, LIMIT = 3, 4
@@ -41,7 +41,7 @@ def enumerated(table, bonus=0.0):
 
 @functools.partial(jax.jit, static_argnames="width")
 def search(table, width, bonus=0.0):
-    return decoding.beam(functools.partial(step, table), jnp.int32(0), LIMIT, width, bonus=bonus)
+    return rnn.beam(functools.partial(step, table), jnp.int32(0), LIMIT, width, bonus=bonus)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 1.0]))
@@ -62,7 +62,7 @@ def test_a_beam_of_one_is_greedy(seed):
 def test_samples_follow_the_enumerated_distribution():
     table = model(0) / 3
     draw = functools.partial(
-        decoding.sample,
+        rnn.sample,
         step=functools.partial(step, table),
         carry=jnp.int32(0),
         limit=LIMIT,

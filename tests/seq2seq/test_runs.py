@@ -15,7 +15,7 @@ import jaxdial as jd
 from jaxdial.bench.workloads import equations
 from jaxdial.cli import main
 from jaxdial.learners import optimizers
-from jaxdial.text.trainer import cross_entropy
+from jaxdial.text.tokens import cross_entropy
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import narrowed
 

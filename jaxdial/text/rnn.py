@@ -1,6 +1,6 @@
-"""Sampling, greedy and beam decoding of one sequence. Callers vmap.
+"""Running a recurrent model: the GRU cell, dropout, and sampling or searching for an output.
 
-All that they see of a model is `step(carry, token) -> (carry, logits)`.
+Decoding is of one sequence, and sees a model only as `step(carry, token) -> (carry, logits)`.
 """
 
 from collections.abc import Callable
@@ -11,15 +11,36 @@ from flax import struct
 
 from jaxdial.core import Array, Key, PyTree, select
 from jaxdial.text.tokens import END, START
+from jaxdial.workarounds.barrier import computed_once
 
 Step = Callable[[PyTree, Array], tuple[PyTree, Array]]
 
 
+def gru(state: Array, from_input: Array, from_state: Array) -> Array:
+    """The next state [..., H], from what the input and the state add to the gates [..., 3 * H]."""
+    (reset, keep, new), (reset_by_state, keep_by_state, new_by_state) = (
+        jnp.split(gates, 3, -1) for gates in (from_input, from_state)
+    )
+    new = jnp.tanh(new + jax.nn.sigmoid(reset + reset_by_state) * new_by_state)
+    return new + jax.nn.sigmoid(keep + keep_by_state) * (state - new)
+
+
+def dropped(x: Array, rate: float, key: Key | None) -> Array:
+    """Dropout, if there is a key."""
+    if key is None or not rate:
+        return x
+    # Random bits are dear on a CPU, so each word of them serves four units.
+    words = computed_once(jax.random.bits(key, (-(-x.size // 4),), jnp.uint32))
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
+    threshold = round(256 * rate)
+    return jnp.where(draws >= threshold, x * (256 / (256 - threshold)), 0)
+
+
 class Sample(struct.PyTreeNode):
     tokens: Array  # [T], padded with END
-    live: Array  # [T], true up to and including the first END
+    mask: Array  # [T], true up to and including the first END
     logits: Array  # [T, V], from which each token was drawn
-    carries: PyTree  # [T, ...], that came with those logits; the last live one is held
+    carries: PyTree  # [T, ...], that came with those logits; the last one in the mask is held
 
 
 class _Beam(struct.PyTreeNode):
@@ -35,12 +56,12 @@ def sample(key: Key, step: Step, carry: PyTree, limit: int) -> Sample:
     """Draws up to `limit` tokens, ending with `END`."""
 
     def draw(so_far: PyTree, key: Key) -> tuple[PyTree, Sample]:
-        before, token, live = so_far
+        before, token, mask = so_far
         after, logits = step(before, token)
-        after = select(live, after, before)
+        after = select(mask, after, before)
         token = jnp.argmax(logits + jax.random.gumbel(key, logits.shape))
-        token = jnp.where(live, token, END)
-        return (after, token, live & (token != END)), Sample(token, live, logits, after)
+        token = jnp.where(mask, token, END)
+        return (after, token, mask & (token != END)), Sample(token, mask, logits, after)
 
     start = carry, jnp.int32(START), jnp.bool_(True)
     return jax.lax.scan(draw, start, jax.random.split(key, limit))[1]
