@@ -98,7 +98,7 @@ def serve(pipe, name, benchmark, is_on, core):
 
     task, _, kind = benchmark.partition(":")
     if task == "negotiation":  # Both sides play with the weights that the workarounds train.
-        workloads._negotiator(task)
+        workloads.trained_policy(task)
         sys.modules["jax"].clear_caches()
     if not is_on:
         switch_off(name)

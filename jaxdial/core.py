@@ -179,7 +179,7 @@ class Task:
     def with_settings(
         self, settings: Mapping[str, Any], meets_person: bool = False
     ) -> tuple[Self, dict[str, Any]]:
-        """This task with those of the `settings` that it has, and the rest, which are `player`'s."""
+        """This task with those of the `settings` that it has, and the rest, for `player`."""
         rest = {n: v for n, v in settings.items() if not (n.startswith("env.") or has(self, n))}
         own = {n.removeprefix("env."): v for n, v in settings.items() if n not in rest}
         return validated(override(self, own)), rest

@@ -15,7 +15,7 @@ import jax
 from toys import QUICK, Corridor, Relay, small_dqn
 
 import jaxdial as jd
-from jaxdial.registry import tasks
+from jaxdial.registry import learners, tasks
 from jaxdial.run import distributed, engine
 from jaxdial.run import grid as stages
 from jaxdial.storage import checkpoint
@@ -29,7 +29,9 @@ def learner(name):
     toys = {"relay": Relay, "corridor": lambda: small_dqn(Corridor())}
     if name in toys:
         return toys[name]()
-    suited = (n for n, task in tasks.TASKS.items() if task.data is None and name in task.learners)
+    suited = (
+        n for n, task in tasks.TASKS.items() if not task.data and name in learners.suited(task)
+    )
     return jd.learner(name, next(suited))
 
 

@@ -12,7 +12,7 @@ import jaxdial as jd
 from jaxdial.agents import dialogues
 from jaxdial.bench.workloads import equations
 from jaxdial.gym.stepper import BatchedStepper
-from jaxdial.registry import tasks
+from jaxdial.registry import learners, tasks
 from jaxdial.run.grid import stages_of
 from jaxdial.run.programs import RunBatch
 
@@ -51,8 +51,8 @@ def rated(task):
 
 
 def gymnasium(task):
-    lanes = BatchedStepper(jd.make(task), 2)
-    return lanes._program, lanes._env, lanes._states, lanes._orders
+    stepper = BatchedStepper(jd.make(task), 2)
+    return stepper._program, stepper._env, stepper._states, stepper._inputs
 
 
 def stages(task, name):
@@ -102,7 +102,7 @@ SLOW = [
     *(
         case(learning, task, name, preset, slow=True)
         for task in FAMILIES
-        for name in tasks.TASKS[task].learners
+        for name in learners.suited(tasks.TASKS[task])
         for preset in ("tuned", "paper")
     ),
 ]

@@ -90,12 +90,12 @@ def test_steps_chats_and_gymnasium_are_the_same_in_other_modes():
     def play():
         env, key = jd.make("zodiac"), jax.random.key(5)
         state, first = env.reset(key)
-        lanes = DialogueVectorEnv(env, 2)
-        lanes.reset(seed=1)
+        envs = DialogueVectorEnv(env, 2)
+        envs.reset(seed=1)
         agent = jd.Agent(env, jd.rule_policy(env))
         words = agent.reply("hi") + agent.reply("tiger") + jd.transcript(env, agent.policy)
         stepped = env.step(key, state, action=0)
-        return first, stepped, lanes.step([0, 1])[:4], np.frombuffer(words.encode(), np.uint8)
+        return first, stepped, envs.step([0, 1])[:4], np.frombuffer(words.encode(), np.uint8)
 
     assert_alike_in_other_modes(play)
 

@@ -8,6 +8,7 @@ from flax import struct
 
 import jaxdial as jd
 from jaxdial.core import Stage
+from jaxdial.registry import tasks
 
 
 class Corridor(struct.PyTreeNode):
@@ -109,3 +110,8 @@ def assert_same(results, expected):
     chex.assert_trees_all_equal(*policies)
     for name, stage in expected.stages.items():
         assert_same(results.stages[name], stage)
+
+
+def task_for(task, run, settings):
+    """The task on which `jaxdial eval` scores a run."""
+    return tasks.reader(task, run).for_evaluation(settings).with_settings(settings)[0]

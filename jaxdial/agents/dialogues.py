@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -64,6 +65,7 @@ def record(env: Env, policy: Policy, keys: Key) -> tuple[Dialogue, PyTree]:
 
     T is the turn limit. After a dialogue ends, its history repeats and its actions mean nothing.
     """
+    chex.assert_rank(jax.random.key_data(keys), 2)
     first = jax.vmap(lambda key: Dialogue.begin(env, policy, key))(keys)
     advance = jax.vmap(lambda dialogue: dialogue.advance(env, policy))
     limit = env.max_turns
@@ -89,17 +91,17 @@ def _put(rows: PyTree, place: Array, row: PyTree) -> PyTree:
     return jax.tree.map(lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, place, 0), rows, row)
 
 
-def usual_lanes() -> int:
+def usual_num_envs() -> int:
     return 128 if jax.default_backend() == "cpu" else 16_384
 
 
-def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = None) -> Metrics:
-    """The outcomes [count] of dialogues, of which `lanes` run at a time.
+def play(env: Env, policy: Policy, key: Key, count: int, num_envs: int | None = None) -> Metrics:
+    """The outcomes [count] of dialogues, of which `num_envs` run at a time.
 
-    A lane whose dialogue ends takes the next one, so short dialogues do not wait for long ones.
+    The next dialogue takes the place of one that ends, so short ones do not wait for long ones.
     Dialogue i depends on `key` and i alone.
     """
-    lanes = min(count, lanes or usual_lanes())
+    num_envs = min(count, num_envs or usual_num_envs())
 
     def begin(number: Array) -> Dialogue:
         return Dialogue.begin(env, policy, random.fold_in(key, number))
@@ -118,9 +120,9 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
         is_spare = numbers >= count
 
         def goes_on(dialogues: Dialogue) -> Array:
-            # Beginning costs as much for one lane as for all, so wait until a quarter are free.
+            # Beginning costs as much for one as for all, so wait until a quarter are free.
             over = is_over(dialogues)
-            return (4 * (over & ~is_spare).sum() < lanes) & ~(over | is_spare).all()
+            return (4 * (over & ~is_spare).sum() < num_envs) & ~(over | is_spare).all()
 
         dialogues = jax.lax.while_loop(goes_on, lambda each: advance(each, is_spare), dialogues)
         over = is_over(dialogues)
@@ -131,8 +133,8 @@ def play(env: Env, policy: Policy, key: Key, count: int, lanes: int | None = Non
         numbers = jnp.where(over, numbers.max() + jnp.cumsum(over, dtype=jnp.int32), numbers)
         return jax.vmap(select)(over, jax.vmap(begin)(numbers), dialogues), numbers, outcomes
 
-    # The lanes start out over, so that `begin` is compiled only once.
-    numbers = jnp.arange(-lanes, 0, dtype=jnp.int32)
+    # All start out over, so that `begin` is compiled only once.
+    numbers = jnp.arange(-num_envs, 0, dtype=jnp.int32)
     dialogues = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(begin), numbers))
     dialogues = dialogues.replace(turns=dialogues.turns + env.max_turns)
     outcomes = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), dialogues.outcome())

@@ -32,7 +32,7 @@ def table(outcomes: Metrics) -> "pd.DataFrame":
 
 
 def summarise(outcomes: Metrics) -> dict[str, float]:
-    """Means and standard errors of outcomes [N], with the reward per turn."""
+    """The mean `m` and standard error `m_se` of each of `play`'s outcomes, and reward per turn."""
     headline = ["success", "reward", "turns"]
     samples = {name: np.asarray(outcomes[name], np.float64) for name in (*headline, *outcomes)}
     reward, turns = samples["reward"], samples["turns"]

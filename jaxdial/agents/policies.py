@@ -12,7 +12,19 @@ import numpy as np
 from flax import linen as nn
 from flax import struct
 
-from jaxdial.core import Array, Env, Key, Layout, Policy, PyTree, Task, TimeStep, require_actions
+from jaxdial.core import (
+    Array,
+    Env,
+    Key,
+    Layout,
+    NetworkDefaults,
+    Policy,
+    PyTree,
+    Task,
+    TimeStep,
+    require_actions,
+    with_defaults,
+)
 from jaxdial.errors import UsageError, unknown
 from jaxdial.ops import choice
 from jaxdial.workarounds import random
@@ -29,6 +41,28 @@ class Random(struct.PyTreeNode):
         return None, choice.uniform(key, timestep.action_mask)
 
 
+class Script(struct.PyTreeNode):
+    """Takes a fixed list of actions in order, then repeats the last."""
+
+    actions: Array  # [T]
+    action_count: int = struct.field(pytree_node=False)  # of its task
+
+    @classmethod
+    def of(cls, env: Env, names: Sequence[str]) -> Self:
+        for name in names:
+            if name not in env.action_names:
+                raise unknown("action", name, env.action_names)
+        actions = jnp.array([env.action_names.index(name) for name in names], jnp.int32)
+        return cls(actions, len(env.action_names))
+
+    def init(self, timestep: TimeStep) -> Array:
+        require_actions(timestep, self.action_count)
+        return jnp.int32(0)
+
+    def act(self, key: Key, carry: Array, timestep: TimeStep) -> tuple[Array, Array]:
+        return carry + 1, self.actions[jnp.minimum(carry, len(self.actions) - 1)]
+
+
 class Greedy(struct.PyTreeNode):
     """The legal action to which a network gives the highest value."""
 
@@ -39,9 +73,9 @@ class Greedy(struct.PyTreeNode):
     @classmethod
     def of(cls, env: Env, net: nn.Module, weights: PyTree) -> Self:
         """With what the inputs and actions of `env` mean, unless `net` is `portable`."""
-        layout = _layout(env)
-        if getattr(net, "portable", False):
-            layout = layout[:1] if getattr(net, "has_slot_weights", False) else ()
+        layout, optional = _layout(env), with_defaults(net, NetworkDefaults)
+        if optional.portable:
+            layout = layout[:1] if optional.has_slot_weights else ()
         return cls(net, weights, layout)
 
     def misfit(self, env: Env) -> str | None:
@@ -87,53 +121,55 @@ def _layout(env: Env) -> Layout:
 
 
 class BehaviourState(struct.PyTreeNode):
-    """An explorer's carry."""
+    """The carry of a `BehaviourPolicy`."""
 
-    rule_carry: PyTree
-    rule_coin: Array  # tossed at the first turn; negative before
+    teacher_carry: PyTree
+    teacher_coin: Array  # tossed at the first turn; negative before
     # About the last turn:
     was_greedy: Array
     log_probability: Array  # of the action, under the softmax
-    advice: Array  # the rule policy's action
+    teacher_action: Array
 
 
 class BehaviourPolicy(struct.PyTreeNode):
-    """At each turn: a random legal action, or else the rule policy's, or else the network's.
+    """At each turn: a random legal action, or else the teacher's, or else the network's.
 
-    The rule policy takes whole dialogues, since one that it only partly leads rarely succeeds.
+    The teacher takes whole dialogues, since one that it only partly leads rarely succeeds.
     The network's action is drawn from a softmax of its values; at zero temperature it is greedy.
     """
 
     greedy: Greedy
     epsilon: Array | float
     temperature: float = 0.0
-    rule: Policy | None = None
-    rule_probability: Array | float = 0.0
+    teacher: Policy | None = None
+    teacher_probability: Array | float = 0.0
 
     def init(self, timestep: TimeStep) -> BehaviourState:
-        rule_carry = self.rule and self.rule.init(timestep)
+        teacher_carry = self.teacher and self.teacher.init(timestep)
         return BehaviourState(
-            rule_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), jnp.int32(0)
+            teacher_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), jnp.int32(0)
         )
 
     def act(
         self, key: Key, carry: BehaviourState, timestep: TimeStep
     ) -> tuple[BehaviourState, Array]:
-        rule_carry, advice, mask = carry.rule_carry, carry.advice, timestep.action_mask
-        own_key, rule_key = random.split(key)
+        mask, (own_key, teacher_key) = timestep.action_mask, random.split(key)
         coins = random.uniform(own_key, (2 + len(mask),)) + 1e-9
         explore_coin, gumbel = coins[0], -jnp.log(-jnp.log(coins[2:]))
-        rule_coin = jnp.where(carry.rule_coin < 0, coins[1], carry.rule_coin)
+        teacher_coin = jnp.where(carry.teacher_coin < 0, coins[1], carry.teacher_coin)
         values = self.greedy.values_at(timestep)
         action = choice.greedy(values + self.temperature * gumbel, mask)
-        if self.rule is not None:
-            rule_carry, advice = self.rule.act(rule_key, rule_carry, timestep)
-            advice = numbered(advice)
-            action = jnp.where((rule_coin < self.rule_probability) & mask[advice], advice, action)
+        if self.teacher is not None:
+            teacher_carry, taught = self.teacher.act(teacher_key, carry.teacher_carry, timestep)
+            carry = carry.replace(teacher_carry=teacher_carry, teacher_action=numbered(taught))
+            follows = (teacher_coin < self.teacher_probability) & mask[carry.teacher_action]
+            action = jnp.where(follows, carry.teacher_action, action)
         action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
         was_greedy = action == choice.greedy(values, mask)
         log_policy = choice.log_softmax(values / jnp.maximum(self.temperature, 1e-6), mask)
-        return BehaviourState(rule_carry, rule_coin, was_greedy, log_policy[action], advice), action
+        return carry.replace(
+            teacher_coin=teacher_coin, was_greedy=was_greedy, log_probability=log_policy[action]
+        ), action
 
 
 def require_fit(env: Env, policy: Policy) -> None:
@@ -145,36 +181,11 @@ def require_fit(env: Env, policy: Policy) -> None:
         )
 
 
-def numbered(advice: PyTree) -> Array:
+def numbered(action: PyTree) -> Array:
     """A teacher's action, which a network can follow only if it is a number."""
-    is_number = isinstance(advice, int | np.generic | np.ndarray | Array) and not np.ndim(advice)
-    if not is_number or not jnp.issubdtype(jnp.result_type(advice), jnp.integer):
+    is_number = isinstance(action, int | np.generic | np.ndarray | Array) and not np.ndim(action)
+    if not is_number or not jnp.issubdtype(jnp.result_type(action), jnp.integer):
         raise UsageError(
             "the rule policy's actions are not whole numbers; give the task a teacher() whose are"
         )
-    return jnp.int32(advice)
-
-
-# MERGED: A policy that ignores the user.
-
-
-class Script(struct.PyTreeNode):
-    """Takes a fixed list of actions in order, then repeats the last."""
-
-    actions: Array  # [T]
-    action_count: int = struct.field(pytree_node=False)  # of its task
-
-    @classmethod
-    def of(cls, env: Env, names: Sequence[str]) -> Self:
-        for name in names:
-            if name not in env.action_names:
-                raise unknown("action", name, env.action_names)
-        actions = jnp.array([env.action_names.index(name) for name in names], jnp.int32)
-        return cls(actions, len(env.action_names))
-
-    def init(self, timestep: TimeStep) -> Array:
-        require_actions(timestep, self.action_count)
-        return jnp.int32(0)
-
-    def act(self, key: Key, carry: Array, timestep: TimeStep) -> tuple[Array, Array]:
-        return carry + 1, self.actions[jnp.minimum(carry, len(self.actions) - 1)]
+    return jnp.int32(action)

@@ -1,4 +1,7 @@
-"""Timing a piece of work: its compiling, its steady speed and its memory."""
+"""Pieces of work, and their timing: compiling, steady speed and memory.
+
+Each counts real turns or tokens, never padding.
+"""
 
 import dataclasses
 import functools
@@ -6,7 +9,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +22,22 @@ from flax import struct
 
 from jaxdial import machine
 from jaxdial.agents import dialogues
-from jaxdial.core import Array, Env, Key, Learner, Policy, PyTree, TimeStep
-from jaxdial.evaluation import random_policy, rule_policy
+from jaxdial.core import Array, Env, Key, Learner, Policy, PyTree, Task, TimeStep
 from jaxdial.learners.dqn import DQN
-from jaxdial.negotiation import planner as planners
-from jaxdial.registry import learners, tasks
+from jaxdial.registry import learners
 from jaxdial.run.placement import scratch_bytes
 from jaxdial.run.programs import WIDE_VECTORS, RunBatch
 from jaxdial.run.sweep import sweep, train
-from jaxdial.settings import fields_of, override, validated
 from jaxdial.text import tokens
 from jaxdial.workarounds.jit import jit_by_class
 
 REPEATS = 5
 FEWEST_REPEATS, PATIENCE_SECONDS = 3, 5.0  # Slow work stops at the first once past the second.
 REPEAT_SECONDS = 0.2  # A repeat calls the work until this has passed.
+ROUNDS = 100  # times `num_envs` dialogues, so that the last, unfinished ones cost little
+TRAINING_UNITS = 1_000
+# In a call, so that starting it costs little:
+READING_UPDATES, _GRADIENT_STEPS, _PRODUCTS = 10, 200, 16
 
 Clock = Callable[[], float]
 
@@ -103,15 +107,7 @@ def _programs() -> list[Any]:
     return jax.extend.backend.get_backend().live_executables()
 
 
-# MERGED: The kinds of work that `bench` times. Each counts real turns or tokens, never padding.
-
-ROUNDS = 100  # dialogues in each lane, so that the last, unfinished ones cost little
-TRAINING_UNITS = 1_000
-READING_UPDATES = 10
-_PRODUCTS = 16  # in a call, so that starting it costs little
-
-
-class _Attentive(struct.PyTreeNode):
+class _ReadsAll(struct.PyTreeNode):
     """Makes a policy depend on the whole observation, so that the compiler cannot drop any."""
 
     policy: Policy
@@ -125,30 +121,32 @@ class _Attentive(struct.PyTreeNode):
         return carry, jax.tree.map(lambda x: jnp.where(total < -1e30, jnp.zeros_like(x), x), action)
 
 
-_play = jit_by_class(dialogues.play, static=["count", "lanes"])
+_play = jit_by_class(dialogues.play, static=["count", "num_envs"])
 
 
-def simulation(env: Env, policy: Policy, lanes: int | None = None) -> Work:
-    """Dialogues as `evaluate` plays them, `lanes` at a time."""
-    lanes = lanes or dialogues.usual_lanes()
+def simulation(env: Env, policy: Policy, num_envs: int | None = None) -> Work:
+    """Dialogues as `evaluate` plays them, `num_envs` at a time."""
+    num_envs = num_envs or dialogues.usual_num_envs()
 
     def run(seed: int) -> float:
         key = jax.random.key(seed)
-        outcomes = _play(env, _Attentive(policy), key, count=ROUNDS * lanes, lanes=lanes)
+        outcomes = _play(env, _ReadsAll(policy), key, count=ROUNDS * num_envs, num_envs=num_envs)
         return float(jax.device_get(outcomes)["turns"].sum())
 
-    return Work("turns", run, lanes)
+    return Work("turns", run, num_envs)
 
 
-def games(env: Any, policy: Policy, count: int, lanes: int | None = None) -> Work:
+def games(env: Task, policy: Policy, count: int, num_envs: int | None = None) -> Work:
     """Whole negotiations, `count` in a call."""
 
     def run(seed: int) -> float:
         key = jax.random.key(seed)
-        jax.block_until_ready(_play(env.facing(policy), policy, key, count=count, lanes=lanes))
+        jax.block_until_ready(
+            _play(env.facing(policy), policy, key, count=count, num_envs=num_envs)
+        )
         return count
 
-    return Work("dialogues", run, lanes)
+    return Work("dialogues", run, num_envs)
 
 
 def training(
@@ -158,22 +156,28 @@ def training(
     updates = math.ceil((budget or TRAINING_UNITS) / learner.units_per_update)
 
     def run(seed: int) -> float:
-        wave = _wave(learner, width, seed)
-        jax.block_until_ready(wave.advance(wave.start(wave.stack([weights])), 0, updates))
+        runs = _runs(learner, width, seed)
+        jax.block_until_ready(runs.advance(runs.start(runs.stack([weights])), 0, updates))
         return width * updates * learner.units_per_update
 
     return Work(learner.unit, run, learner.units_per_update)
 
 
+@functools.cache
+def trained_policy(task: str) -> Any:
+    """A policy of the task's first learner. First weights would talk to the limit of a game."""
+    return train(learners.learner(learners.default(task), task), progress=False).policy
+
+
 def reading(learner: Any, width: int = 1) -> Work:
     """The updates of a learner that reports its `tokens`. Each call goes on from the last."""
-    wave = _wave(learner, width, seed=0)
-    carry, step = wave.start(None), 0
+    runs = _runs(learner, width, seed=0)
+    carry, step = runs.start(None), 0
 
     def run(seed: int) -> float:
         nonlocal carry, step
         carry = carry.replace(totals=jax.tree.map(np.zeros_like, carry.totals))
-        carry, step = wave.advance(carry, step, step + READING_UPDATES), step + READING_UPDATES
+        carry, step = runs.advance(carry, step, step + READING_UPDATES), step + READING_UPDATES
         return float(np.sum(jax.device_get(carry.totals["tokens"])))
 
     return Work("tokens", run, learner.batch_size)
@@ -188,10 +192,44 @@ def whole_runs(learner: Learner, width: int = 1, budget: int | None = None) -> W
     return Work("runs", run)
 
 
-def writing(writer: Any, sources: Array) -> Work:
-    """A `Seq2SeqPolicy`'s outputs for sources [B, S]."""
-    count = jax.jit(lambda writer, sources: tokens.mask(writer.write(sources)).sum())
-    return Work("tokens", lambda seed: float(count(writer, sources)), len(sources))
+def gradient_steps(learner: DQN) -> Work:
+    """DQN's sampling, targets, gradient and optimizer, on a full replay of random numbers."""
+    learner = learner.replace(
+        gradient_steps=_GRADIENT_STEPS, gradient_share=1.0, replay_passes=0, warm_up=0
+    )
+
+    def noise(items: Array) -> Array:
+        row = jax.random.uniform(jax.random.key(0), (1_009,))  # a prime, so that items differ
+        return jnp.resize(row.astype(items.dtype), items.shape)
+
+    @jax.jit
+    def filled(learner: DQN) -> Any:
+        state = learner.init(jax.random.key(0))
+        items, size = jax.tree.map(noise, state.replay.items), jnp.int32(learner.capacity)
+        return state.replace(replay=state.replay.replace(items=items, size=size))
+
+    def learn(learner: DQN, state: Any, seed: int) -> Any:
+        state, loss = learner.learn(jax.random.key(seed), state, jnp.int32(0))
+        return state.weights, loss
+
+    def run(seed: int) -> float:
+        jax.block_until_ready(compiled(learner, state, seed))
+        return _GRADIENT_STEPS
+
+    state, compiled = filled(learner), jax.jit(learn, compiler_options=WIDE_VECTORS)
+    flops = product_flops(learn, learner, state, 0)
+    return Work("gradient steps", run, learner.batch_size, flops)
+
+
+def decoding(learner: Any, beam: int, inputs: int) -> Work:
+    """A corpus's outputs from first weights, which a bonus for each token keeps from stopping."""
+    key = jax.random.key(0)
+    policy = jax.jit(lambda learner: learner.policy(learner.init(key)))(learner)
+    policy = policy.replace(beam=beam, bonus=math.log(len(learner.env.codec.target)))
+    rows = jnp.arange(inputs) % learner.env.size("validation")
+    sources = learner.env.batch(key, "validation", rows).source
+    count = jax.jit(lambda policy, sources: tokens.mask(policy.write(sources)).sum())
+    return Work("tokens", lambda seed: float(count(policy, sources)), inputs)
 
 
 def products(size: int | None = None) -> Work:
@@ -227,131 +265,5 @@ def equations(jaxpr: Any) -> Iterator[Any]:
                 yield from equations(inner)
 
 
-def _wave(learner: Learner, width: int, seed: int) -> RunBatch:
+def _runs(learner: Learner, width: int, seed: int) -> RunBatch:
     return RunBatch.of([learner], range(seed * width, (seed + 1) * width), width, swept=set())
-
-
-# MERGED: What can be timed on each task.
-
-_GRADIENT_STEPS = 200  # in a call
-_BEAM, _INPUTS = 5, 256
-
-
-@dataclasses.dataclass(frozen=True)
-class Case:
-    task: str
-    preset: str = "tuned"
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    budget: int | None = None
-    batch: int | None = None  # None for the work's own
-    width: int = 1
-
-    def learner(self, name: str | None = None) -> Any:
-        name = name or tasks.find(self.task).learners[0]
-        return learners.learner(name, self.task, self.preset, **self.settings)
-
-    def batched(self, learner: Any, setting: str) -> Any:
-        return validated(override(learner, {setting: self.batch} if self.batch else {}))
-
-
-@dataclasses.dataclass(frozen=True)
-class Kind:
-    work: Callable[[Case], Work]
-    axes: tuple[str, ...] = ("batch",)  # the sizes of a case that it reads
-    learner: str | None = None  # that it builds; None for the task's first
-
-
-def kinds_of(task: str) -> dict[str, Kind]:
-    env, kinds = tasks.make(task), {}
-    if "rule" in env.benchmarks:
-        kinds["rule"] = Kind(functools.partial(_simulation, rule_policy))
-        kinds["random"] = Kind(functools.partial(_simulation, random_policy))
-    if "beam" in env.benchmarks:
-        kinds["greedy"] = Kind(functools.partial(_decoding, 1))
-        kinds["beam"] = Kind(functools.partial(_decoding, _BEAM))
-    if "search" in env.benchmarks:
-        kinds["self-play"] = Kind(functools.partial(_games, None))
-        kinds["search"] = Kind(functools.partial(_games, "badp"), learner="badp")
-        kinds["rollouts"] = Kind(functools.partial(_games, "rollouts"))
-    for name in tasks.find(task).learners:
-        kinds[name] = Kind(functools.partial(_updates, name), ("batch", "width"), name)
-        if isinstance(learners.LEARNERS[name](env), DQN):
-            kinds[f"{name}-step"] = Kind(functools.partial(_gradient_steps, name), learner=name)
-        kinds[f"{name}-run"] = Kind(functools.partial(_whole_runs, name), ("width",), name)
-    return kinds
-
-
-def _simulation(policy: Callable[[Any], Policy], case: Case) -> Work:
-    env = case.learner().env
-    return simulation(env, policy(env), case.batch)
-
-
-def _updates(name: str, case: Case) -> Work:
-    learner = case.learner(name)
-    if "validate_every" in fields_of(learner):
-        learner = case.batched(learner, "batch_size").replace(validate_every=2**31 - 1)
-        return reading(learner, case.width)
-    learner = case.batched(learner, "dialogues_per_update")
-    if "search" in learner.env.benchmarks:
-        budget = case.budget or getattr(learner, "dialogues_per_round", None)
-        return training(learner, case.width, budget, _negotiator(case.task).weights)
-    return training(learner, case.width, case.budget)
-
-
-@functools.cache
-def _negotiator(task: str) -> Any:
-    """A trained one, since first weights would talk to the limit of every game."""
-    return train(learners.learner("likelihood", task), progress=False).policy
-
-
-def _games(planner: str | None, case: Case) -> Work:
-    policy, lanes = _negotiator(case.task), case.batch or 128
-    player = planners.planner(planner, policy, case.preset) if planner else policy
-    if planner == "badp":  # The learner of that name holds the search's settings.
-        learner = case.learner(planner)
-        player = player.replace(planning=learner.planning)
-    else:
-        learner = case.learner()
-    return games(learner.env, player, lanes * (2 if planner else 30), lanes)
-
-
-def _whole_runs(name: str, case: Case) -> Work:
-    return whole_runs(case.learner(name), case.width, case.budget)
-
-
-def _gradient_steps(name: str, case: Case) -> Work:
-    """DQN's sampling, targets, gradient and optimizer, on a full replay of random numbers."""
-    learner = case.batched(case.learner(name), "batch_size").replace(
-        gradient_steps=_GRADIENT_STEPS, gradient_share=1.0, replay_passes=0, warm_up=0
-    )
-
-    def noise(items: Array) -> Array:
-        row = jax.random.uniform(jax.random.key(0), (1_009,))  # a prime, so that items differ
-        return jnp.resize(row.astype(items.dtype), items.shape)
-
-    @jax.jit
-    def filled(learner: DQN) -> Any:
-        state = learner.init(jax.random.key(0))
-        items, size = jax.tree.map(noise, state.replay.items), jnp.int32(learner.capacity)
-        return state.replace(replay=state.replay.replace(items=items, size=size))
-
-    def learn(learner: DQN, state: Any, seed: int) -> Any:
-        state, loss = learner.learn(jax.random.key(seed), state, jnp.int32(0))
-        return state.weights, loss
-
-    def run(seed: int) -> float:
-        jax.block_until_ready(compiled(learner, state, seed))
-        return _GRADIENT_STEPS
-
-    state, compiled = filled(learner), jax.jit(learn, compiler_options=WIDE_VECTORS)
-    flops = product_flops(learn, learner, state, 0)
-    return Work("gradient steps", run, learner.batch_size, flops)
-
-
-def _decoding(beam: int, case: Case) -> Work:
-    """With first weights, and a bonus for each token that keeps them from stopping at once."""
-    learner, key = case.learner(), jax.random.key(0)
-    writer = jax.jit(lambda learner: learner.policy(learner.init(key)))(learner)
-    writer = writer.replace(beam=beam, bonus=math.log(len(learner.env.codec.target)))
-    rows = jnp.arange(case.batch or _INPUTS) % learner.env.size("validation")
-    return writing(writer, learner.env.batch(key, "validation", rows).source)

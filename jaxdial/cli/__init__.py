@@ -12,13 +12,13 @@ from typing import Any
 
 import tyro
 
-from jaxdial.cli import bench, cache, chat, evaluate, listing, report, train
+from jaxdial.cli import bench, cache, chat, evaluate, listing, train
 from jaxdial.errors import UsageError
 
 _VERBS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "eval": evaluate.evaluate,
-    "report": report.report,
+    "report": evaluate.report,
     "chat": chat.chat,
     "bench": bench.bench,
     "list": listing.listing,

@@ -1,24 +1,22 @@
-"""Arguments that several verbs take."""
+"""What several verbs share: their arguments, and the printing of rows."""
 
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import tyro
 
 import jaxdial as jd
-from jaxdial.errors import UsageError, whole_number
+from jaxdial.errors import UsageError, unknown, whole_number
 from jaxdial.results import format
-
-if TYPE_CHECKING:
-    from jaxdial.results.results import Results
 
 _OPTIONS = {n: f"--{n}" for n in ("learner", "preset", "seed", "seeds", "budget", "episodes")}
 _OPTIONS |= {"task": "the TASK argument", "name": "--learner"}
 
+Row = dict[Any, Any]
 Count = Annotated[float, tyro.conf.arg(metavar="N")]  # so that 1e4 will do
 # Both `--set a=1 b=2` and `--set a=1 --set b=2`.
 Pairs = Annotated[
@@ -50,7 +48,7 @@ def grid(groups: Pairs) -> dict[str, list[str]]:
     }
 
 
-def saved_runs(address: str) -> "Results":
+def saved_runs(address: str) -> "jd.Results":
     """The runs of `DIR`, or the one that `DIR:7` picks."""
     folder, _, number = address.rpartition(":")
     if not number.isdecimal() or not folder or Path(address).exists():
@@ -59,9 +57,28 @@ def saved_runs(address: str) -> "Results":
     return jd.Results([results[whole_number("run", int(number), low=0, high=len(results) - 1)]])
 
 
-# MERGED: Printing rows of results.
+def meeting(
+    task: "jd.Task",
+    policy: Any,
+    settings: Mapping[str, str],
+    planner: str | None,
+    preset: str = "tuned",
+    meets_person: bool = False,
+) -> tuple["jd.Task", Any, Row]:
+    """The task with those `--set` values that it has, the player with the rest, and their cells."""
+    from jaxdial.settings import fields_of, has
+    from jaxdial.storage.description import labelled
 
-Row = dict[Any, Any]
+    env, rest = task.with_settings(settings, meets_person)
+    plain = env.player(policy, {}, planner, preset)
+    for name in rest:
+        if not has(plain, name):
+            owners = [plain] if has(env, name) else [env, plain]  # A chat may refuse the task's.
+            known = [n for owner in owners for n in fields_of(owner)]
+            raise unknown("setting", name, known, hint=" (`jaxdial list TASK` shows all)")
+    player = env.player(policy, rest, planner, preset, meets_person)
+    own = labelled(env, [name.removeprefix("env.") for name in settings if name not in rest])
+    return env, player, {f"env.{n}": value for n, value in own.items()} | labelled(player, rest)
 
 
 def print_json(rows: Sequence[Row]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import jaxdial as jd
 from jaxdial.cli import arguments
 from jaxdial.errors import UsageError, unknown
 
@@ -33,23 +34,32 @@ def chat(
         save: A file to add each dialogue to, with your rating, for `jaxdial train --rated`.
         planner: `badp` or `rollouts`, for a negotiator to plan with.
     """
-    from jaxdial.registry import trained
+    from jaxdial.registry import tasks
 
     if policy != "rule" and policy.isalpha() and not Path(policy).exists():
         raise unknown("policy or run folder", policy, ["rule"])
     run = None if policy == "rule" else arguments.saved_runs(policy)[0]
-    conversation = trained.start(task, run, arguments.pairs(set), seed, planner)
+    values = arguments.pairs(set)
+    if run is None:
+        env, _ = tasks.find(task, values).read(values).with_settings(values)
+        trained = jd.rule_policy(env)
+    else:
+        trained, env = run.policy, tasks.reader(task, run).for_chat(values)
+    env, player, _ = arguments.meeting(env, trained, values, planner, meets_person=True)
+    conversation = env.chat(player, seed)
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     try:
-        refused = _converse(conversation) if save is None else _collect(conversation, save)
+        refused = (
+            _converse(conversation) if save is None else _collect(conversation, env.task, save)
+        )
     except KeyboardInterrupt:
         return print()
     if refused and not sys.stdin.isatty():
         raise UsageError(f"{refused} of the lines got no reply")
 
 
-def _collect(agent: "Conversation", file: str) -> int:
+def _collect(agent: "Conversation", task: str, file: str) -> int:
     """One rated dialogue after another, until the input ends."""
     from jaxdial.chat import ratings
     from jaxdial.chat.agent import Agent
@@ -61,7 +71,7 @@ def _collect(agent: "Conversation", file: str) -> int:
 
     def keep(success: bool | None = None) -> None:
         if len(turns) > 1:
-            ratings.append(file, getattr(agent.env, "task", None), turns, success)
+            ratings.append(file, task, turns, success)
 
     def follow() -> None:
         nonlocal turns

@@ -1,4 +1,4 @@
-"""`jaxdial list`."""
+"""`jaxdial list` and `jaxdial download`."""
 
 import dataclasses
 
@@ -14,9 +14,9 @@ def listing(task: str | None = None, /, learner: str | None = None) -> None:
         task: Show the settings of this task and a learner.
         learner: By default, the task's first.
     """
-    from jaxdial import downloads
+    from jaxdial.core import LearnerDefaults, with_defaults
     from jaxdial.registry import learners, tasks
-    from jaxdial.settings import fields_of, shown
+    from jaxdial.settings import fields_of, shown, validated
 
     rows = []
     if task is None:
@@ -24,19 +24,18 @@ def listing(task: str | None = None, /, learner: str | None = None) -> None:
             data = "built in" if entry.data is None else "downloaded"
             if entry.data and not downloads.is_present(entry.data):
                 data = f"run `jaxdial download {entry.data}`"
-            suited = ", ".join(entry.learners)
+            suited = ", ".join(learners.suited(entry))
             rows.append({"task": name, "learners": suited, "data": data, "about": entry.about})
     else:
-        chosen = learner or tasks.find(task).learners[0]
-        presets = {p: fields_of(jd.learner(chosen, task, p)) for p in learners.PRESETS}
+        tuned = jd.learner(learner or learners.default(task), task)
+        presets = {"tuned": fields_of(tuned)}
+        if (paper := with_defaults(tuned, LearnerDefaults).paper()) is not None:
+            presets["paper"] = fields_of(validated(paper))
         for name, (field, value) in presets["tuned"].items():
             if not dataclasses.is_dataclass(shown(field, value)):
                 values = {preset: shown(*fields[name]) for preset, fields in presets.items()}
                 rows.append({"setting": name, **values, "about": field.metadata.get("doc", "")})
     arguments.print_table(rows)
-
-
-# MERGED: `jaxdial download`.
 
 
 def download(name: str, /) -> None:

@@ -1,7 +1,8 @@
 """`jaxdial train`."""
 
+import dataclasses
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
@@ -55,12 +56,12 @@ def train(
         process: The number of this one, from 0.
         json: Print only a JSON list, with one object per setting.
     """
-    from jaxdial.registry.tasks import find
-    from jaxdial.registry.trained import reading_for
+    from jaxdial.core import LearnerDefaults, with_defaults
+    from jaxdial.registry.learners import default
+    from jaxdial.registry.tasks import reader
     from jaxdial.results import format
     from jaxdial.run import distributed
     from jaxdial.storage.description import labelled
-    from jaxdial.tables.domain import OwnDomain
 
     if not tasks:
         raise UsageError("name a task to train on; `jaxdial list` shows them")
@@ -73,9 +74,9 @@ def train(
     learners: dict[str, jd.Learner]
     if rated is None:
         # A start keeps its meaning only if the files are read as they were for it.
-        read = {t: (reading_for(t, earlier[0], values) if earlier else {}) | values for t in tasks}
-        names = {task: learner or find(task, read[task]).learners[0] for task in tasks}
-        learners = {t: jd.learner(name, t, preset, **read[t]) for t, name in names.items()}
+        read = {t: reader(t, earlier[0]).reading(values) if earlier else {} for t in tasks}
+        names = {task: learner or default(task, read[task] | values) for task in tasks}
+        learners = {t: jd.learner(name, t, preset, **read[t] | values) for t, name in names.items()}
     elif earlier is None or learner or preset != "tuned":
         raise UsageError("--rated needs --start, whose network it keeps; no --learner or --preset")
     else:
@@ -84,10 +85,10 @@ def train(
     given = {task: labelled(built, values) for task, built in learners.items()}
     for name in given[tasks[0]].keys() & labelled(learners[tasks[0]], axes).keys():
         raise UsageError(f"setting {name!r} is in both --set and --grid")
-    for task_env in (getattr(built, "env", None) for built in learners.values()):
-        for own in getattr(task_env, "parts", [task_env]):
-            if isinstance(own, OwnDomain) and distributed.is_leader():
-                print(own.summary(), end="\n\n", file=sys.stderr if json else None, flush=True)
+    envs = (with_defaults(built, LearnerDefaults).env for built in learners.values())
+    for summary in filter(None, (env.summary() for env in envs if isinstance(env, jd.Task))):
+        if distributed.is_leader():
+            print(summary, end="\n\n", file=sys.stderr if json else None, flush=True)
 
     results = jd.sweep(
         learners,
@@ -128,8 +129,16 @@ def train(
 
 
 def _rated(task: str, run: "jd.Run", file: str, settings: dict[str, str]) -> "jd.Learner":
-    from jaxdial.registry.trained import rated_learner
+    """What trains a run's policy further on the dialogues that were rated in its chats."""
+    from jaxdial.agents.policies import Greedy
+    from jaxdial.registry.tasks import reader
 
-    learner = rated_learner(task, run, file, settings)
+    if not isinstance(policy := run.policy, Greedy):
+        raise UsageError(f"ratings cannot train a {type(policy).__name__}")
+    # As a learner holds it, before it is sized for a task.
+    fields = dataclasses.fields(policy.net)
+    sizes: dict[str, Any] = {f.name: f.default for f in fields if f.metadata.get("fixed")}
+    env: Any = reader(task, run).for_chat({})
+    learner = jd.Rated.of(jd.Rated(env, policy.net.clone(**sizes)), file, **settings)
     print(f"{file}: {learner.summary()}", file=sys.stderr)
     return learner

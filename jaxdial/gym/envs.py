@@ -12,7 +12,7 @@ from jaxdial.core import Env, PyTree
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import MAX_SEED, UsageError, unknown, whole_number
 from jaxdial.gym import stepper
-from jaxdial.gym.stepper import BatchedStepper, Seen
+from jaxdial.gym.stepper import BatchedStepper, HostTimeStep
 from jaxdial.registry.tasks import make
 from jaxdial.settings import override, validated
 
@@ -21,9 +21,21 @@ Task = str | os.PathLike[str] | Env
 
 
 class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
-    """One dialogue at a time. `task` is a name, a path or an environment.
+    """A dialogue task as a Gymnasium environment, one dialogue at a time.
 
-    After `reset(seed=s)`, the dialogues are those of `evaluate(seed=s)`, in order.
+    After `reset(seed=s)`, the dialogues are those of `evaluate(seed=s)`, in order. An observation
+    is one row of floats. Each `info` holds the task's metrics and the `action_mask`.
+
+    Args:
+        task: a name or a path, as for `make`, or an environment.
+        render_mode: "ansi" to keep the dialogue for `render`.
+        **settings: of the task.
+
+    Example:
+        >>> from jaxdial.gym import DialogueEnv
+        >>> env = DialogueEnv("zodiac", leave_rate=0.1)
+        >>> obs, info = env.reset(seed=0)
+        >>> obs, reward, terminated, truncated, info = env.step(0)
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
@@ -37,8 +49,8 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
         if render_mode not in (None, "ansi"):
             raise unknown("render_mode", render_mode, ["ansi"])
         self.task, self.render_mode = _built(task, settings), render_mode
-        self._lanes = BatchedStepper(self.task, 1)
-        self.observation_space, self.action_space = _spaces(self.task, self._lanes)
+        self._stepper = BatchedStepper(self.task, 1)
+        self.observation_space, self.action_space = _spaces(self.task, self._stepper.obs_size)
         self._seed: int | None = None
         self._episode = 0
         self._history: list[tuple[PyTree, Any]] = []
@@ -46,25 +58,33 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
     def reset(
         self, *, seed: int | None = None, options: Info | None = None
     ) -> tuple[np.ndarray, Info]:
+        """Begins the next dialogue, or with a `seed` its first. There are no `options`."""
         super().reset(seed=seed)
         self._episode += 1
         if seed is not None or self._seed is None:
             self._seed, self._episode = _seed(seed, self.np_random), 0
         self._history.clear()
-        return self._note(self._lanes.begin(self._seed, self._episode), None)
+        return self._keep(self._stepper.begin(self._seed, self._episode), None)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
+        """Takes an `action`. Gives the observation, reward, both end flags and info."""
         if self._seed is None:
             raise gymnasium.error.ResetNeeded("call reset() before step()")
-        seen = self._lanes.step(_checked(action, (), self.task))
-        obs, info = self._note(seen, action)
-        return obs, seen.reward.item(), seen.terminated.item(), seen.truncated.item(), info
+        timestep = self._stepper.step(_checked(action, (), self.task))
+        obs, info = self._keep(timestep, action)
+        return (
+            obs,
+            timestep.reward.item(),
+            timestep.terminated.item(),
+            timestep.truncated.item(),
+            info,
+        )
 
     def action_masks(self) -> np.ndarray:
         """True where legal, under the name that sb3-contrib's `MaskablePPO` looks for."""
         if self._seed is None:
             raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
-        return self._seen.action_mask[0].astype(bool)
+        return self._timestep.action_mask[0].astype(bool)
 
     def render(self) -> Any:
         """The dialogue so far, as in `transcript`."""
@@ -72,22 +92,37 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
             return None
         states, actions = zip(*self._history, strict=True)
         states = jax.tree.map(lambda x: x[0], states)
-        is_over = self._seen.terminated[0] or self._seen.truncated[0]
+        is_over = self._timestep.terminated[0] or self._timestep.truncated[0]
         lines = as_dialogue(self.task).narrate(states, actions[1:])
         return "\n".join(line for line in lines if is_over or not line.startswith("fault:"))
 
-    def _note(self, seen: Seen, action: Any) -> tuple[np.ndarray, Info]:
-        self._seen = seen
+    def _keep(self, timestep: HostTimeStep, action: Any) -> tuple[np.ndarray, Info]:
+        self._timestep = timestep
         if self.render_mode:
-            self._history.append((self._lanes.states, action))
-        info = {name: values.item() for name, values in seen.metrics.items()}
-        if seen.terminated[0] or seen.truncated[0]:
+            self._history.append((self._stepper.states, action))
+        info = {name: values.item() for name, values in timestep.metrics.items()}
+        if timestep.terminated[0] or timestep.truncated[0]:
             info["is_success"] = bool(info["success"])  # which Stable-Baselines3 logs
-        return seen.obs[0], {**info, "action_mask": seen.action_mask[0].copy()}
+        return timestep.obs[0], {**info, "action_mask": timestep.action_mask[0].copy()}
 
 
 class DialogueVectorEnv(vector.VectorEnv):
-    """`num_envs` dialogues in one compiled call. A finished one begins anew at its next step."""
+    """A Gymnasium vector environment that steps all of its dialogues in one compiled call.
+
+    A finished dialogue begins anew at its next step.
+
+    Args:
+        task: a name or a path, as for `make`, or an environment.
+        num_envs: the dialogues side by side.
+        render_mode: None, since only single dialogues render.
+        **settings: of the task.
+
+    Example:
+        >>> from jaxdial.gym import DialogueVectorEnv
+        >>> obs, info = DialogueVectorEnv("zodiac", num_envs=4).reset(seed=0)
+        >>> obs.shape
+        (4, 12)
+    """
 
     metadata = {"autoreset_mode": vector.AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
@@ -97,46 +132,50 @@ class DialogueVectorEnv(vector.VectorEnv):
         if render_mode is not None:
             raise UsageError("only single dialogues render; add vectorization_mode='sync'")
         self.task, self.num_envs = _built(task, settings), whole_number("num_envs", num_envs)
-        self._lanes = BatchedStepper(self.task, self.num_envs)
-        self.single_observation_space, self.single_action_space = _spaces(self.task, self._lanes)
+        self._stepper = BatchedStepper(self.task, self.num_envs)
+        self.single_observation_space, self.single_action_space = _spaces(
+            self.task, self._stepper.obs_size
+        )
         self.observation_space, self.action_space = (
             vector.utils.batch_space(space, self.num_envs)
             for space in (self.single_observation_space, self.single_action_space)
         )
-        self._seen: Seen | None = None
+        self._timestep: HostTimeStep | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Begins the first dialogues of a `seed`, by default a new one. There are no `options`."""
         if options and "reset_mask" in options:
             raise UsageError("dialogues reset themselves here, so there is no reset_mask")
         seed = None if seed is None else whole_number("seed", seed, low=0, high=MAX_SEED)
         super().reset(seed=seed)
-        seen = self._lanes.begin(_seed(seed, self.np_random), 0)
-        return seen.obs, self._note(seen)
+        timestep = self._stepper.begin(_seed(seed, self.np_random), 0)
+        return timestep.obs, self._keep(timestep)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        """Takes `actions` [B]. Gives the observations, rewards, both end flags and info."""
         last = self._last()
         actions = _checked(actions, (self.num_envs,), self.task)
-        seen = self._lanes.step(actions, last.terminated | last.truncated)
+        timestep = self._stepper.step(actions, last.terminated | last.truncated)
         return (
-            seen.obs,
-            seen.reward,
-            seen.terminated.copy(),
-            seen.truncated.copy(),
-            self._note(seen),
+            timestep.obs,
+            timestep.reward,
+            timestep.terminated.copy(),
+            timestep.truncated.copy(),
+            self._keep(timestep),
         )
 
     def action_masks(self) -> np.ndarray:
         """[B, A], true where legal."""
         return self._last().action_mask.astype(bool)
 
-    def _last(self) -> Seen:
-        if self._seen is None:
+    def _last(self) -> HostTimeStep:
+        if self._timestep is None:
             raise gymnasium.error.ResetNeeded("call reset() first")
-        return self._seen
+        return self._timestep
 
-    def _note(self, seen: Seen) -> Info:
-        self._seen = seen
-        info = {**seen.metrics, "action_mask": seen.action_mask.copy()}
+    def _keep(self, timestep: HostTimeStep) -> Info:
+        self._timestep = timestep
+        info = {**timestep.metrics, "action_mask": timestep.action_mask.copy()}
         return info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
 
 
@@ -146,9 +185,9 @@ def _built(task: Task, settings: dict[str, Any]) -> Env:
     return as_dialogue(validated(env)).unwrapped
 
 
-def _spaces(env: Env, lanes: BatchedStepper) -> tuple[Any, Any]:
+def _spaces(env: Env, obs_size: int) -> tuple[Any, Any]:
     largest = float(np.finfo(np.float32).max)  # An environment declares no bounds.
-    box = spaces.Box(-largest, largest, (lanes.obs_size,), np.float32)
+    box = spaces.Box(-largest, largest, (obs_size,), np.float32)
     return box, spaces.Discrete(len(env.action_names))
 
 

@@ -1,7 +1,4 @@
-"""A pytree as a few arrays, for programs that are called very often.
-
-A call costs microseconds for every array that goes in or out, however small.
-"""
+"""Dialogues stepped from the host: side by side in one compiled call, or in another process."""
 
 import contextlib
 import dataclasses
@@ -13,13 +10,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from operator import methodcaller
+from typing import Any, NamedTuple, Self, cast
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import xla_bridge
 
 from jaxdial.agents.dialogues import turn_keys
 from jaxdial.core import Array, Env, PyTree, TimeStep, select
@@ -28,10 +25,18 @@ from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import Structure
 
 _SMALL = 128  # elements; a larger leaf stays as it is, rather than be copied
+_SEED, _EPISODE, _TURN, _ACTION = range(4)  # the inputs for each dialogue; turn 0 is the reset
+_IMPORTED_IN = os.getpid()
+_ATTRIBUTES = ("metadata", "render_mode", "observation_space", "action_space")  # of a `Remote`
 
 
 @dataclasses.dataclass(frozen=True)
 class Packing:
+    """A pytree as a few arrays, since a call costs microseconds for each that goes in or out.
+
+    This makes a Gymnasium step on `restaurant` 1.8 times as fast (experiments/workarounds.py).
+    """
+
     structure: Structure
     leaves: tuple[tuple[tuple[int, ...], Any], ...]  # the shape and type of each
 
@@ -65,12 +70,7 @@ class Packing:
         return list(groups.values())
 
 
-# MERGED: Dialogues side by side, stepped from the host with one compiled call and one transfer.
-
-_SEED, _EPISODE, _TURN, _ACTION = range(4)  # of a lane's orders; turn 0 is the reset
-
-
-class Seen(NamedTuple):
+class HostTimeStep(NamedTuple):
     """[B, ...] each, on the host."""
 
     obs: np.ndarray
@@ -82,7 +82,7 @@ class Seen(NamedTuple):
 
 
 class BatchedStepper:
-    """A dialogue in each of B lanes. Each is an episode of `evaluate`, with the same user."""
+    """B dialogues side by side. Each is an episode of `evaluate`, with the same user."""
 
     def __init__(self, env: Env, count: int) -> None:
         state, first = jax.eval_shape(type(env).reset, env, random.key_of(0))
@@ -95,37 +95,37 @@ class BatchedStepper:
             jax.jit(self._packing.pack)(states),
         )
         self._program = _program(env_packing, self._packing)
-        self._orders = np.zeros((count, 4), np.uint32)
+        self._inputs = np.zeros((count, 4), np.uint32)
         self._task = env
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled program cannot be pickled, so a copy is built anew and then given the rest."""
-        rest = {"_states": jax.device_get(self._states), "_orders": self._orders}
-        return type(self), (self._task, len(self._orders)), rest
+        rest = {"_states": jax.device_get(self._states), "_inputs": self._inputs}
+        return type(self), (self._task, len(self._inputs)), rest
 
     @property
     def states(self) -> PyTree:
         return self._packing.unpack(jax.device_get(self._states))
 
-    def begin(self, seed: int, first_episode: int) -> Seen:
-        self._orders[:] = seed, first_episode, 0, 0
-        self._orders[:, _EPISODE] += np.arange(len(self._orders), dtype=np.uint32)
+    def begin(self, seed: int, first_episode: int) -> HostTimeStep:
+        self._inputs[:] = seed, first_episode, 0, 0
+        self._inputs[:, _EPISODE] += np.arange(len(self._inputs), dtype=np.uint32)
         return self._run()
 
-    def step(self, actions: Any, begins: np.ndarray | None = None) -> Seen:
-        """A lane that `begins` ignores its action, and takes the episode B places further on."""
-        self._orders[:, _TURN] += 1
-        self._orders[:, _ACTION] = actions
+    def step(self, actions: Any, begins: np.ndarray | None = None) -> HostTimeStep:
+        """A dialogue that `begins` anew ignores its action, and is the episode B further on."""
+        self._inputs[:, _TURN] += 1
+        self._inputs[:, _ACTION] = actions
         if begins is not None:
-            self._orders[begins, _TURN] = 0
-            self._orders[begins, _EPISODE] += len(begins)
+            self._inputs[begins, _TURN] = 0
+            self._inputs[begins, _EPISODE] += len(begins)
         return self._run()
 
-    def _run(self) -> Seen:
-        self._states, rows = self._program(self._env, self._states, self._orders)
+    def _run(self) -> HostTimeStep:
+        self._states, rows = self._program(self._env, self._states, self._inputs)
         rows = np.array(rows)
         reward, terminated, truncated, *metrics = rows[:, self._mask_end :].T
-        return Seen(
+        return HostTimeStep(
             obs=np.ascontiguousarray(rows[:, : self.obs_size]),
             action_mask=rows[:, self.obs_size : self._mask_end].astype(np.int8),
             reward=reward.astype(np.float64),
@@ -137,9 +137,9 @@ class BatchedStepper:
 
 @functools.lru_cache(maxsize=16)  # Copies of an environment then share one compilation.
 def _program(env_packing: Packing, packing: Packing) -> Callable[..., PyTree]:
-    def run(packed_env: list[Array], packed: list[Array], orders: Array) -> PyTree:
+    def run(packed_env: list[Array], packed: list[Array], inputs: Array) -> PyTree:
         env = env_packing.unpack(packed_env)
-        seeds, episodes, turns, actions = orders.T
+        seeds, episodes, turns, actions = inputs.T
         keys = jax.vmap(random.fold_in)(jax.vmap(random.key_from)(seeds), episodes)
 
         def reset(key: Array) -> PyTree:
@@ -166,24 +166,17 @@ def _with_row(state: PyTree, now: TimeStep) -> tuple[PyTree, Array]:
     return state, jnp.concatenate(list(map(jnp.ravel, jax.tree.leaves(parts))), dtype=jnp.float32)
 
 
-# MERGED: An environment for a forked process, such as a worker of Gymnasium's `AsyncVectorEnv`.
-#
-# JAX's threads do not survive a fork, so compiling there would hang. A fresh Python does the work.
-
-_forks: list[bool] = []  # whether JAX was running at each fork that led to this process
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=lambda: _forks.append(xla_bridge.backends_are_initialized()),
-        after_in_parent=_forks.pop,
-    )
-
-
 def is_forked() -> bool:
-    return any(_forks)
+    """As in a worker of Gymnasium's `AsyncVectorEnv`."""
+    return os.getpid() != _IMPORTED_IN
 
 
 class Remote(gymnasium.Env):
-    """Stands in for `kind(*arguments, **settings)`, which lives in a process of its own."""
+    """Stands in for `kind(*arguments, **settings)`, which lives in a fresh Python.
+
+    JAX's threads do not survive a fork, so compiling in a forked process would hang. Gymnasium's
+    workers are daemons, in which `multiprocessing` starts no process.
+    """
 
     def __init__(self, kind: type, *arguments: Any, **settings: Any) -> None:
         self._process: Any = subprocess.Popen(
@@ -192,51 +185,46 @@ class Remote(gymnasium.Env):
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
-        self._ask(kind, arguments, settings)
-        for name in ("metadata", "render_mode", "observation_space", "action_space"):
-            setattr(self, name, self._ask(name, None, None))
+        vars(self).update(self._ask(functools.partial(kind, *arguments, **settings)))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
-        return self._ask("reset", (), {"seed": seed, "options": options})
+        return self._ask(methodcaller("reset", seed=seed, options=options))
 
     def step(self, action: Any) -> Any:
-        return self._ask("step", (action,), {})
+        return self._ask(methodcaller("step", action))
 
     def render(self) -> Any:
-        return self._ask("render", (), {})
+        return self._ask(methodcaller("render"))
 
     def action_masks(self) -> Any:
-        return self._ask("action_masks", (), {})
+        return self._ask(methodcaller("action_masks"))
 
     def close(self) -> None:
         if self._process.returncode is None:
             self._process.communicate()
 
-    def _ask(self, *request: Any) -> Any:
+    def _ask(self, request: Callable[..., Any]) -> Any:
         pickle.dump(request, self._process.stdin)
         self._process.stdin.flush()
-        answer = pickle.load(self._process.stdout)
-        if isinstance(answer, Exception):
+        if isinstance(answer := pickle.load(self._process.stdout), Exception):
             raise answer
         return answer
 
 
 def serve() -> None:
-    """Builds the environment, then calls or reads its members until the requests end."""
+    """The first request builds the environment, and each later one is applied to it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers, env = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)  # What a task prints must not mix with the answers.
-    requests: Any = sys.stdin.buffer
     with contextlib.suppress(BrokenPipeError):
-        while requests.peek(1):
+        while cast(Any, sys.stdin.buffer).peek(1):
             try:
-                name, arguments, keywords = _request()
                 if env is None:
-                    env, answer = name(*arguments, **keywords), None
+                    env = _request()()
+                    answer: Any = {name: getattr(env, name) for name in _ATTRIBUTES}
                 else:
-                    member = getattr(env, name)
-                    answer = member if arguments is None else member(*arguments, **keywords)
+                    answer = _request()(env)
             except Exception as error:
                 answer = error
             pickle.dump(answer, answers)

@@ -12,47 +12,57 @@ from flax import linen as nn
 
 from jaxdial.agents import dialogues, evaluation
 from jaxdial.agents.policies import Greedy, require_fit
-from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree
+from jaxdial.core import Array, Env, Key, Metrics, NetworkDefaults, Policy, PyTree, with_defaults
 from jaxdial.envs.base import DialogueTask, as_dialogue
 from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.nets.gnn import GNN
 from jaxdial.nets.mlp import MLP
-from jaxdial.settings import Configurable, named_setting, setting
+from jaxdial.settings import Configurable, named_setting, override, setting
 from jaxdial.workarounds import random
-from jaxdial.workarounds import random as draws
 from jaxdial.workarounds.jit import in_default_modes, narrowed
+
+NETWORKS = {"mlp": MLP(), "gnn": GNN()}  # by the names that `net` takes and `load` knows
+# Descriptions of the settings to which learners give defaults of their own.
+DIALOGUES_PER_UPDATE = "dialogues that are played side by side before each round of learning"
+LEARNING_RATE = "the optimizer's step size"
+WEIGHT_DECAY = "how fast the weight matrices shrink, decoupled from the gradient as in AdamW"
+DISCOUNT = "the factor on the next turn's value, gamma"
+REWARD_SCALE = "the factor on rewards before they are learnt from"
+TEMPERATURE = "what the network's outputs are divided by before the softmax"
+GRADIENT_STEPS = "gradient steps in each update"
+AVERAGE_RATE = "least step per update of the running mean of weights that the policy uses; 1 copies"
 
 
 class DialogueLearner(Configurable):
     """A learner's task, network and optimizer, and how it plays and is scored.
 
-    A network maps one observation to a number per action. It may have `for_env(env)`, which
-    sizes it; `encode(obs)`, applied before an observation is stored if that changes no output;
-    `penalty(weights)`, added to the loss; `portable`, true if its weights suit any domain; and
-    random draws from the stream "noise", made only while it learns.
+    `core.NetworkDefaults` declares what a network may have beside `__call__`.
     """
 
     env: Env
     net: nn.Module = named_setting(
-        "mlp", "a name, or a linen module", {"mlp": MLP(), "gnn": GNN()}, static=True
+        "mlp", "the network: a name, or a linen module of your own", NETWORKS, static=True
     )
-    dialogues_per_update: int = setting(10, "played side by side", low=1, static=True)
+    dialogues_per_update: int = setting(10, DIALOGUES_PER_UPDATE, low=1, static=True)
     optimizer: optimizers.Optimizer = optimizers.setting("adam")
-    learning_rate: float = setting(1e-3, "the optimizer's step size", low=0)
-    weight_decay: float = setting(0.0, "of the matrices, decoupled as in AdamW", low=0)
+    learning_rate: float = setting(1e-3, LEARNING_RATE, low=0)
+    weight_decay: float = setting(0.0, WEIGHT_DECAY, low=0)
 
     unit: ClassVar[str] = "dialogues"
 
     @property
     def units_per_update(self) -> int:
+        """The dialogues of one update."""
         return self.dialogues_per_update
 
     @property
     def default_budget(self) -> int:
+        """The dialogues to train on when no budget is given, which the task decides."""
         return self._task.default_budget
 
     def check(self) -> None:
+        """Refuses settings that do not go together, or that do not suit the task."""
         self._task.check()
         self._greedy(None)  # A network refuses a task that it does not suit.
         changed = {
@@ -66,20 +76,21 @@ class DialogueLearner(Configurable):
         if not isinstance(policy, Greedy):
             return policy.weights
         require_fit(self.env, policy)
-        net = policy.net
-        if hasattr(net, "for_env"):
-            net = net.for_env(self.env)
-        if net != self._net and not compute_alike(net, self._net, policy.weights, self._probe()):
+        net = with_defaults(policy.net, NetworkDefaults).for_env(self.env)
+        if net != self._net and not _compute_alike(net, self._net, policy.weights, self._probe()):
             raise UsageError("the weights of start do not fit: they are of another network")
         return policy.weights
 
     def trial(self, key: Key, policy: Policy, size: int) -> Metrics:
+        """The outcomes of `size` dialogues of `policy`, drawn from `key`."""
         return dialogues.play(self.env, policy, key, size)
 
     def held_out(self) -> Self:
+        """This learner with the task of its final evaluation."""
         return self.replace(env=self._task.held_out().unwrapped)
 
     def score(self, outcomes: Metrics) -> dict[str, float]:
+        """The mean and standard error of each of a trial's `outcomes`."""
         return evaluation.summarise(outcomes)
 
     @property
@@ -88,7 +99,7 @@ class DialogueLearner(Configurable):
 
     @property
     def _net(self) -> nn.Module:
-        return self.net.for_env(self.env) if hasattr(self.net, "for_env") else self.net
+        return with_defaults(self.net, NetworkDefaults).for_env(self.env)
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
@@ -98,8 +109,15 @@ class DialogueLearner(Configurable):
     def _teacher(self) -> Policy | None:
         return self._task.teacher()
 
+    def _with_preset(self, settings: dict[str, Any]) -> Self:
+        """A preset's `net.` settings are for an `MLP`. Any other network has its own `paper`."""
+        if isinstance(self.net, MLP):
+            return override(self, settings)
+        own = {name: value for name, value in settings.items() if not name.startswith("net.")}
+        return override(self.replace(net=with_defaults(self.net, NetworkDefaults).paper()), own)
+
     def _check_cold_start(self, strength: str) -> None:
-        """`strength` names the setting that turns it off at zero."""
+        """Says if there is no teacher, unless the setting named `strength` is zero."""
         value = getattr(self, strength)
         if isinstance(value, jax.core.Tracer) or not value or self._teacher is not None:
             return
@@ -117,19 +135,30 @@ class DialogueLearner(Configurable):
         return Greedy.of(self.env, self._net, weights)
 
     def _encode(self, obs: PyTree) -> PyTree:
-        encodes = type(self.net) in (MLP, GNN) or (
-            hasattr(self.net, "encode") and takes_both_forms(self._net, self._probe())
-        )
-        return narrowed(self._net.encode(obs) if encodes else obs)
+        """An observation as it is stored. A user's `encode` is used only if it is safe to."""
+        encode = with_defaults(self._net, NetworkDefaults).encode
+        is_ours = type(self.net) in (MLP, GNN)
+        if encode and (is_ours or _takes_both_forms(self._net, self._probe())):
+            obs = encode(obs)
+        return narrowed(obs)
 
     def _probe(self) -> PyTree:
-        return observation(jax.eval_shape(lambda: self.env.reset(random.key_of(0))[1].obs))
+        """A made-up observation to try a user's network on, with numbers from 0 to 1."""
+        draw = np.random.RandomState(0).random_sample
+
+        def made_up(like: jax.ShapeDtypeStruct) -> np.ndarray:
+            values = np.asarray(draw(like.shape))
+            is_float = jax.dtypes.issubdtype(like.dtype, np.floating)
+            return (values if is_float else values > 0.5).astype(like.dtype)
+
+        shapes = jax.eval_shape(lambda: self.env.reset(random.key_of(0))[1].obs)
+        return jax.tree.map(made_up, shapes)
 
     def _new_weights(self, key: Key) -> PyTree:
         return in_default_modes(self._net.init)(key, self._example(key)[0])
 
     def _penalty(self, weights: PyTree) -> Array | float:
-        penalty = getattr(self._net, "penalty", None)
+        penalty = with_defaults(self._net, NetworkDefaults).penalty
         return in_default_modes(penalty)(weights) if callable(penalty) else 0.0
 
     def _example(self, key: Key) -> tuple[PyTree, Array]:
@@ -171,23 +200,8 @@ def turns(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
 
 
-# MERGED: What a user's network computes, found by running it on a made-up observation.
-
-
-def observation(shapes: PyTree) -> PyTree:
-    """Floats from 0 to 1, and otherwise zeros and ones."""
-    random = np.random.RandomState(0)
-
-    def made_up(like: jax.ShapeDtypeStruct) -> np.ndarray:
-        values = np.asarray(random.random_sample(like.shape))
-        is_float = jax.dtypes.issubdtype(like.dtype, np.floating)
-        return (values if is_float else values > 0.5).astype(like.dtype)
-
-    return jax.tree.map(made_up, shapes)
-
-
 @in_default_modes
-def compute_alike(first: nn.Module, second: nn.Module, weights: PyTree, obs: PyTree) -> bool:
+def _compute_alike(first: nn.Module, second: nn.Module, weights: PyTree, obs: PyTree) -> bool:
     """Whether two networks give the same outputs with these weights."""
     try:
         return _close(first.apply(weights, obs), second.apply(weights, obs))
@@ -196,12 +210,12 @@ def compute_alike(first: nn.Module, second: nn.Module, weights: PyTree, obs: PyT
 
 
 @in_default_modes
-def takes_both_forms(net: nn.Module, obs: PyTree) -> bool:
+def _takes_both_forms(net: nn.Module, obs: PyTree) -> bool:
     """Whether `net.encode` needs no weights, and applying it beforehand changes no output."""
     with jax.ensure_compile_time_eval():
         try:
             encoded = net.encode(obs)
-            outputs, weights = net.init_with_output(draws.key_of(0), obs)
+            outputs, weights = net.init_with_output(random.key_of(0), obs)
             return _close(outputs, net.apply(weights, encoded))
         except Exception:  # An ordinary method of that name may fail in any way.
             return False

@@ -1,5 +1,8 @@
 """Double DQN (van Hasselt et al. 2016) for dialogue management."""
 
+from typing import Any, ClassVar, Self
+
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -8,6 +11,7 @@ from flax import struct
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
+from jaxdial.learners import base
 from jaxdial.learners.base import DialogueLearner, linear, turns
 from jaxdial.learners.optimizers import averaged
 from jaxdial.ops import choice, returns
@@ -38,46 +42,61 @@ class State(struct.PyTreeNode):
 
 
 class DQN(DialogueLearner):
-    """Each update plays a few dialogues into the replay, then takes gradient steps on `loss`.
+    """Double DQN (van Hasselt et al. 2016), for a dialogue task `env`.
 
-    Horizons count dialogues. The defaults are the `tuned` preset; `docs/dqn.md` gives the reason
-    for each part.
+    Each update plays a few dialogues into the replay, then takes gradient steps on `loss`. The
+    defaults add n-step returns, advantage learning, a start from the task's rule policy, and a
+    running mean of the weights. `paper` switches those off. Horizons count dialogues.
+
+    Example:
+        >>> learner = jd.DQN(jd.make("zodiac"), net=jd.MLP((64,)), discount=0.95)
+        >>> run = jd.train(learner)  # doctest: +SKIP
     """
 
     # Targets
-    discount: float = setting(0.98, "of the next turn's value", low=0, high=1)
-    reward_scale: float = setting(0.025, "multiplies rewards before learning", low=0)
+    discount: float = setting(0.98, base.DISCOUNT, low=0, high=1)
+    reward_scale: float = setting(0.025, base.REWARD_SCALE, low=0)
     double: bool = setting(True, "pick the next action with the online network", static=True)
     n_step: int = setting(6, "most turns that a return spans", low=1, high=100, static=True)
     action_gap: float = setting(
-        0.6, "share of an action's regret taken off its target", low=0, high=1
+        0.6, "share of an action's regret taken off its target (advantage learning)", low=0, high=1
     )
     target_rate: float = setting(0.3, "target network's step per update; 1 copies", low=0, high=1)
-    skip_last_turn: bool = setting(
-        False, "credit its reward to the turn before, as PyDial does", static=True
-    )
-    huber: bool = setting(False, "let the loss grow linearly past an error of 1", static=True)
 
     # Exploration
     epsilon_start: float = setting(0.05, "chance of a random action at first", low=0, high=1)
-    epsilon_end: float = setting(0.03, "the same from epsilon_horizon on", low=0, high=1)
-    epsilon_horizon: int = setting(2_000, "dialogues over which epsilon falls", low=1)
-    epsilon_period: int = setting(0, "dialogues after which epsilon starts over; 0 never", low=0)
-    temperature: float = setting(0.06, "of the softmax over values while training", low=0)
-    rule_probability: float = setting(
-        1.0, "chance at first that the rule leads a dialogue", low=0, high=1
+    epsilon_end: float = setting(0.03, "chance of a random action in the end", low=0, high=1)
+    epsilon_horizon: int = setting(2_000, "dialogues from epsilon_start to epsilon_end", low=1)
+    temperature: float = setting(
+        0.06, "temperature of the softmax that draws actions in training; 0 is greedy", low=0
     )
-    rule_horizon: int = setting(300, "dialogues over which that falls to zero", low=1)
+    rule_probability: float = setting(
+        1.0, "chance at first that the rule policy leads a dialogue", low=0, high=1
+    )
+    rule_horizon: int = setting(300, "dialogues over which rule_probability falls to 0", low=1)
 
     # Replay
     capacity: int = setting(100_000, "transitions in the replay", low=1, high=2**24, static=True)
     batch_size: int = setting(64, "transitions per gradient step", low=1, static=True)
+    gradient_steps: int = setting(60, f"{base.GRADIENT_STEPS}, at first", low=0)
+    gradient_share: float = setting(
+        0.16, "share of gradient_steps that is left from gradient_horizon on", low=0, high=1
+    )
+    gradient_horizon: int = setting(6_000, "dialogues over which gradient steps thin out", low=1)
+
+    # Optimisation
+    weight_decay: float = setting(0.4, base.WEIGHT_DECAY, low=0)
+    average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
+
+    # Only for copying PyDial's DQN or TC-Bot's. Each is off by default.
+    skip_last_turn: bool = setting(
+        False, "credit the last turn's reward to the turn before, as PyDial does", static=True
+    )
+    huber: bool = setting(False, "let the loss grow linearly past an error of 1", static=True)
+    epsilon_period: int = setting(0, "dialogues after which epsilon starts over; 0 never", low=0)
     warm_up: int = setting(
         0, "transitions in the replay before the first gradient step", low=0, static=True
     )
-    gradient_steps: int = setting(60, "per update, at first", low=0)
-    gradient_share: float = setting(0.16, "of those left from gradient_horizon on", low=0, high=1)
-    gradient_horizon: int = setting(6_000, "dialogues over which gradient steps thin out", low=1)
     replay_passes: int = setting(
         0, "further gradient steps per update, as passes over the replay", low=0, static=True
     )
@@ -85,42 +104,48 @@ class DQN(DialogueLearner):
         False, "empty the replay at each best success rate of 0.3 or more", static=True
     )
 
-    # Optimisation
-    weight_decay: float = setting(0.4, "of the matrices, decoupled as in AdamW", low=0)
-    average_rate: float = setting(
-        0.002, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
-    )
+    benchmarks: ClassVar[tuple[str, ...]] = ("step",)
+
+    def paper(self) -> Self:
+        """This learner as the system that its task comes from trains it; by default, as PyDial."""
+        return self._with_preset(_PAPER[self._task.origin])
 
     def check(self) -> None:
+        """Refuses settings that do not go together, or that do not suit the task."""
         super().check()
         self._check_cold_start("rule_probability")
 
     def init(self, key: Key, weights: PyTree = None) -> State:
-        zero, seen = jnp.float32(0), self._example(key)
+        """The first state, with the `weights` of an earlier run, or else with some from `key`."""
+        zero, example = jnp.float32(0), self._example(key)
         weights = self._new_weights(key) if weights is None else weights
-        example = Transition(*seen, jnp.int32(0), zero, zero, *seen)
+        transition = Transition(*example, jnp.int32(0), zero, zero, *example)
         return State(
             weights=weights,
             target_weights=weights,
             average_weights=weights,
             optimizer_state=self._optimizer.init(weights),
-            replay=Replay.empty(example, self.capacity),
+            replay=Replay.empty(transition, self.capacity),
             best_success=zero,
         )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
+        """Update number `step`: fills the replay of `state` from `key`, then calls `learn`."""
         play_key, learn_key = random.split(key)
         played = step * self.dialogues_per_update
-        explorer = self._explorer(state.weights, played)
-        history, actions, outcome = self._play(play_key, explorer)
+        behaviour = self._behaviour_policy(state.weights, played)
+        history, actions, outcome = self._play(play_key, behaviour)
         state = self._remember(state, history, actions, outcome["success"])
         state, loss = self.learn(learn_key, state, played)
         average = averaged(state.weights, state.average_weights, self.average_rate, step)
-        metrics = {**outcome, "loss": loss, "epsilon": jnp.asarray(explorer.epsilon)}
+        metrics = {**outcome, "loss": loss, "epsilon": jnp.asarray(behaviour.epsilon)}
         return state.replace(average_weights=average), metrics
 
     def learn(self, key: Key, state: State, played: Array) -> tuple[State, Array]:
-        """An update's gradient steps on the replay after `played` dialogues, and their loss."""
+        """The `state` after the gradient steps due at `played` dialogues, and their mean loss.
+
+        `key` draws the batches.
+        """
         target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
@@ -151,14 +176,16 @@ class DQN(DialogueLearner):
         transition: Transition,
         key: Key | None = None,
     ) -> Array:
-        """(y - Q(s, a))^2 / 2 for one transition, with maxima over the legal actions in
+        """(y - Q(s, a))^2 / 2 for one `transition`, with maxima over the legal actions in
 
             y = r + discount * Q_target(s', argmax Q(s', .)) - action_gap * (max Q(s, .) - Q(s, a)).
 
         The last term is advantage learning (Bellemare et al. 2016), from the online network.
+        Q has the `weights`, and Q_target the `target_weights`. `key` draws the network's noise.
         """
         online, target = self._greedy(weights), self._greedy(target_weights)
         values, next_values = online.values(transition.obs, key), target.values(transition.next_obs)
+        chex.assert_equal_shape([values, transition.mask, transition.next_mask])
         ranking = online.values(transition.next_obs) if self.double else next_values
         next_value = next_values[choice.greedy(ranking, transition.next_mask)]
         value = choice.taken(values, transition.action)
@@ -168,16 +195,17 @@ class DQN(DialogueLearner):
         return penalty(value, jax.lax.stop_gradient(y))
 
     def policy(self, state: State) -> Greedy:
+        """The greedy policy of the mean weights in `state`."""
         return self._greedy(state.average_weights)
 
-    def _explorer(self, weights: PyTree, played: Array) -> BehaviourPolicy:
+    def _behaviour_policy(self, weights: PyTree, played: Array) -> BehaviourPolicy:
         since = jnp.where(self.epsilon_period > 0, played % self.epsilon_period, played)
         return BehaviourPolicy(
             greedy=self._greedy(weights),
             epsilon=linear(self.epsilon_start, self.epsilon_end, since / self.epsilon_horizon),
             temperature=self.temperature,
-            rule=self._teacher,
-            rule_probability=linear(self.rule_probability, 0, played / self.rule_horizon),
+            teacher=self._teacher,
+            teacher_probability=linear(self.rule_probability, 0, played / self.rule_horizon),
         )
 
     def _remember(
@@ -215,3 +243,60 @@ def _cut_short(timestep: TimeStep) -> TimeStep:
     ends = jnp.append(timestep.terminated[1:], timestep.terminated[-1]).at[0].set(False)
     last_reward = jnp.where(ends & ~timestep.terminated, jnp.roll(timestep.reward, -1), 0)
     return timestep.replace(terminated=ends, reward=timestep.reward + last_reward)
+
+
+# The `paper` presets. The first switches off all that the defaults add to Double DQN.
+_PLAIN = {
+    "n_step": 1,
+    "action_gap": 0.0,
+    "temperature": 0.0,
+    "gradient_share": 1.0,
+    "weight_decay": 0.0,
+    "average_rate": 1.0,
+}
+# As the PyDial benchmark trains it: in batches of 1,000 dialogues, each of which restarts epsilon.
+_PYDIAL = {
+    **_PLAIN,
+    "net.hidden": (300, 100),
+    "net.init_deviation": 0.01,
+    "double": False,
+    "huber": True,
+    "skip_last_turn": True,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "discount": 0.99,
+    "reward_scale": 0.05,
+    "target_rate": 0.02,
+    "epsilon_start": 0.3,
+    "epsilon_end": 0.0,
+    "epsilon_horizon": 4_000,
+    "epsilon_period": 1_000,
+    "rule_probability": 0.0,
+    "dialogues_per_update": 2,
+    "capacity": 6_000,
+    "batch_size": 64,
+    "warm_up": 640,
+    "gradient_steps": 1,
+}
+# As TC-Bot's README trains it. An update is one of its epochs.
+_TCBOT = {
+    **_PLAIN,
+    "net.hidden": (80,),
+    "double": False,
+    "optimizer": "tcbot",
+    "learning_rate": 1e-3,
+    "discount": 0.9,
+    "reward_scale": 1.0,
+    "target_rate": 1.0,
+    "epsilon_start": 0.0,
+    "epsilon_end": 0.0,
+    "rule_probability": 1.0,
+    "rule_horizon": 100,
+    "dialogues_per_update": 100,
+    "gradient_steps": 0,
+    "replay_passes": 1,
+    "batch_size": 16,
+    "flush_replay": True,
+}
+# By a task's `origin`. The zodiac article names its method but no numbers, so those stay tuned.
+_PAPER: dict[str, dict[str, Any]] = {"pydial": _PYDIAL, "tcbot": _TCBOT, "zodiac": _PLAIN}

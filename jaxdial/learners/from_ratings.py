@@ -12,6 +12,7 @@ from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.chat.ratings import Decision, Ratings, read
 from jaxdial.core import Array, Key, Metrics, PyTree, Stage
 from jaxdial.errors import UsageError
+from jaxdial.learners import base
 from jaxdial.learners.base import DialogueLearner, turns
 from jaxdial.ops import choice
 from jaxdial.settings import fixed, override, setting, validated
@@ -27,27 +28,47 @@ class State(struct.PyTreeNode):
 
 
 class Rated(DialogueLearner):
-    """Makes the actions of successes likelier and those of failures less so, and keeps the rest.
+    """Trains a policy further on dialogues that people have rated. It is experimental.
+
+    The method is jaxdial's own, and has no paper. Build it by `Rated.of`, and give the trained run
+    as `start`. It makes the actions of successes likelier and those of failures less so.
 
     The chance pi(a | s) of each rated action is fitted to its dialogue's rating by cross-entropy.
     At those turns and on simulated dialogues, KL(reference || pi) holds the policy near the one of
-    `start=`. That reference is tilted by exp(-dislike(a)), so that what many ratings say about an
+    `start=`. That reference is tilted by exp(-dislike(a)), so that what many ratings confidence about an
     action carries over to dialogues that nobody has rated.
+
+    Example:
+        >>> first = jd.train(jd.DQN(jd.make("zodiac")))  # doctest: +SKIP
+        >>> rated = jd.Rated.of(first.learner, "rated.jsonl")  # doctest: +SKIP
+        >>> second = jd.train(rated, start=first)  # doctest: +SKIP
     """
 
     ratings: Ratings | None = fixed(default=None)
-    learning_rate: float = setting(3e-4, "the optimizer's step size", low=0)
-    doubt: float = setting(10.0, "rated dialogues that it takes to get half their say", low=0)
-    dislike_weight: float = setting(1.0, "of an action's blame in all other dialogues", low=0)
+    learning_rate: float = setting(3e-4, base.LEARNING_RATE, low=0)
+    doubt: float = setting(
+        10.0, "number of rated dialogues at which ratings get half their weight", low=0
+    )
+    dislike_weight: float = setting(1.0, "weight of an action's blame in unrated dialogues", low=0)
     anchor: float = setting(0.5, "weight of the first policy at the rated turns", low=0)
-    simulated_anchor: float = setting(4.0, "its weight on simulated dialogues", low=0)
-    epsilon: float = setting(0.1, "chance of a random action in those", low=0, high=1)
-    batch_size: int = setting(64, "turns of each kind per gradient step", low=1, static=True)
-    gradient_steps: int = setting(10, "per update", low=0)
+    simulated_anchor: float = setting(
+        4.0, "weight of the first policy in simulated dialogues", low=0
+    )
+    epsilon: float = setting(0.1, "chance of a random action in simulated dialogues", low=0, high=1)
+    batch_size: int = setting(
+        64, "rated turns, and simulated ones, per gradient step", low=1, static=True
+    )
+    gradient_steps: int = setting(10, base.GRADIENT_STEPS, low=0)
 
     @classmethod
     def of(cls, learner: Any, file: str | os.PathLike[str], **settings: Any) -> Self:
-        """With the task and network of `learner`, such as `run.learner`, and a file of ratings."""
+        """The learner for a file of ratings.
+
+        Args:
+            learner: whose task and network it takes, such as `run.learner`.
+            file: written by `Agent.rate` or `jaxdial chat --save`.
+            **settings: any of this class.
+        """
         if not isinstance(learner, DialogueLearner):
             raise UsageError(f"expected a dialogue learner such as run.learner: {learner!r:.40}")
         own = override(cls(learner.env, learner.net), settings)
@@ -55,26 +76,30 @@ class Rated(DialogueLearner):
 
     @property
     def default_budget(self) -> int:
+        """The dialogues to simulate when no budget is given."""
         return 500
 
     def stages(self, started: bool) -> list[Stage]:
+        """None, but it refuses unless it is `started` from a trained policy."""
         if not started:
             raise UsageError("ratings adjust a trained policy; give its run as start")
         return []
 
     def init(self, key: Key, weights: PyTree = None) -> State:
+        """The first state, with the `weights` of an earlier run, or else with some from `key`."""
         weights = self._new_weights(key) if weights is None else weights
         return State(weights, weights, self._usual_lead(weights), self._optimizer.init(weights))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
+        """Simulates dialogues from `key`, then fits `state` to the ratings. `step` is unused."""
         play_key, learn_key = random.split(key)
         history, _, outcome = self._play(
             play_key, BehaviourPolicy(self.policy(state), self.epsilon)
         )
-        seen, rated, shape = turns(history.timestep), self._ratings, (self.batch_size,)
+        visited, rated, shape = turns(history.timestep), self._ratings, (self.batch_size,)
         # Where a simulated turn is just like a rated one, the ratings decide.
         known = jax.vmap(lambda obs: _fingerprint(self._encode(obs)))(rated.decisions.obs)
-        is_rated = (abs(jax.vmap(_fingerprint)(seen.obs)[:, None] - known) < 1e-5).any(1)
+        is_rated = (abs(jax.vmap(_fingerprint)(visited.obs)[:, None] - known) < 1e-5).any(1)
 
         def mean_loss(weights: PyTree, number: Array) -> Array:
             rated_key, simulated_key = random.split(random.fold_in(learn_key, number))
@@ -82,9 +107,9 @@ class Rated(DialogueLearner):
             decisions = jax.tree.map(lambda x: x[places], rated.decisions)
             losses = jax.vmap(self.loss, (None, None, 0))(weights, state, decisions)
             places = in_default_modes(jax.random.choice)(
-                simulated_key, len(seen.done), shape, p=1.0 - seen.done
+                simulated_key, len(visited.done), shape, p=1.0 - visited.done
             )
-            simulated = jax.tree.map(lambda x: x[places], (seen.obs, seen.action_mask))
+            simulated = jax.tree.map(lambda x: x[places], (visited.obs, visited.action_mask))
             _, drifts = jax.vmap(self._compared, (None, None, 0, 0))(weights, state, *simulated)
             return (losses + self.simulated_anchor * drifts * ~is_rated[places]).mean()
 
@@ -95,15 +120,19 @@ class Rated(DialogueLearner):
         return state, {**outcome, "loss": loss}
 
     def loss(self, weights: PyTree, state: State, decision: Decision) -> Array:
-        """-log pi(a | s) in a success, or -blame * log(1 - pi(a | s)); and the drift there."""
+        """-log pi(a | s) in a success, or -blame * log(1 - pi(a | s)); and the drift there.
+
+        pi has the `weights`, the reference those that `state` began with, and a is the `decision`.
+        """
         log_policy, drift = self._compared(weights, state, decision.obs, decision.mask)
         others = decision.mask & (jnp.arange(len(log_policy)) != decision.action)
         avoids = decision.blame * jax.nn.logsumexp(log_policy, where=others)
-        say = self._ratings.dialogues / (self._ratings.dialogues + self.doubt)
+        confidence = self._ratings.dialogues / (self._ratings.dialogues + self.doubt)
         fit = jnp.where(decision.success, log_policy[decision.action], avoids)
-        return self.anchor * drift - say * fit
+        return self.anchor * drift - confidence * fit
 
     def policy(self, state: State) -> Greedy:
+        """The greedy policy of the weights in `state`."""
         return self._greedy(state.weights)
 
     def summary(self) -> str:

@@ -70,7 +70,7 @@ NAMED: dict[str, Factory] = {
 }
 
 
-def setting(default: str | None, doc: str = "a name, or one from optax") -> Any:
+def setting(default: str | None, doc: str = "the optimizer: a name, or one from optax") -> Any:
     return settings.setting(default, doc, choices=tuple(NAMED), static=True)
 
 

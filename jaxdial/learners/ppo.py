@@ -1,5 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017), and A2C (Mnih et al. 2016) as a setting."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -8,6 +10,7 @@ from flax import struct
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree
+from jaxdial.learners import base
 from jaxdial.learners.base import DialogueLearner, linear, turns
 from jaxdial.learners.optimizers import averaged
 from jaxdial.ops import choice, returns
@@ -15,6 +18,9 @@ from jaxdial.settings import setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.barrier import computed_once
 from jaxdial.workarounds.random import CounterRNG
+
+_EPOCHS = "passes over the turns of an update"
+_BATCH_SIZE = "turns per gradient step; 0 for all"
 
 
 class Turn(struct.PyTreeNode):
@@ -24,8 +30,8 @@ class Turn(struct.PyTreeNode):
     log_probability: Array  # of the action, when it was taken
     advantage: Array
     target: Array  # for the value
-    advice: Array  # the rule policy's action
-    advice_weight: Array
+    teacher_action: Array
+    teacher_weight: Array
 
 
 class Networks(struct.PyTreeNode):
@@ -42,41 +48,53 @@ class State(struct.PyTreeNode):
 
 
 class PPO(DialogueLearner):
-    """Each update plays dialogues to their end, then makes a few passes over their turns.
+    """Proximal policy optimisation (Schulman et al. 2017), for a dialogue task `env`.
 
+    Each update plays dialogues to their end, then makes a few passes of `loss` over their turns.
     Actions are drawn from a softmax over the legal ones. The trained policy takes the likeliest.
+
+    Example:
+        >>> learner = jd.PPO(jd.make("zodiac"), clip=0.1)
+        >>> run = jd.train(learner)  # doctest: +SKIP
     """
 
-    discount: float = setting(0.99, "of the next turn's value", low=0, high=1)
+    discount: float = setting(0.99, base.DISCOUNT, low=0, high=1)
     trace_decay: float = setting(0.8, "lambda of the generalised advantage", low=0, high=1)
-    reward_scale: float = setting(0.05, "multiplies rewards before learning", low=0)
-    temperature: float = setting(0.25, "divides the outputs before the softmax", low=1e-6)
+    reward_scale: float = setting(0.05, base.REWARD_SCALE, low=0)
+    temperature: float = setting(0.25, base.TEMPERATURE, low=1e-6)
     clip: float = setting(0.2, "how far from 1 a probability ratio is rewarded", low=0)
-    entropy_weight: float = setting(0.02, "of the bonus for an undecided policy", low=0)
-    rule_weight: float = setting(1.0, "of the loss for ignoring the rule policy, at first", low=0)
-    rule_horizon: int = setting(1_500, "dialogues over which that falls to zero", low=1)
-    normalise: bool = setting(True, "standardise each update's advantages", static=True)
-    epochs: int = setting(4, "passes over an update's turns", low=1)
-    batch_size: int = setting(64, "turns per gradient step; 0 for all", low=0, static=True)
-    average_rate: float = setting(
-        0.002, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
+    entropy_weight: float = setting(0.02, "weight of the bonus for the policy's entropy", low=0)
+    rule_weight: float = setting(
+        1.0, "weight, at first, of the loss for differing from the rule policy", low=0
     )
+    rule_horizon: int = setting(1_500, "dialogues over which rule_weight falls to 0", low=1)
+    normalise: bool = setting(True, "standardise each update's advantages", static=True)
+    epochs: int = setting(4, _EPOCHS, low=1)
+    batch_size: int = setting(64, _BATCH_SIZE, low=0, static=True)
+    average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
+
+    def paper(self) -> Self:
+        """This learner with the settings of the paper's table 3, for continuous control."""
+        return self._with_preset(_SCHULMAN)
 
     def check(self) -> None:
+        """Refuses settings that do not go together, or that do not suit the task."""
         super().check()
         self._check_cold_start("rule_weight")
 
     def init(self, key: Key, weights: PyTree = None) -> State:
+        """The first state, with the `weights` of an earlier run, or else with some from `key`."""
         actor, critic = map(self._new_weights, random.split(key))
         both = Networks(actor if weights is None else weights, critic)
         return State(both, both.actor, self._optimizer.init(both))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
+        """Update number `step`: plays dialogues from `key`, then improves `state` on them."""
         play_key, order_key, noise_key = random.split(key, 3)
-        player = BehaviourPolicy(
+        behaviour = BehaviourPolicy(
             self._greedy(state.weights.actor), 0.0, self.temperature, self._teacher
         )
-        history, actions, outcome = self._play(play_key, player)
+        history, actions, outcome = self._play(play_key, behaviour)
         played = turns(
             jax.vmap(self._turns, (None, None, 0, 0))(state.weights, step, history, actions)
         )
@@ -108,11 +126,12 @@ class PPO(DialogueLearner):
         return State(weights, average, optimizer_state), {**outcome, "loss": loss}
 
     def loss(self, weights: Networks, turn: Turn, key: Key | None = None) -> Array:
-        """Equation 9 for one turn, with r the action's probability now over that when taken:
+        """Equation 9 for one `turn`, with r the action's probability now over that when taken:
 
         -min(r A, clip(r) A) + (V(s) - target)^2 / 2 - entropy_weight * H(pi(. | s)).
 
         Early on, -log pi(the rule's action | s) is added (kickstarting, Schmitt et al. 2018).
+        pi and V have the `weights`, and `key` draws the network's noise.
         """
         log_policy = self._log_policy(weights.actor, turn.obs, turn.mask, key)
         ratio = jnp.exp(choice.taken(log_policy, turn.action) - turn.log_probability)
@@ -121,10 +140,11 @@ class PPO(DialogueLearner):
         entropy = -(jnp.exp(log_policy) * log_policy).sum()
         value = self._greedy(weights.critic).values(turn.obs, key).mean()
         error = optax.l2_loss(value, turn.target)
-        surprise = -turn.advice_weight * choice.taken(log_policy, turn.advice)
-        return error - gain - self.entropy_weight * entropy + surprise
+        imitation = -turn.teacher_weight * choice.taken(log_policy, turn.teacher_action)
+        return error - gain - self.entropy_weight * entropy + imitation
 
     def policy(self, state: State) -> Greedy:
+        """The greedy policy of the actor's mean weights in `state`."""
         return self._greedy(state.average_actor)
 
     def _log_policy(self, actor: PyTree, obs: PyTree, mask: Array, key: Key | None = None) -> Array:
@@ -144,25 +164,68 @@ class PPO(DialogueLearner):
             next_values=values[1:],
             decays=jnp.where(after.done, 0, self.trace_decay),
         )
-        player = jax.tree.map(lambda x: x[1:], history.carry)
+        behaviour = jax.tree.map(lambda x: x[1:], history.carry)
         progress = step * self.dialogues_per_update / self.rule_horizon
         weight = linear(self.rule_weight, 0, progress) * (self._teacher is not None)
         return Turn(
             obs=before.obs,
             mask=before.action_mask,
             action=actions,
-            log_probability=player.log_probability,
+            log_probability=behaviour.log_probability,
             advantage=targets - values[:-1],
             target=targets,
-            advice=player.advice,
-            advice_weight=weight * jax.vmap(jnp.take)(before.action_mask, player.advice),
+            teacher_action=behaviour.teacher_action,
+            teacher_weight=weight
+            * jax.vmap(jnp.take)(before.action_mask, behaviour.teacher_action),
         )
 
 
 class A2C(PPO):
-    """One gradient step on all turns of an update. The policy has not moved, so none clips."""
+    """Advantage actor-critic (Mnih et al. 2016), for a dialogue task `env`.
 
-    learning_rate: float = setting(3e-3, "the optimizer's step size", low=0)
-    dialogues_per_update: int = setting(4, "played side by side", low=1, static=True)
-    epochs: int = setting(1, "passes over an update's turns", low=1)
-    batch_size: int = setting(0, "turns per gradient step; 0 for all", low=0, static=True)
+    It is `PPO` with one gradient step on all turns of an update. The policy has not moved by then,
+    so no ratio is clipped.
+
+    Example:
+        >>> learner = jd.A2C(jd.make("zodiac"), entropy_weight=0.05)
+        >>> run = jd.train(learner)  # doctest: +SKIP
+    """
+
+    learning_rate: float = setting(3e-3, base.LEARNING_RATE, low=0)
+    dialogues_per_update: int = setting(4, base.DIALOGUES_PER_UPDATE, low=1, static=True)
+    epochs: int = setting(1, _EPOCHS, low=1)
+    batch_size: int = setting(0, _BATCH_SIZE, low=0, static=True)
+
+    def paper(self) -> Self:
+        """This learner with the sizes and rates of the PyDial benchmark, but on-policy."""
+        return self._with_preset(_PYDIAL)
+
+
+_SCHULMAN = {
+    "net.hidden": (64, 64),
+    "discount": 0.99,
+    "trace_decay": 0.95,
+    "temperature": 1.0,
+    "clip": 0.2,
+    "entropy_weight": 0.0,
+    "rule_weight": 0.0,
+    "epochs": 10,
+    "batch_size": 64,
+    "learning_rate": 3e-4,
+    "weight_decay": 0.0,
+    "average_rate": 1.0,
+}
+_PYDIAL = {
+    "net.hidden": (200, 75),
+    "discount": 0.99,
+    "trace_decay": 0.0,
+    "reward_scale": 0.05,
+    "temperature": 1.0,
+    "entropy_weight": 0.1,
+    "rule_weight": 0.0,
+    "normalise": False,
+    "dialogues_per_update": 2,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "average_rate": 1.0,
+}

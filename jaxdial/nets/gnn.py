@@ -1,8 +1,13 @@
-"""From a slot-filling observation to the inputs of a graph's nodes."""
+"""The structured dialogue policy of Chen et al. 2018 (ACL Anthology C18-1107), on jraph.
 
+Axes: S slots, N = S + 1 nodes, E edges, H hidden units.
+"""
+
+import dataclasses
 from collections.abc import Sequence
 from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
 import jraph
@@ -10,11 +15,31 @@ import numpy as np
 from flax import linen as nn
 from flax import struct
 
-from jaxdial.core import Array, Env, PyTree
+from jaxdial.core import Array, Env, Key, PyTree, with_defaults
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError
-from jaxdial.nets.mlp import Layers
-from jaxdial.settings import fixed, setting
+from jaxdial.nets.mlp import HIDDEN_INIT, OUTPUT_INIT
+from jaxdial.settings import documented, fixed, setting
+
+_EDGE_TEMPERATURE = 0.5  # of the relaxed Bernoulli draws
+_FIRST_EDGE_LOGIT = 2.0
+
+
+class SlotObservation:
+    """What a `GNN` reads of an observation. Its task also needs `action_slots`.
+
+    A belief [V + 2] holds the chance of each value, then of "nothing yet" and of "don't care".
+    """
+
+    slots: Sequence[Array] = ()  # a belief for each slot
+    shared: Array  # [G], all else; read unless the network is `portable`
+    # Read in its place if the network is `portable`:
+    names: Array  # the belief about the entity's name
+    requests: Array  # the chance that each slot is asked for
+    general: Array  # what has one size and meaning in every domain
+    # In place of all of these, where each dialogue is of one of several domains:
+    parts: Sequence[PyTree] = ()  # an observation of each
+    which: Array  # the place of this dialogue's
 
 
 class Nodes(struct.PyTreeNode):
@@ -37,12 +62,14 @@ def k_max(beliefs: Sequence[Array], k: int) -> Array:
 
 def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
     """The paper's inputs or, if `portable`, ones whose size and meaning no domain changes."""
-    if hasattr(obs, "parts"):
+    optional = with_defaults(obs, SlotObservation)
+    if len(optional.parts):
         if not portable:
             raise UsageError("a GNN needs portable=true to train on several domains")
         return _chosen([nodes(part, k, portable) for part in obs.parts], obs.which)
-    if not hasattr(obs, "slots"):
+    if not len(optional.slots):
         raise UsageError("a GNN does not fit a task whose observation has no slots")
+    chex.assert_rank(list(obs.slots), 1)
     slots = k_max(obs.slots, k)
     if not portable:
         return Nodes(slots, obs.shared)
@@ -61,36 +88,44 @@ def _chosen(parts: Sequence[Nodes], which: Array) -> Nodes:
     return Nodes(jnp.stack(slots)[which], jnp.stack([part.rest for part in parts])[which], present)
 
 
-# MERGED: The structured dialogue policy of Chen et al. 2018 (ACL Anthology C18-1107), on jraph.
-#
-# The graph has an S-node for each slot and, last, one I-node for the rest of the observation.
-#
-# Axes: S slots, N = S + 1 nodes, E edges, H hidden units.
-
-_EDGE_TEMPERATURE = 0.5  # of the relaxed Bernoulli draws
-_FIRST_EDGE_LOGIT = 2.0
-
-
+@documented
 class GNN(nn.Module):
-    """One number per action of a slot-filling task, from the node that the action belongs to.
+    """A graph neural network as a dialogue policy (Chen et al. 2018, ACL Anthology C18-1107).
 
-    With `shared_head` and `portable`, and a graph that is not learned, no weight belongs to a
-    slot or a domain, so one policy runs on any domain. `docs/graph.md` has the equations.
+    It has an S-node for each slot of a slot-filling task, and one I-node for the rest of the
+    observation. With x_j the input of node j, and weights that the nodes of a type share::
+
+        input      h_j = relu(W x_j + b)
+        message    m_ij = W_type(i, j) h_i          types: S to S, S to I, and I to S
+        aggregate  e_j = sum_i z_ij a_ij m_ij       a sums to 1 within each type
+        update     h_j = relu(W h_j + b + e_j)
+        output     Q(s, the actions of node j) = W h_j + b
+
+    A slot's x is its sorted `top_k` beliefs. The middle three lines make a round. The shares a are
+    equal (GNN-M), or a softmax of scaled dot products (GNN-A). The gate z is 1, unless the graph is
+    learned (the -C variants): then it is a Concrete draw in the loss, and a probability otherwise.
+
+    With `shared_head` and `portable`, and a graph that is not learned, no weight belongs to a slot
+    or a domain, so one policy runs on any domain. `paper` gives the published GNN-M.
+
+    Example:
+        >>> net = jd.GNN(graph="full", aggregate="attention")
+        >>> learner = jd.DQN(jd.make("restaurant"), net=net)
     """
 
     slot_hidden: tuple[int, ...] = setting(
         (32, 32, 32), "an S-node's size at first and after each round", low=1, static=True
     )
     global_hidden: tuple[int, ...] = setting(
-        (64, 64, 64), "the same for the I-node", low=1, static=True
+        (64, 64, 64), "the I-node's size at first and after each round", low=1, static=True
     )
     top_k: int = setting(3, "likeliest values of a slot that its node sees", low=1, static=True)
     aggregate: str = setting(
-        "mean", "of the messages to a node", choices=("mean", "attention"), static=True
+        "mean", "how a node combines its messages", choices=("mean", "attention"), static=True
     )
     graph: str = setting(
         "star",
-        "all edges, a learned choice of them, or just those of the I-node",
+        "which edges there are: all, a learned choice, or just those of the I-node",
         choices=("full", "learned", "star"),
         static=True,
     )
@@ -98,13 +133,33 @@ class GNN(nn.Module):
         1e-5, "weight of a learned graph's divergence from even odds", low=0, static=True
     )
     shared_head: bool = setting(True, "one output layer for all slots", static=True)
-    portable: bool = setting(True, "inputs that mean the same in every domain", static=True)
+    portable: bool = setting(
+        True, "use only inputs that mean the same in every domain", static=True
+    )
     dueling: bool = setting(True, "add a value from the I-node to every output", static=True)
-    init_range: float = setting(0.0, "of uniform first weights; 0 for Glorot's", low=0, static=True)
+    init_range: float = setting(
+        0.0, "range of uniform first weights; 0 for Glorot's", low=0, static=True
+    )
     slot_outputs: int = fixed(default=0, static=True)
     global_outputs: int = fixed(default=0, static=True)
 
+    @nn.nowrap
+    def paper(self) -> Self:
+        """GNN-M, with the sizes in the logs of one of its authors."""
+        return self.clone(
+            slot_hidden=(40, 20),
+            global_hidden=(250, 100),
+            top_k=20,
+            aggregate="mean",
+            graph="full",
+            shared_head=False,
+            portable=False,
+            dueling=False,
+            init_range=0.07,
+        )
+
     def for_env(self, env: Env) -> Self:
+        """This network with the outputs that the actions of `env` need."""
         owners = as_dialogue(env).action_slots
         if 0 not in owners:
             raise UsageError(f"a GNN needs a task with slots, and {type(env).__name__} has none")
@@ -117,16 +172,17 @@ class GNN(nn.Module):
 
     @property
     def has_slot_weights(self) -> bool:
+        """Whether some weights belong to one slot, which ties them to a task's actions."""
         return not self.shared_head or self.graph == "learned"
 
     @nn.nowrap
     def encode(self, obs: PyTree) -> Nodes:
-        """The part without weights, which a learner applies once, before its replay."""
+        """The nodes' inputs for `obs`. A learner computes them once, before its replay."""
         return obs if isinstance(obs, Nodes) else nodes(obs, self.top_k, self.portable)
 
     @nn.nowrap
     def penalty(self, weights: PyTree) -> Array | float:
-        """What a learned graph adds to the loss: KL(edge || Bernoulli(1/2)), summed over edges."""
+        """What a learned graph's `weights` add to the loss: each KL(edge || Bernoulli(1/2))."""
         if self.graph != "learned":
             return 0.0
         logits = weights["params"]["edge_logits"]
@@ -135,6 +191,7 @@ class GNN(nn.Module):
 
     @nn.compact
     def __call__(self, obs: PyTree) -> Array:
+        """The outputs [A] for one observation `obs`, encoded or not."""
         nodes, layers = self.encode(obs), Layers(self.init_range)
         heads = self.variables.get("params", {}).get("slot_head", {}).get("bias")
         if not self.shared_head and heads is not None and len(heads) != len(nodes.slots):
@@ -147,10 +204,10 @@ class GNN(nn.Module):
         rest = nn.relu(layers.hidden(self.global_hidden[0], "global_input")(nodes.rest))  # [H]
         sizes = zip(self.slot_hidden[1:], self.global_hidden[1:], strict=True)
         for number, (slot_size, global_size) in enumerate(sizes):
-            talk = Round(
+            one_round = Round(
                 slot_size, global_size, self.aggregate, self.graph, layers, name=f"round_{number}"
             )
-            slots, rest = talk(slots, rest, gates, nodes.present)
+            slots, rest = one_round(slots, rest, gates, nodes.present)
 
         head = layers.output(self.slot_outputs, "slot_head", each_row=not self.shared_head)
         others = layers.output(self.global_outputs + self.dueling, "global_head")(rest)
@@ -171,8 +228,28 @@ class GNN(nn.Module):
         return nn.sigmoid(logits)
 
 
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Dense layers, with their first weights."""
+
+    init_range: float  # of uniform first weights; 0 for those of an `MLP`
+
+    def hidden(self, size: int, name: str, use_bias: bool = True) -> nn.Module:
+        init = self._uniform if self.init_range else HIDDEN_INIT
+        return nn.Dense(size, use_bias, kernel_init=init, name=name)
+
+    def output(self, size: int, name: str, each_row: bool = False) -> nn.Module:
+        """With `each_row`, every row of the input has a layer of its own."""
+        init = self._uniform if self.init_range else OUTPUT_INIT
+        apart = nn.vmap(nn.Dense, variable_axes={"params": 0}, split_rngs={"params": True})
+        return (apart if each_row else nn.Dense)(size, kernel_init=init, name=name)
+
+    def _uniform(self, key: Key, shape: tuple[int, ...], dtype: type) -> Array:
+        return jax.random.uniform(key, shape, dtype, -self.init_range, self.init_range)
+
+
 class Round(nn.Module):
-    """Send, aggregate, update. Edges have three types: S to S, S to I, and I to S.
+    """Message, aggregate, update. Edges have three types: S to S, S to I, and I to S.
 
     Each type has its own matrix, and a node averages each type of its messages apart, so that
     many slots do not drown the I-node.
@@ -234,11 +311,13 @@ class Round(nn.Module):
             update_node_fn=lambda nodes, sent, received, _: received,
         )
         sizes = np.array([count + 1]), np.array([len(senders)])
-        heard = network(jraph.GraphsTuple(nodes, None, receivers, senders, None, *sizes)).nodes
+        received = network(jraph.GraphsTuple(nodes, None, receivers, senders, None, *sizes)).nodes
 
-        slots = layers.hidden(self.slot_size, "slot_update")(slots) + heard[:-1]
+        slots = layers.hidden(self.slot_size, "slot_update")(slots) + received[:-1]
         rest = layers.hidden(self.global_size, "global_update")(rest)
-        return nn.relu(slots), nn.relu(rest + linear("global_inbox", heard[-1], self.global_size))
+        return nn.relu(slots), nn.relu(
+            rest + linear("global_inbox", received[-1], self.global_size)
+        )
 
 
 def edges(slots: int, graph: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What the nodes of a graph policy listen to."""
+"""Plots of a graph policy's learned edges and of its attention."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
 from jaxdial.agents import evaluation
+from jaxdial.agents.policies import Greedy
 from jaxdial.core import Array, Env, Policy
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.nets import gnn
@@ -16,7 +17,20 @@ from jaxdial.workarounds import random
 
 
 def plot_graph(env: Env, policy: Policy, ax: Axes | None = None) -> Axes:
-    """The probability of each edge of a `GNN(graph="learned")`."""
+    """Draws the probability of each edge of a learned graph, as a matrix.
+
+    Args:
+        env: the slot-filling task, which names the nodes.
+        policy: trained with `GNN(graph="learned")`.
+        ax: where to draw; by default, a new figure.
+
+    Returns:
+        The axes, with a row for each receiver and a column for each sender.
+
+    Example:
+        >>> run = jd.train(jd.learner("gnn", "restaurant", graph="learned"))  # doctest: +SKIP
+        >>> ax = jd.plot_graph(run.env, run.policy)  # doctest: +SKIP
+    """
     net, weights = _parts(policy, "graph", "learned")
     chances = jax.nn.sigmoid(weights["params"]["edge_logits"])
     return _draw(env, net, chances, "probability of the edge", ax)
@@ -30,9 +44,22 @@ def plot_attention(
     turn: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The last round's attention of a `GNN(aggregate="attention")` in one dialogue.
+    """Draws the attention of a graph policy's last round in one dialogue, as a matrix.
 
-    That is the dialogue which `transcript` shows. Turns count from 0; by default, their mean.
+    Args:
+        env: the slot-filling task.
+        policy: trained with `GNN(aggregate="attention")`.
+        seed: as for `transcript`, which shows the same dialogue.
+        episode: the number of that dialogue.
+        turn: counted from 0; by default, the mean over all turns.
+        ax: where to draw; by default, a new figure.
+
+    Returns:
+        The axes, with a row for each receiver and a column for each sender.
+
+    Example:
+        >>> run = jd.train(jd.learner("gnn", "restaurant", aggregate="attention"))  # doctest: +SKIP
+        >>> ax = jd.plot_attention(run.env, run.policy, turn=2)  # doctest: +SKIP
     """
     net, weights = _parts(policy, "aggregate", "attention")
     history, _ = evaluation.replayed(validated(env), policy, random.key_of(seed), episode)
@@ -49,7 +76,7 @@ def plot_attention(
 
 
 def _parts(policy: Any, setting: str, needed: str) -> tuple[gnn.GNN, Any]:
-    net = getattr(policy, "net", None)
+    net = policy.net if isinstance(policy, Greedy) else None
     if not isinstance(net, gnn.GNN) or getattr(net, setting) != needed:
         raise UsageError(f"this plot needs a policy trained with GNN({setting}={needed!r})")
     if len(net.slot_hidden) < 2:

@@ -3,15 +3,15 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
-from flax import linen
-
-import jaxdial
-from jaxdial.core import Learner, Policy
+from jaxdial.core import Learner, LearnerDefaults, Policy, Task, with_defaults
 from jaxdial.errors import UsageError
+from jaxdial.learners.base import NETWORKS
+from jaxdial.learners.from_ratings import Rated
 from jaxdial.registry import tasks
+from jaxdial.registry.learners import LEARNERS
 from jaxdial.results.results import Results
 from jaxdial.run import fingerprint
 from jaxdial.run.grid import stages_of
@@ -33,6 +33,10 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
     Args:
         path: the run folder.
         like: a learner made of your own classes and functions. The folder supplies the settings.
+
+    Example:
+        >>> jd.train(jd.learner("dqn", "zodiac"), out="runs/zodiac")  # doctest: +SKIP
+        >>> policy = jd.load("runs/zodiac")[0].policy  # doctest: +SKIP
     """
     folder = Folder(path)
     manifest = folder.manifest()
@@ -49,7 +53,7 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
         saved = variants[number]["saved_task"]
         if isinstance(saved, int):
             return task(name, saved)
-        return tasks.make(name) if saved is None else tasks.restore(name, saved)
+        return tasks.restore(name, saved)
 
     @functools.cache
     def rebuilt(number: int) -> Any:
@@ -63,8 +67,10 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
             raise UsageError(f"this learner has no stage {variant['stage']!r} any more")
         if like is None:
             learner = _builtin(variant["settings"], lambda name: task(name, number))
-        elif saved_task(number) and hasattr(env := getattr(like, "env", None), "as_saved"):
-            learner = like.replace(env=env.as_saved(saved_task(number)))  # type: ignore[attr-defined,union-attr]
+        elif saved_task(number) and isinstance(
+            env := with_defaults(like, LearnerDefaults).env, Task
+        ):
+            learner = dataclasses.replace(cast(Any, like), env=env.as_saved(saved_task(number)))
         else:
             learner = like
         return _configured(learner, variant["settings"])
@@ -114,16 +120,14 @@ def _needs(use: str, name: str, is_data: bool) -> bool:
     return use == "learner" or owner == "env"
 
 
-def _exported() -> dict[str, type]:
-    """The classes that `jaxdial` exports, by the names that a folder gives them."""
-    members = [getattr(jaxdial, name) for name in jaxdial.__all__]
-    members += [getattr(member, "negotiating", None) for member in members]
-    return {class_name(type_name(member)): member for member in members if isinstance(member, type)}
+def _by_class_name(kinds: Iterable[object]) -> dict[str, Any]:
+    return {class_name(type_name(kind)): kind for kind in kinds if isinstance(kind, type)}
 
 
 def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learner:
-    kind, task = _exported().get(class_name(saved["learner"])), saved.get("env.task")
-    if kind is None or not hasattr(kind, "update") or not isinstance(task, str):
+    builders = [builder for by_kind in LEARNERS.values() for builder in by_kind.values()]
+    kind = _by_class_name([*builders, Rated]).get(class_name(saved["learner"]))
+    if kind is None or not isinstance(task := saved.get("env.task"), str):
         raise UsageError("this run has a learner or environment of its own; pass like=learner")
     try:
         return kind(rebuild_task(task))
@@ -133,7 +137,7 @@ def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learn
 
 def _configured(learner: Learner, saved: dict[str, Any]) -> Learner:
     """`learner` with the saved networks and settings. A later setting takes its former value."""
-    nets = {name: kind for name, kind in _exported().items() if issubclass(kind, linen.Module)}
+    nets = _by_class_name(map(type, NETWORKS.values()))
     for name, value in saved.items():  # A part comes before its own parts.
         net = nets.get(class_name(value))
         if net and name in fields_of(learner) and type(fields_of(learner)[name][1]) is not net:

@@ -1,14 +1,15 @@
-"""Tasks by name."""
+"""Tasks by name or path. A new one needs only its line in `TASKS`."""
 
 import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from jaxdial import downloads
+from jaxdial.core import Task
 from jaxdial.envs.movie import data as movie
 from jaxdial.envs.movie.env import Movie
 from jaxdial.envs.slot_filling.env import SlotFilling
@@ -16,28 +17,37 @@ from jaxdial.envs.slot_filling.multi_domain import Mixture
 from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.envs.zodiac import Zodiac
 from jaxdial.errors import UsageError, unknown
-from jaxdial.negotiation import datasets
+from jaxdial.negotiation import datasets as bargains
 from jaxdial.negotiation.corpus import NegotiationCorpus
 from jaxdial.negotiation.env import Negotiation
+from jaxdial.registry import own_files
+from jaxdial.registry.own_files import Settings
+from jaxdial.results.results import Run
 from jaxdial.seq2seq import datasets as sequences
 from jaxdial.seq2seq import own_pairs
+from jaxdial.seq2seq.corpus import Corpus
 from jaxdial.seq2seq.own_pairs import OwnPairs
-from jaxdial.settings import fields_of, override, validated
-from jaxdial.tables import builtin, column_roles, formats, header, pydial_rules
+from jaxdial.settings import override, validated
+from jaxdial.tables import builtin
+from jaxdial.tables.column_roles import TableOptions
 from jaxdial.tables.domain import OwnDomain
-from jaxdial.tables.table import RowLimit
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class Entry:
     about: str
-    build: Callable[..., Any]
+    build: Callable[..., Task]  # whose `task` is the entry's name
+    kind: type[Task]  # its class or a base of that, from which its learners follow
     data: str | None = None  # what to download, unless it is built in
-    learners: tuple[str, ...] = ("dqn", "ppo", "a2c", "imitation")  # the first is the default
-    reading: Any = None  # the settings that `build` takes, if it reads one's own files
+    options: Any = None  # that `build` takes, if it reads a user's files
+
+    def read(self, settings: Settings) -> Task:
+        """The task, with only those of the `settings` that act as its files are read."""
+        if self.options is None:
+            return self.build()
+        return self.build(override(self.options, own_files.among(self.options, settings)))
 
 
-_SLOT_LEARNERS = ("dqn", "gnn", "ppo", "a2c", "imitation")
 _PYDIAL_DOMAINS = {
     "CR": "Cambridge restaurants",
     "SFR": "San Francisco restaurants",
@@ -64,70 +74,106 @@ def _pydial(domain: str, number: int) -> SlotFilling:
 
 
 @functools.lru_cache(maxsize=4)
-def _negotiation(task: str, folder: object = None) -> Negotiation:
+def _negotiation(task: str, read: Callable[[], Any], folder: object = None) -> Negotiation:
     """`folder` only tells the cache when the data has moved."""
-    read = datasets.scripted if task == "negotiation" else datasets.dealornodeal
     return Negotiation(NegotiationCorpus.of(read()), task)
 
 
-_negotiation_task = functools.partial(Task, learners=("likelihood", "reinforce", "badp"))
-_sequence_task = functools.partial(Task, learners=("likelihood", "actor-critic", "reinforce"))
-
 TASKS = {
-    "zodiac": Task("collect two zodiac signs and analyse them", Zodiac),
-    "movie": Task("TC-Bot's movie-ticket booking", lambda: Movie(movie.load()), data="movie"),
-    "restaurant": Task(
+    "zodiac": Entry("collect two zodiac signs and analyse them", Zodiac, Zodiac),
+    "movie": Entry("TC-Bot's movie-ticket booking", lambda: Movie(movie.load()), Movie, "movie"),
+    "restaurant": Entry(
         "find a restaurant in an invented town, with 15% noise",
         lambda: _slot_filling(builtin.restaurant(), "restaurant"),
-        learners=_SLOT_LEARNERS,
+        SlotFilling,
     ),
     **{
-        f"pydial/{domain}/{number}": Task(
+        f"pydial/{domain}/{number}": Entry(
             f"PyDial's {entities}: {about}",
             functools.partial(_pydial, domain, number),
+            SlotFilling,
             "pydial",
-            _SLOT_LEARNERS,
         )
         for domain, entities in _PYDIAL_DOMAINS.items()
         for number, (about, _) in _PYDIAL_ENVIRONMENTS.items()
     },
-    "negotiation": _negotiation_task(
+    "negotiation": Entry(
         "divide items by talking, learnt from scripted bargainers",
-        lambda: _negotiation("negotiation"),
+        lambda: _negotiation("negotiation", bargains.scripted),
+        Negotiation,
     ),
-    "dealornodeal": _negotiation_task(
+    "dealornodeal": Entry(
         "divide items by talking, learnt from people",
-        lambda: _negotiation("dealornodeal", downloads.folder("dealornodeal")),
+        lambda: _negotiation(
+            "dealornodeal", bargains.dealornodeal, downloads.folder("dealornodeal")
+        ),
+        Negotiation,
         "dealornodeal",
     ),
-    "spelling": _sequence_task("undo noise in a hotel guest's words", sequences.spelling),
-    "spelling/lm1b": _sequence_task("undo noise in news sentences", sequences.lm1b, "lm1b"),
-    "multi30k": _sequence_task("translate German to English", sequences.multi30k, "multi30k"),
-    "e2e": _sequence_task("put a restaurant's attributes into words", sequences.e2e, "e2e"),
+    "spelling": Entry("undo noise in a hotel guest's words", sequences.spelling, Corpus),
+    "spelling/lm1b": Entry("undo noise in news sentences", sequences.lm1b, Corpus, "lm1b"),
+    "multi30k": Entry("translate German to English", sequences.multi30k, Corpus, "multi30k"),
+    "e2e": Entry("put a restaurant's attributes into words", sequences.e2e, Corpus, "e2e"),
 }
 
 
-def is_same(task: str, trained: str) -> bool:
-    """Whether `task` is the one that a run recorded, however the paths of either are written."""
+@overload
+def make(task: Literal["zodiac"], **settings: Any) -> Zodiac: ...
+@overload
+def make(task: Literal["movie"], **settings: Any) -> Movie: ...
+@overload
+def make(task: Literal["restaurant"], **settings: Any) -> SlotFilling: ...
+@overload
+def make(task: Literal["negotiation", "dealornodeal"], **settings: Any) -> Negotiation: ...
+@overload
+def make(task: Literal["spelling", "multi30k", "e2e"], **settings: Any) -> Corpus: ...
+@overload
+def make(task: str | os.PathLike[str], **settings: Any) -> Task: ...
+def make(task: str | os.PathLike[str], **settings: Any) -> Task:
+    """A dialogue task, a corpus or a negotiation.
 
-    def is_at(now: str | Path, then: str | Path) -> bool:
-        if isinstance(now, str) or isinstance(then, str):
-            return now == then
-        # A relative path that leads nowhere was written in another directory.
-        is_lost = not then.is_absolute() and not then.exists()
-        return now.resolve() == then.resolve() or (is_lost and now.name == then.name)
+    Args:
+        task: a name that `jaxdial list` shows; a path to your own table of entities or pairs of
+            texts; two parallel files as "source.txt,target.txt"; or slot-filling tasks joined
+            by "+".
+        **settings: those that `jaxdial list TASK` shows under `env`.
 
-    now, then = _places(task), _places(trained)
-    return len(now) == len(then) and all(map(is_at, now, then))
+    Example:
+        >>> jd.make("zodiac", leave_rate=0.1).leave_rate
+        0.1
+    """
+    return validated(override(find(task, settings).read(settings), settings))
 
 
-def _places(task: str) -> tuple[str | Path, ...]:
-    """The names and files that a task is made of."""
+def find(
+    task: str | os.PathLike[str],
+    settings: Settings | None = None,
+    among: tuple[type[Task], ...] = (),
+) -> Entry:
+    """A task by its name, or a user's own by the path to its files.
+
+    The `settings`, or the kinds that it is `among`, can say whether a file holds a domain or pairs.
+    """
+    task = os.fspath(task) if isinstance(task, os.PathLike) else task
+    if not isinstance(task, str):
+        raise UsageError(f"a task is a name or a path, not {task!r:.40}")
     if task in TASKS:
-        return (task,)
-    if "+" in task and not (files := own_pairs.files(task))[0].is_file() and len(files) == 1:
-        return tuple(place for part in task.split("+") for place in _places(part))
-    return tuple(own_pairs.files(task))
+        return TASKS[task]
+    files, first_part = own_pairs.files(task), task.partition("+")[0]
+    is_path = any(path.suffix or path.is_file() for path in files)
+    is_joined = first_part in TASKS or Path(first_part).expanduser().is_file() or not is_path
+    if "+" in task and is_joined and not files[0].is_file():
+        return Entry("several domains at once", lambda: _mixture(task), Mixture)
+    if not is_path:
+        raise unknown("task", task, TASKS)
+    domain, pairs = (
+        Entry("a user's files", functools.partial(kind.read, task), kind, options=options)
+        for kind, options in ((OwnDomain, TableOptions()), (OwnPairs, own_pairs.PairOptions()))
+    )
+    possible = [entry for entry in (domain, pairs) if issubclass(entry.kind, among)]
+    if len(files) == len(possible) == 1:
+        return possible[0]
+    return domain if own_files.is_domain(task, settings or {}) else pairs
 
 
 def _mixture(task: str) -> Mixture:
@@ -139,98 +185,31 @@ def _mixture(task: str) -> Mixture:
     return Mixture(slot_filling, task)
 
 
-def find(
-    task: str | os.PathLike[str],
-    settings: Mapping[str, Any] | None = None,
-    learner: str | None = None,
-) -> Task:
-    """A task by its name, or one's own by the path to its files.
+def is_same(task: str, trained: str) -> bool:
+    """Whether `task` is the one that a run recorded, however the paths of either are written."""
 
-    The `learner` or the `settings` can say whether those hold a domain or pairs of texts.
-    """
-    task = os.fspath(task) if isinstance(task, os.PathLike) else task
-    if not isinstance(task, str):
-        raise UsageError(f"a task is a name or a path, not {task!r:.40}")
-    if task in TASKS:
-        return TASKS[task]
-    files, first_part = own_pairs.files(task), task.partition("+")[0]
-    is_path = any(path.suffix or path.is_file() for path in files)
-    is_joined = first_part in TASKS or Path(first_part).expanduser().is_file() or not is_path
-    if "+" in task and is_joined and not files[0].is_file():
-        return Task("several domains at once", lambda: _mixture(task), learners=_SLOT_LEARNERS)
-    if not is_path:
-        raise unknown("task", task, TASKS)
-    read_domain, read_pairs = (functools.partial(own.read, task) for own in (OwnDomain, OwnPairs))
-    domain = Task(
-        "one's own domain", read_domain, None, _SLOT_LEARNERS, column_roles.TableOptions()
-    )
-    texts = _sequence_task("one's own pairs", read_pairs, reading=own_pairs.PairOptions())
-    if len(files) == 1 and learner in domain.learners + texts.learners:
-        return domain if learner in domain.learners else texts
-    return domain if is_domain(task, settings or {}) else texts
+    def parts(name: str) -> list[str]:
+        first, *others = own_pairs.files(name)
+        return [name] if others or first.is_file() else name.split("+")
+
+    def is_part(now: str, then: str) -> bool:
+        return now == then if now in TASKS or then in TASKS else own_files.is_at(now, then)
+
+    now, then = parts(task), parts(trained)
+    return len(now) == len(then) and all(map(is_part, now, then))
 
 
-def build(
-    task: str | os.PathLike[str], settings: Mapping[str, Any], learner: str | None = None
-) -> Any:
-    """A task with only those of the `settings` that act as its files are read."""
-    entry = find(task, settings, learner)
-    if entry.reading is None:
-        return entry.build()
-    return entry.build(override(entry.reading, reading_settings(entry.reading, settings)))
-
-
-def make(task: str | os.PathLike[str], **settings: Any) -> Any:
-    """The environment or corpus of a task, such as `make("movie", slot_error=0.2)`."""
-    return validated(override(build(task, settings), settings))
-
-
-def restore(task: str, saved: dict[str, Any]) -> Any:
-    """One's own task from what its `saved()` left in a run folder, without its files."""
+def restore(task: str, saved: dict[str, Any] | None) -> Any:
+    """A task from its name and what its `saved()` left in a run folder, without a user's files."""
+    if task in TASKS or not saved:
+        return make(task)
     if "parts" in saved:
-        parts = zip(task.split("+"), saved["parts"], strict=True)
-        return Mixture(tuple(restore(n, own) if own else make(n) for n, own in parts), task)
+        return Mixture(tuple(map(restore, task.split("+"), saved["parts"])), task)
     return (OwnDomain if "domain" in saved else OwnPairs).restore(task, saved)
 
 
-# MERGED: Whether a path is a domain's table or pairs of texts.
-
-_HEAD, _HEADER_ROWS = RowLimit(head=200), 2
-
-
-def reading_settings(reading: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the `settings` that are fields of `reading`."""
-    own = {name.removeprefix("env.").removeprefix("reading."): v for name, v in settings.items()}
-    return {name: value for name, value in own.items() if name in fields_of(reading)}
-
-
-def is_domain(address: str, settings: Mapping[str, Any]) -> bool:
-    """A setting that only one kind has decides, or else the top of the table does."""
-    path, *others = own_pairs.files(address)
-    if others or pydial_rules.is_one(path):
-        return not others
-    of_domain, of_pairs = (
-        reading_settings(k(), settings) for k in (column_roles.TableOptions, own_pairs.PairOptions)
-    )
-    if of_domain.keys() != of_pairs.keys():
-        return bool(of_domain.keys() - of_pairs.keys())
-
-    reading = override(own_pairs.PairOptions(), of_pairs)
-    found = formats.read(path, reading.delimiter, reading.sheet, _HEAD)
-    is_wide = len(found.rows[0].cells) > 2
-    if own_pairs.is_headed_as_pairs(found):
-        if not is_wide:
-            return False
-    elif is_wide:
-        return True
-    else:
-        sides = [
-            header.Column("", side) for side in zip(*(r.cells for r in found.rows), strict=True)
-        ]
-        has_category = any(map(column_roles.is_category, sides))
-        if has_category == any(map(header.has_name_word, found.rows[:_HEADER_ROWS])):
-            return has_category
-    raise UsageError(
-        f"{path} could be a domain's table or pairs of texts; set constraints=A,B for a domain, "
-        "or columns=A,B for pairs"
-    )
+def reader(task: str, run: Run) -> own_files.Reader:
+    """What gives `task` for a run's policy, with any files read as the run read its own."""
+    kind, among = (own_files.Reader, ()) if task in TASKS else own_files.reader_of(run)
+    same = is_same(task, run.description.get("env.task", ""))
+    return kind(run, task, same, lambda settings: find(task, settings, among).read(settings))

@@ -31,6 +31,7 @@ _RECORD, _ARRAYS = "record.json", "arrays.npz"
 _SCAN_BYTES = 2**18
 # Fields of states and policies that have been renamed since a release, which saved the other name.
 _STORED_AS = {
+    "teacher_action": "advice",
     "best_score": "best_merit",
     "target_weights": "slow_weights",
 }

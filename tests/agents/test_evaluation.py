@@ -13,12 +13,12 @@ from jaxdial.agents import dialogues
 ENV = jd.make("zodiac", leave_rate=0.1)
 
 
-@pytest.mark.parametrize("lanes", [1, 7, 100])
-def test_refilled_lanes_play_the_same_dialogues_as_one_batch(lanes):
+@pytest.mark.parametrize("num_envs", [1, 7, 100])
+def test_a_refilled_batch_plays_the_same_dialogues_as_a_whole_one(num_envs):
     key, policy = jax.random.key(3), jd.random_policy(ENV)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(50))
     history, _ = dialogues.record(ENV, policy, keys)
-    for name, values in dialogues.play(ENV, policy, key, 50, lanes).items():
+    for name, values in dialogues.play(ENV, policy, key, 50, num_envs).items():
         np.testing.assert_array_equal(values, history.outcome()[name][:, -1])
 
 

@@ -7,9 +7,9 @@ from flax import struct
 from toys import Corridor, Drift
 
 from jaxdial.bench import suite, workloads
-from jaxdial.bench.workloads import Case, kinds_of
+from jaxdial.bench.suite import Case, kinds_of
 from jaxdial.cli import main
-from jaxdial.registry import tasks
+from jaxdial.registry import learners, tasks
 
 
 @pytest.fixture(autouse=True)
@@ -117,5 +117,5 @@ def test_the_command_writes_json_a_table_a_plot_and_traces(tmp_path, capsys):
 @pytest.mark.parametrize("task", [name for name, task in tasks.TASKS.items() if not task.data])
 def test_every_kind_of_work_runs(task):
     for name, kind in kinds_of(task).items():
-        if not name.endswith("-run") or kind.learner == tasks.find(task).learners[0]:
+        if not name.endswith("-run") or kind.learner == learners.default(task):
             assert kind.work(Case(task, budget=2, batch=2)).run(0) > 0, name

@@ -52,7 +52,7 @@ def test_single_and_vector_dialogues_are_those_of_evaluate():
     assert list(envs.return_queue) == expected.reward.tolist()
 
 
-def test_lanes_end_and_begin_on_their_own_and_truncation_is_kept_apart():
+def test_dialogues_end_and_begin_on_their_own_and_truncation_is_kept_apart():
     envs = DialogueVectorEnv(Corridor(endless=True), 2)
     envs.reset(seed=0)
     steps = [envs.step(actions) for actions in ([0, 1], [0, 2], [0, 0], [2, 1])]

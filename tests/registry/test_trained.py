@@ -1,9 +1,9 @@
 """A run's table is read as the run read it, wherever it is now."""
 
 import pytest
+from toys import task_for
 
 import jaxdial as jd
-from jaxdial.registry.trained import task_for
 from jaxdial.storage.description import describe
 
 ROWS = [f"inn {n},{'north' if n % 2 else 'south'},{'yes' if n % 3 else 'no'}" for n in range(12)]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from toys import task_for
 
 import jaxdial as jd
 from jaxdial.cli import main
-from jaxdial.registry.trained import reading_for, task_for
+from jaxdial.registry import tasks
 from jaxdial.seq2seq.corpus import Provenance
 
 RELEASED = Path(__file__).parents[2] / "run" / "released"
@@ -82,7 +83,7 @@ def test_the_runs_reading_follows_its_files(home, run, tmp_path, monkeypatch):
     for other in (wide(tmp_path / "wide.csv", MORE), written(tmp_path / "plain.csv", MORE)):
         assert set(inputs(other)) < set(MORE)
         assert task_for(other, run, {}).metric.name == "bleu"
-    assert reading_for("renamed.csv", run, {"test": "test.csv", "tokens": "auto"}) == {
+    assert tasks.reader("renamed.csv", run).reading({"test": "test.csv", "tokens": "auto"}) == {
         "columns": "word,code"
     }
 

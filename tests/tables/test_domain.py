@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toys import task_for
 
 import jaxdial as jd
 from jaxdial.cli import main
@@ -16,8 +17,7 @@ from jaxdial.envs.slot_filling import database, handcrafted, tracker
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, SEATS, UNKNOWN
 from jaxdial.envs.slot_filling.summary_actions import ALTERNATIVES, BY_NAME
 from jaxdial.ops import bitset
-from jaxdial.registry import tasks
-from jaxdial.registry.trained import task_for
+from jaxdial.registry import learners, tasks
 from jaxdial.run.engine import Engine
 from jaxdial.seq2seq import own_pairs
 
@@ -59,13 +59,12 @@ def large(tmp_path_factory):
 def test_a_domain_is_told_from_pairs_or_the_doubt_is_named(tmp_path, content, settings, learner):
     (path := tmp_path / "a+b.csv").write_text(content)
     if learner:
-        assert tasks.find(path, settings).learners[0] == learner
+        assert learners.default(path, settings) == learner
         return
     with pytest.raises(jd.UsageError, match="could be a domain's table or pairs"):
         tasks.find(path, settings)
-    assert [tasks.find(path, {}, name).learners[1] for name in ("gnn", "reinforce")] == [
-        "gnn", "actor-critic",
-    ]  # fmt: skip
+    for name in ("gnn", "reinforce"):
+        assert name in learners.suited(tasks.find(path, among=tuple(learners.LEARNERS[name])))
 
 
 def test_pairs_come_from_json_too(tmp_path):
