@@ -62,11 +62,7 @@ def bench(
         arguments.print_table([_line(row) for row in rows])
         print(_FOOTER.format(**rows[0]))
     if picture:
-        import pandas as pd
-
-        from jaxdial.results import format
-
-        format.scaling(pd.DataFrame(rows)).savefig(picture, metadata={"Creator": _CREATOR})
+        _plot(rows, picture)
 
 
 def _check_picture(file: Path, names: list[str]) -> None:
@@ -95,3 +91,34 @@ def _line(row: arguments.Row) -> arguments.Row:
 
 def _rounded(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _plot(table: list[arguments.Row], file: Path) -> None:
+    """A panel for each benchmark and size that varies in it: medians, with the repeats' range."""
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    rows = pd.DataFrame(table)
+    panels = [
+        (name, own, axis, other)
+        for name, own in rows.groupby("benchmark", sort=False)
+        for axis, other in (("batch", "width"), ("width", "batch"))
+        if own[axis].nunique() > 1
+    ]
+    across = min(len(panels), 3)
+    down = -(-len(panels) // across)
+    figure = Figure(figsize=(4.5 * across, 3.5 * down), layout="constrained")
+    for place, (name, own, axis, other) in enumerate(panels, 1):
+        ax = figure.add_subplot(down, across, place)
+        for size, line in own.groupby(other, dropna=False):
+            spread = [line.per_second - line.slowest, line.fastest - line.per_second]
+            ax.errorbar(line[axis], line.per_second, spread, marker="o", label=f"{other} {size:g}")
+        ax.set(xscale="log", xlabel=axis, ylabel=f"{own.unit.iloc[0]} a second")
+        ax.set_ylim(0, 1.1 * own.fastest.max())
+        ax.set_xticks(own[axis].unique(), [f"{size:,.0f}" for size in own[axis].unique()])
+        ax.minorticks_off()
+        ax.set_title(str(name), parse_math=False)
+        ax.grid(alpha=0.3)
+        if own[other].nunique() > 1:
+            ax.legend()
+    figure.savefig(file, metadata={"Creator": _CREATOR})

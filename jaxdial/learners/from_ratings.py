@@ -35,7 +35,7 @@ class Rated(DialogueLearner):
 
     The chance pi(a | s) of each rated action is fitted to its dialogue's rating by cross-entropy.
     At those turns and on simulated dialogues, KL(reference || pi) holds the policy near the one of
-    `start=`. That reference is tilted by exp(-dislike(a)), so that what many ratings confidence about an
+    `start=`. That reference is tilted by exp(-dislike(a)), so that what many ratings say about an
     action carries over to dialogues that nobody has rated.
 
     Example:
