@@ -19,7 +19,7 @@ from jaxdial.agents import dialogues
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.bench import workloads
 from jaxdial.envs.movie import user
-from jaxdial.envs.movie.data import ACTS, SLOTS
+from jaxdial.envs.movie.acts import ACTS, SLOTS
 
 HERE = Path(__file__).parent
 STATISTICS = HERE.parent / "tests/envs/movie/tcbot_statistics.csv"
@@ -49,13 +49,13 @@ def slots_in(bits):
 
 def random_outcomes(state, said, earlier, names):
     """What chance decided in one reply: the slots drawn, likeliest first, and the noise."""
-    agenda, heard = state.user.agenda, state.reply
+    agenda, noisy = state.user.agenda, state.reply
     told = sorted(slots_in(agenda.telling), key=lambda slot: slot == "moviename")
     return {
         "drawn": told + slots_in(agenda.open & ~earlier.user.agenda.open) + slots_in(agenda.open),
-        "noisy_act": ACTS[heard.act] if heard.act != said.act else None,
+        "noisy_act": ACTS[noisy.act] if noisy.act != said.act else None,
         "noisy_slots": {
-            SLOTS[s]: names[heard.stated[s]] for s in np.flatnonzero(heard.stated != said.stated)
+            SLOTS[s]: names[noisy.stated[s]] for s in np.flatnonzero(noisy.stated != said.stated)
         },
     }
 

@@ -10,7 +10,6 @@ take half an hour to play. A TABLE is probes, lockstep, parity, teacher or speed
 import collections
 import gzip
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,13 +19,14 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from experiments import pydial_statistics as statistics
 from jaxdial.bench import suite
-from jaxdial.envs.slot_filling import acts, summary_actions, tracker
-from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
-from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN, USER_ACTS, VALUE_BITS
+from jaxdial.envs.slot_filling import summary_actions, tracker
+from jaxdial.envs.slot_filling.acts import System
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE
 from jaxdial.ops import bitset
 from jaxdial.workarounds.random import CounterRNG
+from tests.envs.slot_filling import pydial_statistics as statistics
+from tests.envs.slot_filling.pydial_acts import hypotheses, parse, system_act, system_kind
 
 HERE = Path(__file__).parent
 DOMAINS, DIALOGUES, SEED = ("CR", "SFR", "LAP"), 500, 2
@@ -50,20 +50,6 @@ def recorded():
                 path.write_bytes(gzip.compress(original(domain, number, policy, DIALOGUES, SEED)))
             with gzip.open(path) as lines:
                 yield f"pydial/{domain}/{number}", policy, [json.loads(line) for line in lines]
-
-
-def parse(text):
-    """An act's kind, and its items as (slot, operator, value)."""
-    kind, _, items = text[:-1].partition("(")
-    found = re.findall(r' ?([^,!=]*)(?:(!?=)(?:"(.*?)"|(none)))?(?:,|$)', items, re.DOTALL)
-    items = [(slot, op, value or none) for slot, op, value, none in found if slot or op]
-    if ("name", "=", "none") in items:
-        kind = "no_more" if any(op == "!=" for _, op, _ in items) else "no_match"
-    return kind, items
-
-
-def system_kind(text):
-    return parse(text)[0].replace("inform", "offer")
 
 
 def probes():
@@ -99,46 +85,11 @@ def probes():
         }
 
 
-def code(ontology, slot, operator, value):
-    """An item of the original as our slot and value."""
-    slot = {"type": acts.TYPE, "": acts.NO_SLOT}.get(slot) or ontology.slots.index(slot)
-    values = ontology.values[0 if slot == acts.NO_SLOT else slot :][:1]
-    if not operator or not values:
-        return slot, ABSENT
-    return slot, values[0].index(value) if value in values[0] else UNKNOWN
-
-
-def system_act(ontology, text):
-    items, name_slot = parse(text)[1], len(ontology.constraints)
-    stated = [code(ontology, *item) for item in items if item[1] != "!=" and item[2] != "none"]
-    listed = {value for _, operator, value in items if operator == "!="}
-    names = [row[ontology.columns.index("name")] for row in ontology.rows]
-    kind, given = getattr(System, system_kind(text).upper()), dict(reversed(stated))
-    return SystemAct(
-        kind=np.int32(kind),
-        stated=bitset.of(given.keys() - {name_slot}),
-        values=np.int32([given.get(slot, ABSENT) for slot in range(name_slot + 1)]),
-        other=np.int32(stated[1][1] if kind == System.SELECT else ABSENT),
-        rows=bitset.pack(np.array([name in listed for name in names])),
-    )
-
-
-def hypotheses(ontology, heard):
-    kinds, confidences = np.zeros(6, np.int32), np.zeros(6, np.float32)
-    items = np.full((6, acts.MAX_ITEMS), acts.NO_ITEM, np.int32)
-    for rank, (text, confidences[rank]) in enumerate(heard):
-        kind, said = parse(text)
-        kinds[rank] = USER_ACTS.index(kind)
-        for place, (slot, value) in enumerate(code(ontology, *item) for item in said):
-            items[rank, place] = slot << VALUE_BITS | value
-    return UserAct(kinds, items), confidences
-
-
 @jax.jit
-def follow(env, tracked, prompt, heard, action):
+def follow(env, tracked, prompt, nbest, action):
     """Our tracker, mask and next act and the rule's act after the original's turn."""
     domain, key = env.domain, jax.random.key(0)
-    tracked = tracker.update(domain, tracked, prompt, *heard)
+    tracked = tracker.update(domain, tracked, prompt, *nbest)
     summary, vector = tracked.summary, jax.tree.leaves(tracker.observe(domain, tracked))
     move = summary_actions.move_of(domain, summary, action)
     ruled = env.rule_policy().act(key, None, jd.TimeStep(*[None] * 6, info=summary))[1]
@@ -213,7 +164,7 @@ def teacher():
         for policy in ("rule", "teacher"):
             found = statistics.measure(jd.make(task), policy, seeds=range(10))
             for name in ("success", "reward"):
-                error = (found.variance[name] / (10 * statistics.LANES)) ** 0.5
+                error = (found.variance[name] / (10 * statistics.BATCH)) ** 0.5
                 row |= {f"{policy}_{name}": found.ours[name], f"{policy}_{name}_se": error}
         yield row | {"teacher_overflow": found.ours["overflow"]}
 

@@ -18,6 +18,8 @@ import tempfile
 import time
 
 sys.dont_write_bytecode = True
+ROOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "..", "..")
+sys.path.append(os.path.join(ROOT, "tests", "envs", "slot_filling"))  # for pydial_probes
 
 import numpy as np
 import pydial_probes

@@ -1,4 +1,4 @@
-"""Everyday phrases that mean the same in every task."""
+"""Finds keywords and a task's phrases in a typed line, despite case, accents and typos."""
 
 import collections
 import dataclasses
@@ -17,7 +17,8 @@ def _phrases(text: str) -> tuple[str, ...]:
     return tuple(phrase.strip() for phrase in text.split(","))
 
 
-CUES = {
+# Everyday phrases that mean the same in every task.
+KEYWORDS = {
     "yes": _phrases(
         """yes, y, yeah, yea, yep, yup, sure, right, correct, exactly, indeed, of course, true,
         definitely, absolutely, i do, why not, 是, 是的, 对, 对的, 没错, 有,
@@ -68,7 +69,7 @@ CUES = {
     "second": _phrases("second, latter, last, 第二"),
 }
 POLITE = frozenset(("please", "pls", "just", "maybe", "um", "uh", "well", "then", "吧", "的"))
-# Too common to be taken for a value, a part of one or a slip of the keys without further evidence.
+# Too common to be taken for a value, a part of one or a typo without further evidence.
 ORDINARY = POLITE | frozenset(
     _phrases(
         """a, about, actually, after, again, all, also, am, an, and, are, around, as, ask, at, be,
@@ -84,9 +85,6 @@ ORDINARY = POLITE | frozenset(
         在, 有, 了, 吃, 去, 和, 或, 点"""
     )
 )
-
-
-# MERGED: Finding known phrases in a typed line, whatever its case, accents, spacing and slips.
 
 MAX_LINE = 2_000  # characters
 TYPO_CERTAINTY = 0.75  # low enough for a careful policy to confirm
@@ -117,7 +115,7 @@ class Token(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    cue: str = ""
+    keyword: str = ""
     slot: str = ""
     value: str | None = None  # None where the phrase names the slot itself
     certainty: float = 1.0
@@ -130,8 +128,8 @@ class Match:
     meanings: tuple[Meaning, ...]
 
     @property
-    def cue(self) -> str:
-        return next((meaning.cue for meaning in self.meanings if meaning.cue), "")
+    def keyword(self) -> str:
+        return next((meaning.keyword for meaning in self.meanings if meaning.keyword), "")
 
 
 def tokens(text: str) -> list[Token]:
@@ -161,7 +159,7 @@ def key_of(words: Sequence[Token]) -> str:
 
 
 class Lexicon:
-    """The everyday cues, a task's own phrases, and what the numbers in some `ranges` mean."""
+    """The everyday keywords, a task's own phrases, and what the numbers in some `ranges` mean."""
 
     def __init__(
         self,
@@ -169,14 +167,18 @@ class Lexicon:
         ranges: Iterable[tuple[float, float, Meaning]] = (),
     ) -> None:
         self._ranges = list(ranges)
-        cues = ((tokens(text), Meaning(cue)) for cue, texts in CUES.items() for text in texts)
+        keywords = (
+            (tokens(text), Meaning(keyword))
+            for keyword, texts in KEYWORDS.items()
+            for text in texts
+        )
         self._meanings: dict[str, list[Meaning]] = collections.defaultdict(list)
         self._longest = 0
-        for words, meaning in itertools.chain(cues, entries):
+        for words, meaning in itertools.chain(keywords, entries):
             if words:
                 self._meanings[key_of(words)].append(meaning)
                 self._longest = max(self._longest, len(words) + 2)
-        # A slip rarely changes the first letter, while "inexpensive" and "worth" do.
+        # A typo rarely changes the first letter, while "inexpensive" and "worth" do.
         self._by_initial = collections.defaultdict(list)
         for key in self._meanings:
             self._by_initial[key[0]].append(key)
@@ -210,9 +212,8 @@ class Lexicon:
     def _look_up(self, words: Sequence[Token]) -> tuple[Meaning, ...]:
         key = key_of(words)
         meanings = self._meanings.get(key, [])
-        if (
-            words[0].clause != words[-1].clause
-        ):  # "No, idea" is no cue, but a value may hold commas.
+        # "No, idea" is no keyword, but a value may hold commas.
+        if words[0].clause != words[-1].clause:
             meanings = [meaning for meaning in meanings if meaning.value]
         if len(words) == 1 and (number := words[0].number) is not None:
             meanings = meanings + [m for low, high, m in self._ranges if low <= number <= high]
@@ -221,10 +222,10 @@ class Lexicon:
         stems = [key.removesuffix(ending) for ending in _ENDINGS if key.endswith(ending)]
         forms = [form for form in (*stems, f"{key}s") if len(form) > 3 and form not in ORDINARY]
         inflected = (meaning for form in forms for meaning in self._meanings.get(form, ()))
-        return (*meanings, *(m for m in inflected if m.cue in ("", "other")))
+        return (*meanings, *(m for m in inflected if m.keyword in ("", "other")))
 
     def _near(self, key: str) -> tuple[Meaning, ...]:
-        """Of the phrases that are one slip away, or two if long. A number is never corrected."""
+        """Of the phrases that are one edit away, or two if long. A number is never corrected."""
         if len(key) < 5:
             return ()
         near = process.extract(
@@ -235,10 +236,10 @@ class Lexicon:
         )
         return tuple(
             meaning._replace(certainty=meaning.certainty * TYPO_CERTAINTY)
-            for other, slips, _ in near
-            if slips == near[0][1] and re.findall("<.*?>", other) == re.findall("<.*?>", key)
+            for other, edits, _ in near
+            if edits == near[0][1] and re.findall("<.*?>", other) == re.findall("<.*?>", key)
             for meaning in self._meanings[other]
-            if len(other) > (5 if meaning.cue else 3)
+            if len(other) > (5 if meaning.keyword else 3)
         )
 
 

@@ -1,4 +1,4 @@
-"""Rated dialogues: a file with a line of JSON for each, and the decisions that it holds."""
+"""Rated dialogues: their file, the decisions in it, and which of those a rating is about."""
 
 import dataclasses
 import json
@@ -12,24 +12,32 @@ import numpy as np
 from flax import struct
 from scipy import optimize, special
 
-from jaxdial.core import Array, PyTree, TimeStep
+from jaxdial.core import Array, Env, PyTree, TimeStep
 from jaxdial.envs.base import as_dialogue
 from jaxdial.envs.speech import Act, Live, checked_hypotheses
 from jaxdial.errors import UsageError, unknown
 from jaxdial.files import local_path, read_text
 
-_PADDING = 512
+_PADDING = 512  # Decisions are padded to a multiple, so that like files share a program.
 
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
-    """What the system said, and what led to it."""
+    """A turn of an `Agent`: what the system said, and what led to it.
+
+    Attributes:
+        text: The system's sentence.
+        act: The system's act, for wording of one's own.
+        action: The name of the policy's choice, or None if the policy was not asked.
+        line: What the person typed, if they typed.
+        heard: The N-best list that the tracker was given, if any.
+    """
 
     text: str
     act: Act
-    action: str | None = None  # the policy's choice; None if it was not asked
-    line: str | None = None  # what the person typed
-    heard: tuple[Act, ...] | None = None  # what the tracker was given, if anything
+    action: str | None = None
+    line: str | None = None
+    heard: tuple[Act, ...] | None = None
 
     def __str__(self) -> str:
         return self.text
@@ -49,7 +57,7 @@ class Ratings(struct.PyTreeNode):
     decisions: Decision  # [N]
     count: int  # of those; the rest is padding
     dialogues: int
-    dislike: np.ndarray  # [A], see `blame.dislike`
+    dislike: np.ndarray  # [A], see `action_dislike`
 
 
 def append(
@@ -86,7 +94,7 @@ def require_appendable(file: str | os.PathLike[str]) -> Path:
     return path
 
 
-def read(file: str | os.PathLike[str], env: Any) -> Ratings:
+def read(file: str | os.PathLike[str], env: Env) -> Ratings:
     """Runs each rated dialogue through the task's tracker again, to see what the policy saw."""
     path, live = Path(file).expanduser(), as_dialogue(env).live()
     rated = []
@@ -108,7 +116,6 @@ def read(file: str | os.PathLike[str], env: Any) -> Ratings:
         for (success, choices), actions in zip(rated, taken, strict=True)
         for choice, share in zip(choices, blame_shares(dislike[actions]), strict=True)
     ]
-    # Files of about one size then share a compiled program.
     padding = rows[:1] * (-len(rows) % _PADDING)
     decisions = jax.tree.map(lambda *each: np.stack(each), *rows, *padding)
     return Ratings(decisions, len(rows), len(rated), dislike)
@@ -163,9 +170,6 @@ def _act(record: Any) -> Act:
         case {"kind": kind, "items": items, "confidence": confidence}:
             return Act(kind, items, confidence)
     raise UsageError(f'an act needs a "kind", "items" and a "confidence", not {record!r:.40}')
-
-
-# MERGED: Which actions a rating of a whole dialogue is about.
 
 
 def action_dislike(used: np.ndarray, success: np.ndarray) -> np.ndarray:

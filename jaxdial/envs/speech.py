@@ -10,14 +10,27 @@ from jaxdial.errors import UsageError
 
 Item = tuple[str, str | None]  # a slot, and its value unless it is only asked about
 ANY = "dontcare"
+USER_ACTS = (
+    "null", "hello", "thankyou", "ack", "bye", "reqmore", "deny", "repeat",
+    "request", "inform", "confirm", "affirm", "negate", "reqalts",
+)  # fmt: skip
 _ROUNDING = 0.02  # by which confidences may exceed 1, as when written with two digits
 
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Act:
-    """What one side says, as in `Act("inform", {"food": "thai"}, confidence=0.7)`.
+    """A dialogue act: what one side says in a turn.
 
-    `items` is a dict, or a list of slots to ask about and (slot, value) pairs.
+    Args:
+        kind: For a user: `inform`, `request`, `confirm`, `affirm`, `negate`, `deny`, `reqalts`,
+            `reqmore`, `hello`, `ack`, `thankyou`, `repeat`, `null` or `bye`.
+        items: A dict from slot to value, or a list of slots to ask about and (slot, value) pairs.
+            The act holds them as pairs, with None as the value of a slot that is asked about.
+        confidence: From 0 to 1, if the act is one hypothesis of an N-best list.
+
+    Example:
+        >>> print(jd.Act("request", ["phone", ("food", "thai")], confidence=0.7))
+        request(phone, food=thai)
     """
 
     kind: str
@@ -52,7 +65,7 @@ def _item(given: Any) -> Item:
 
 
 class NLUResult(NamedTuple):
-    """What a person's line comes to."""
+    """What language understanding makes of a person's line."""
 
     acts: tuple[Act, ...] = ()  # hypotheses; what they leave over counts as not understood
     remark: str = ""  # to say before the reply
@@ -61,9 +74,17 @@ class NLUResult(NamedTuple):
 
 
 class Live(Protocol):
-    """The system's half of one dialogue. An environment's `live()` gives it."""
+    """The system's half of a dialogue with a person: understanding, tracking and generation.
 
-    timestep: TimeStep  # what the policy sees, as in training
+    An environment's `live()` gives one, and an `Agent` drives it. After `open`, each turn calls
+    `understand`, `hear`, `speak` and `sentence`, in that order.
+
+    Attributes:
+        timestep: What the policy sees, as in training.
+        is_over: Whether either side has ended the dialogue.
+    """
+
+    timestep: TimeStep
     is_over: bool
 
     @property
@@ -74,19 +95,19 @@ class Live(Protocol):
         """Begins a dialogue. Returns the first act, unless that is the policy's to choose."""
 
     def understand(self, line: str, asked: Act) -> NLUResult:
-        """Reads the answer to `asked`, and changes nothing."""
+        """Reads `line` as the answer to the system's act `asked`, and changes nothing."""
 
     def hear(self, acts: Sequence[Act]) -> None:
-        """Tracks the hypotheses about one answer. If it refuses them, it changes nothing."""
+        """Tracks `acts`, the N-best list of one answer. If it refuses them, it changes nothing."""
 
     def speak(self, key: Key, action: PyTree) -> tuple[int, Act]:
-        """Carries out a policy's action. Returns the nearest action's number, and the act."""
+        """Carries out `action`, drawing from `key`. Returns the nearest action and the act."""
 
     def recall(self, action: int, act: Act) -> None:
-        """As `speak`, for a recorded turn."""
+        """As `speak`, for a recorded turn at which `action` gave `act`."""
 
     def sentence(self, act: Act) -> str:
-        """The words for the act just spoken, or for a reading's question."""
+        """The words for `act`: the one just spoken, or a question that `understand` gave."""
 
 
 def checked_hypotheses(given: Any) -> tuple[Act, ...]:

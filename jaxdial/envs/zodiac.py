@@ -1,4 +1,7 @@
-"""The zodiac task: collect two signs and call an analysis service on them."""
+"""The zodiac task: collect two signs and call an analysis service on them.
+
+The task and its rule policy come first. The rest gives it words, for transcripts and for chat.
+"""
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +16,7 @@ from jaxdial.chat.agent import Agent
 from jaxdial.chat.lexicon import Lexicon, Meaning
 from jaxdial.core import Array, Key, Policy, TimeStep, hold_finished, require_actions
 from jaxdial.envs.base import DialogueTask
-from jaxdial.envs.slot_filling.ontology import USER_ACTS
-from jaxdial.envs.speech import Act, Live, NLUResult
+from jaxdial.envs.speech import USER_ACTS, Act, Live, NLUResult
 from jaxdial.errors import unknown
 from jaxdial.settings import setting
 from jaxdial.workarounds import random
@@ -39,22 +41,24 @@ class State(struct.PyTreeNode):
     done: Array
 
 
-def known_signs(state: State) -> dict[str, str]:
-    """Those that the system has been told."""
-    steps = {"sign": REQUEST_SIGN, "partner_sign": REQUEST_PARTNER}
-    told = zip(steps.items(), state.signs.tolist(), strict=True)
-    return {slot: SIGNS[sign] for (slot, step), sign in told if state.stage > step}
-
-
 class Zodiac(DialogueTask):
     """Greet, ask the user's sign, analyse it, ask the partner's, analyse the couple, close.
 
-    In each state one action is right: `quit` once the user has asked to leave, and otherwise
-    the next step. A wrong `close` or `quit` ends the dialogue; any other wrong action wastes a
-    turn. Success is a right `close`.
+        In each state one action is right: `quit` once the user has asked to leave, and otherwise
+        the next step. A wrong `close` or `quit` ends the dialogue; any other wrong action wastes a
+        turn. Success is a right `close`.
 
-    The observation is 12 numbers: the five steps completed, the user's last act (one-hot of
-    six), and the share of the turns used.
+        The observation is 12 numbers: the five steps completed, the user's last act (one-hot of
+        six), and the share of the turns used.
+
+    The task is from defyzhu's article on deep reinforcement learning for task-oriented dialogue
+    management (深度强化学习在面向任务的对话管理中的应用), which gives its shape but no numbers.
+
+        Example:
+            >>> env = jd.make("zodiac")
+            >>> state, timestep = env.reset(jax.random.key(0))
+            >>> timestep.obs.shape, env.action_names[0]
+            ((12,), 'greet')
     """
 
     off_topic_rate: float = setting(0.2, "chance that a question gets no sign", low=0, high=1)
@@ -89,20 +93,20 @@ class Zodiac(DialogueTask):
     def advance(
         self, state: State, action: Array, is_off_topic: Array, leaves: Array
     ) -> tuple[State, TimeStep]:
-        """A step, given whether the user's reply lacks a sign and whether it asks to leave."""
+        """As `step`, with the user's two random choices given.
+
+        Args:
+            state: The state before the action.
+            action: The number of the system's action.
+            is_off_topic: Whether the user would answer a question without a sign.
+            leaves: Whether the user asks to leave.
+        """
         leaving = state.reply == LEAVE
         right = action == jnp.where(leaving, QUIT, state.stage)
         asks = (action == REQUEST_SIGN) | (action == REQUEST_PARTNER)
         ends = (action == CLOSE) | (action == QUIT)
         reply = jnp.select(
-            [
-                leaving,
-                ends,
-                leaves,
-                ~right,
-                asks & is_off_topic,
-                asks,
-            ],
+            [leaving, ends, leaves, ~right, asks & is_off_topic, asks],
             [LEAVE, SILENT, LEAVE, CONFUSED, OFF_TOPIC, ANSWER],
             ACKNOWLEDGE,
         ).astype(jnp.int32)
@@ -122,17 +126,9 @@ class Zodiac(DialogueTask):
     def _timestep(self, state: State, reward: Array) -> TimeStep:
         completed, leaving = state.stage > jnp.arange(CLOSE), state.reply == LEAVE
         obs = [completed, state.reply == jnp.arange(LEAVE + 1), state.turn[None] / self.max_turns]
-        possible = jnp.array(
-            [
-                True,
-                True,
-                completed[REQUEST_SIGN],
-                True,
-                completed[REQUEST_PARTNER],
-                completed[ANALYSE_COUPLE],
-                leaving,
-            ]
-        )
+        has_sign, has_partner = completed[REQUEST_SIGN], completed[REQUEST_PARTNER]
+        can_close = completed[ANALYSE_COUPLE]
+        possible = jnp.array([True, True, has_sign, True, has_partner, can_close, leaving])
         metrics = {"success": state.stage > CLOSE, "user_left": leaving, "mistakes": state.mistakes}
         return TimeStep(
             obs=jnp.concatenate(obs, dtype=jnp.float32),
@@ -144,34 +140,31 @@ class Zodiac(DialogueTask):
         )
 
     def rule_policy(self) -> "ZodiacRule":
+        """The policy that always takes the right action."""
         return ZodiacRule()
 
     def chat(self, policy: Policy, seed: int | None) -> Agent:
         return Agent(self, policy, seed or 0)
 
     def live(self) -> Live:
-        pass
-
         return LiveZodiac(self)
 
     def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
         own, partner = (SIGNS[sign] for sign in states[0].signs)
         yield f"goal:   a reading for the {own} and the {partner}"
         for before, action, after in zip(states, actions, states[1:], strict=False):
-            sentence = sentence_of(ACTIONS[action], known_signs(before))
+            sentence = _sentence(ACTIONS[action], _known_signs(before))
             verdict = ", wrong" if after.mistakes > before.mistakes else ""
             yield f"system: {sentence} [{ACTIONS[action]}{verdict}]"
             if action not in (CLOSE, QUIT):
-                yield (
-                    "user:   "
-                    + {
-                        ACKNOWLEDGE: "Hi." if action == GREET else "I see.",
-                        ANSWER: f"The {own if action == REQUEST_SIGN else partner}.",
-                        OFF_TOPIC: "The cat, I think.",
-                        CONFUSED: "Sorry, what?",
-                        LEAVE: "I have to go.",
-                    }[int(after.reply)]
-                )
+                reply = {
+                    ACKNOWLEDGE: "Hi." if action == GREET else "I see.",
+                    ANSWER: f"The {own if action == REQUEST_SIGN else partner}.",
+                    OFF_TOPIC: "The cat, I think.",
+                    CONFUSED: "Sorry, what?",
+                    LEAVE: "I have to go.",
+                }[int(after.reply)]
+                yield f"user:   {reply}"
 
 
 class ZodiacRule(struct.PyTreeNode):
@@ -185,10 +178,8 @@ class ZodiacRule(struct.PyTreeNode):
         return None, jnp.where(timestep.obs[CLOSE + LEAVE] > 0, QUIT, stage)
 
 
-# MERGED: The zodiac task's signs and sentences.
-
-# Each sign's other names, and its reading.
-LORE = {
+# Each sign's other names, and what is said of it.
+_TRAITS = {
     "rat": ("mouse 鼠", "quick-witted and thrifty"),
     "ox": ("cow bull buffalo 牛", "patient and dependable"),
     "tiger": ("虎", "brave and restless"),
@@ -202,7 +193,8 @@ LORE = {
     "dog": ("狗", "loyal and honest"),
     "pig": ("boar 猪 豬", "generous and easy-going"),
 }
-SIGNS = tuple(LORE)
+SIGNS = tuple(_TRAITS)
+_SLOTS = {REQUEST_SIGN: "sign", REQUEST_PARTNER: "partner_sign"}
 _PLAIN = {
     "greet": "Hello! I give zodiac readings for couples.",
     "request_sign": "What is your zodiac sign?",
@@ -213,10 +205,16 @@ _PLAIN = {
 }
 
 
-def sentence_of(action: str, signs: Mapping[str, str | None]) -> str:
+def _known_signs(state: State) -> dict[str, str]:
+    """Those that the system has been told."""
+    told = zip(_SLOTS.items(), state.signs.tolist(), strict=True)
+    return {slot: SIGNS[sign] for (step, slot), sign in told if state.stage > step}
+
+
+def _sentence(action: str, signs: Mapping[str, str | None]) -> str:
     own, partner = signs.get("sign"), signs.get("partner_sign")
     if action == "analyse_one" and own:
-        return f"The {own} is said to be {LORE[own][1]}."
+        return f"The {own} is said to be {_TRAITS[own][1]}."
     if action == "analyse_couple" and own and partner:
         return f"The {own} and the {partner} are said to {_match(own, partner)}."
     return _PLAIN.get(action, "I have no reading, since I lack a sign.")
@@ -228,12 +226,9 @@ def _match(own: str, partner: str) -> str:
     return "clash" if years == 6 else "get along" if years % 4 else "be a fine match"
 
 
-# MERGED: The system's half of a zodiac dialogue.
-
-_SLOTS = {REQUEST_SIGN: "sign", REQUEST_PARTNER: "partner_sign"}
 _LEXICON = Lexicon(
     (lexicon.tokens(name), Meaning("", "sign", sign))
-    for sign, (others, _) in LORE.items()
+    for sign, (others, _) in _TRAITS.items()
     for name in (sign, *others.split())
 )
 
@@ -251,23 +246,23 @@ class LiveZodiac:
 
     @property
     def beliefs(self) -> dict[str, tuple[str, float]]:
-        return {slot: (sign, 1.0) for slot, sign in known_signs(self._state).items()}
+        return {slot: (sign, 1.0) for slot, sign in _known_signs(self._state).items()}
 
     def understand(self, line: str, asked: Act) -> NLUResult:
         _, matches = _LEXICON.find(line)
-        cues, slot = {match.cue for match in matches}, _SLOTS.get(self._action)
+        keywords, slot = {match.keyword for match in matches}, _SLOTS.get(self._action)
         signs = [
             match.meanings[0].value
             for before, match in zip([None, *matches], matches, strict=False)
-            if not match.cue and not (before and before.cue == "not")
+            if not match.keyword and not (before and before.keyword == "not")
         ]
-        if "restart" in cues:
+        if "restart" in keywords:
             return NLUResult(restarts=True)
         if slot and signs:  # "I am a dog and she is a pig" answers either question.
             return NLUResult((Act("inform", {slot: signs[0 if slot == "sign" else -1]}),))
-        if "bye" in cues:
+        if "bye" in keywords:
             return NLUResult((Act("bye"),))
-        if "repeat" in cues:
+        if "repeat" in keywords:
             return NLUResult(question=asked)
         if slot:
             return NLUResult((Act("null"),), f"The signs that I know are {', '.join(SIGNS)}.")
@@ -291,13 +286,13 @@ class LiveZodiac:
         self._action = int(action)
         self.is_over = self._action in (CLOSE, QUIT)
         name = ACTIONS[self._action]
-        return self._action, Act(name, known_signs(self._state) if "analyse" in name else ())
+        return self._action, Act(name, _known_signs(self._state) if "analyse" in name else ())
 
     def recall(self, action: int, act: Act) -> None:
         self._action = action
 
     def sentence(self, act: Act) -> str:
-        return sentence_of(act.kind, dict(act.items))
+        return _sentence(act.kind, dict(act.items))
 
 
 def _reply(act: Act, asked: str | None) -> str:

@@ -1,4 +1,4 @@
-"""The three domains of the PyDial benchmark, from their rules files and databases."""
+"""The built-in domains: the three of PyDial's benchmark, and 144 invented restaurants."""
 
 import itertools
 import json
@@ -12,7 +12,7 @@ FILES = {"CR": "CamRestaurants", "SFR": "SFRestaurants", "LAP": "Laptops11"}
 # PyDial takes these from the order of Python 2's dictionaries: the order of the slots in its belief
 # vector, the value that it confirms when it has heard nothing about a slot, and which slot of an
 # act comes first. The last varies a little with the other slots; this is its mean for 2 to 4.
-_SLOTS_AND_GUESSES = {
+_DEFAULT_VALUES = {
     "CR": {"food": "asian oriental", "pricerange": "expensive", "name": None, "area": "north"},
     "SFR": {
         "goodformeal": "lunch", "name": None, "area": "north waterfront", "food": "cafes",
@@ -34,26 +34,7 @@ _PRECEDENCE = {
     "weight sysmemory family graphadaptor",
 }
 
-
-def pydial(domain: str) -> Ontology:
-    """The ontology of "CR", "SFR" or "LAP"."""
-    stem, guesses = FILES[domain], _SLOTS_AND_GUESSES[domain]
-    rules = json.loads(downloads.read("pydial", f"{stem}-rules.json"))
-    rows = pydial_rules.records_of(downloads.read("pydial", f"{stem}-dbase.db"), stem)
-    return Ontology(
-        entity=rules["type"],
-        columns=tuple(rules["requestable"]),
-        rows=tuple(tuple(row[column] for column in rules["requestable"]) for row in rows),
-        listed=tuple((slot, tuple(rules["informable"][slot])) for slot in guesses),
-        constraints=tuple(sorted(rules["system_requestable"])),
-        guesses=tuple((slot, guess) for slot, guess in guesses.items() if guess),
-        precedence=tuple(_PRECEDENCE[domain].split()),
-        checked="near" if "near" in guesses else None,
-    )
-
-
-# MERGED: The built-in domain: 144 invented restaurants in an invented town.
-
+# Of the invented restaurants.
 _CONSTRAINTS = {
     "area": ("centre", "harbour", "hillside", "old town", "riverside", "station"),
     "food": (
@@ -72,6 +53,23 @@ _NOUNS = (
     "spoon", "walnut",
 )  # fmt: skip
 _HOURS = ("8 am to 4 pm", "noon to 10 pm", "5 pm to midnight")
+
+
+def pydial(domain: str) -> Ontology:
+    """The ontology of "CR", "SFR" or "LAP"."""
+    stem, default_values = FILES[domain], _DEFAULT_VALUES[domain]
+    rules = json.loads(downloads.read("pydial", f"{stem}-rules.json"))
+    rows = pydial_rules.records_of(downloads.read("pydial", f"{stem}-dbase.db"), stem)
+    return Ontology(
+        entity=rules["type"],
+        columns=tuple(rules["requestable"]),
+        rows=tuple(tuple(row[column] for column in rules["requestable"]) for row in rows),
+        listed=tuple((slot, tuple(rules["informable"][slot])) for slot in default_values),
+        constraints=tuple(sorted(rules["system_requestable"])),
+        default_values=tuple((slot, value) for slot, value in default_values.items() if value),
+        precedence=tuple(_PRECEDENCE[domain].split()),
+        checked="near" if "near" in default_values else None,
+    )
 
 
 def restaurant() -> Ontology:

@@ -1,4 +1,8 @@
-"""How one's own table is to be read, and which role each of its columns gets."""
+"""Which role each column of one's own table gets: the name, a constraint, a fact, or none.
+
+`choose` decides, from the options and from what the columns look like. A column of amounts becomes
+a constraint by being cut into ranges, since nobody searches for a price of exactly 89.99.
+"""
 
 import collections
 import contextlib
@@ -6,43 +10,76 @@ import dataclasses
 import itertools
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from jaxdial.envs.slot_filling.goal import CONSTRAINTS
 from jaxdial.envs.slot_filling.ontology import MAX_SLOTS
 from jaxdial.errors import UsageError, unknown
-from jaxdial.settings import setting
+from jaxdial.settings import documented, setting
 from jaxdial.tables import formats, pydial_rules
 from jaxdial.tables.header import NAME_WORDS, Column, meaning, slot_name
 
 _NONE = "none"
 _COLUMN_LISTS = ("name_column", "constraints", "facts", "ignore", "ranges")
 
+_TINY = 30  # rows, up to which a table may simply be too short for its values to repeat
+# Nobody searches by these, however often they repeat.
+_FACT_NAMES = re.compile(
+    r"(^|[\W_])(tel|(tele)?phone|telefon|téléphone|fax|zip|plz|addr|url|link|lat|lon|lng|notes?)"
+    r"([\W_]?(number|nummer|no|code))?\W*$|e\W?mail|website|address|adresse|post_?code|postal"
+    r"|latitude|longitude|description|comment|summary|电话|地址|邮编"
+)
+_ID = re.compile(r"(?<!pa)(?<!b)(?<!ac)id$|^(key|nr|no\.?|#)$")
+_INDEX = ("index", "column_1", "unnamed:_0")  # as pandas and R save the row numbers
+# An amount, a date or a time.
+_FIGURE = re.compile(r"[$€£¥₹]? ?[-+]?\d[\d .,:/'-]*(e[-+]?\d+)?\D{0,8}")
+_SAMPLE = 1_000
 
+_RANGES = 4
+_LEAST_SHARE = 0.8  # of the filled cells that are amounts; the rest are in no range
+_AMOUNT = re.compile(r"([$€£¥₹]?) ?([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?) ?(\D{0,8})")
+_SIGN_FIRST = re.compile(r"^([-+])([$€£¥₹])")
+# By decimal mark: the form of a number, and how to rewrite it for Python.
+_CONVENTIONS = {
+    name: (
+        re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d+)?(e[-+]?\d+)?"),
+        str.maketrans({group: None, "'": None, " ": None, mark: "."}),
+    )
+    for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
+}
+
+
+@documented
 @dataclasses.dataclass(frozen=True)
 class TableOptions:
-    """How a table becomes a domain. Names are a list, or one text with commas between them."""
+    """How a table becomes a slot-filling domain. Give these settings to `make`, with the path.
+
+    They act as the file is read, so they cannot be swept. Columns are given as a list of names, or
+    as one text with commas between them. What is left empty is inferred from the table.
+    """
 
     name_column: str = setting("", "the column that names a row; none numbers them", static=True)
     constraints: str = setting("", "columns that a user searches by", static=True)
     facts: str = setting("", "columns that a user asks about, or none", static=True)
     ignore: str = setting("", "columns to leave out", static=True)
     ranges: str = setting("", "columns of amounts to search by in ranges, or none", static=True)
-    entity: str = setting("", "what a row is, such as hotel", static=True)
+    entity: str = setting("", "the word for a row, such as hotel", static=True)
     goals: str = setting(
         "auto",
-        "rows: each describes a row; pydial: each matches 2 or 3 rows",
+        "whether a user's goal describes a row (rows), or matches 2 or 3 (pydial)",
         choices=("auto", "rows", "pydial"),
         static=True,
     )
     missing: str = setting("", "cells that mean no value, besides empty ones and n/a", static=True)
     decimal: str = setting(
-        "auto", "the mark in amounts", choices=("auto", "point", "comma"), static=True
+        "auto", "the decimal mark in amounts", choices=("auto", "point", "comma"), static=True
     )
-    header_line: int = setting(0, "of the names of the columns; 0 finds it", low=0, static=True)
+    header_line: int = setting(0, "the line that names the columns; 0 finds it", low=0, static=True)
     delimiter: str = formats.delimiter_setting()
     sheet: str = formats.sheet_setting()
-    database: str = setting("", "of a PyDial rules file, if not beside it", static=True)
+    database: str = setting(
+        "", "the database of a PyDial rules file, if not beside it", static=True
+    )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # A static value has to be hashable and plain.
@@ -56,17 +93,17 @@ class TableOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Cast:
+class Roles:
     name: Column | None
     constraints: list[Column]
     facts: list[Column]
 
 
 def choose(
-    by_name: dict[str, Column], reading: TableOptions, entity: str, rules: pydial_rules.Rules | None
-) -> Cast:
+    by_name: dict[str, Column], options: TableOptions, entity: str, rules: pydial_rules.Rules | None
+) -> Roles:
     """What is set comes first, then what PyDial's rules say, then what the columns look like."""
-    given = {role: _picked(by_name, getattr(reading, role)) for role in _COLUMN_LISTS}
+    given = {role: _picked(by_name, getattr(options, role)) for role in _COLUMN_LISTS}
     taken: dict[str, str] = {}
     for role in ("name_column", "constraints", "facts", "ignore"):
         for column in given[role] or ():
@@ -83,7 +120,7 @@ def choose(
 
     name = next(iter(given["name_column"] or ()), None)
     if given["name_column"] is None:
-        name = name_among(free, entity)
+        name = _name_among(free, entity)
     constraints = given["constraints"]
     if constraints is None and rules:
         stated = _picked(by_name, ",".join(map(slot_name, rules.constraints))) or []
@@ -91,22 +128,13 @@ def choose(
     elif constraints is None:
         constraints = list(filter(is_category, remaining(name)))
         if given["ranges"] is None:
-            given["ranges"] = _amounts(remaining(name, *constraints), len(constraints), reading)
+            given["ranges"] = _amounts(remaining(name, *constraints), len(constraints), options)
         if not constraints and not given["ranges"]:
             constraints = _of_a_tiny_table(remaining(name))
         constraints = [c for c in constraints if c not in (given["ranges"] or ())]
         # A very wide table keeps some room for facts.
         constraints = constraints[: MAX_SLOTS * 4 // 5]
-    for amounts in given["ranges"] or ():
-        if name_for(amounts.name) in by_name:
-            raise UsageError(f"there is a column {name_for(amounts.name)!r} already")
-        constraints = [*constraints, ranged := of(amounts, reading.decimal)]
-        lost = [
-            cell for cell, own in zip(amounts.cells, ranged.cells, strict=True) if cell and not own
-        ]
-        if lost:
-            cells = f"{len(lost):,} of the cells of {amounts.name!r}, such as {lost[0]!r},"
-            warnings.warn(f"{cells} cannot be read as amounts, so lie in no range", stacklevel=1)
+    constraints += [_as_ranges(by_name, column, options) for column in given["ranges"] or ()]
     if not constraints:
         raise UsageError(
             "no column has short values that repeat, for a user to search by; set constraints, or "
@@ -115,12 +143,12 @@ def choose(
 
     facts = given["facts"]
     if facts is None:
-        facts = [column for column in remaining(name, *constraints) if not is_key(column)]
+        facts = [column for column in remaining(name, *constraints) if not _is_key(column)]
         if rules:
             wanted = set(map(slot_name, [*rules.requestable, *rules.constraints]))
             facts = [column for column in remaining(name, *constraints) if column.name in wanted]
         facts = facts[: max(MAX_SLOTS - 1 - len(constraints), 0)]
-    return Cast(name, constraints, facts)
+    return Roles(name, constraints, facts)
 
 
 def _picked(by_name: dict[str, Column], names: str) -> list[Column] | None:
@@ -137,40 +165,24 @@ def split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
-def _amounts(free: list[Column], constraints: int, reading: TableOptions) -> list[Column]:
+def _amounts(free: list[Column], constraints: int, options: TableOptions) -> list[Column]:
     """The first columns of amounts, as many as a goal lacks constraints."""
     found: list[Column] = []
     for column in free:
-        is_wanted = constraints + len(found) < CONSTRAINTS and len(column.counts) > RANGES
-        if is_wanted and could_be_sought(column) and is_figure(column):
+        is_wanted = constraints + len(found) < CONSTRAINTS and len(column.counts) > _RANGES
+        if is_wanted and _is_searchable(column) and _is_figure(column):
             with contextlib.suppress(UsageError):  # Such a column stays a plain fact.
-                of(column, reading.decimal)
+                _binned(column, options.decimal)
                 found.append(column)
     return found
 
 
 def _of_a_tiny_table(free: list[Column]) -> list[Column]:
-    sought = (c for c in free if len(c.cells) <= TINY and could_be_sought(c))
-    return sorted(sought, key=is_figure)[:CONSTRAINTS]
+    sought = (c for c in free if len(c.cells) <= _TINY and _is_searchable(c))
+    return sorted(sought, key=_is_figure)[:CONSTRAINTS]
 
 
-# MERGED: What a column is good for, judged by its header and its cells.
-
-TINY = 30  # rows, up to which a table may simply be too short for its values to repeat
-# Nobody searches by these, however often they repeat.
-_TOLD = re.compile(
-    r"(^|[\W_])(tel|(tele)?phone|telefon|téléphone|fax|zip|plz|addr|url|link|lat|lon|lng|notes?)"
-    r"([\W_]?(number|nummer|no|code))?\W*$|e\W?mail|website|address|adresse|post_?code|postal"
-    r"|latitude|longitude|description|comment|summary|电话|地址|邮编"
-)
-_ID = re.compile(r"(?<!pa)(?<!b)(?<!ac)id$|^(key|nr|no\.?|#)$")
-_INDEX = ("index", "column_1", "unnamed:_0")  # as pandas and R save the row numbers
-# An amount, a date or a time.
-_FIGURE = re.compile(r"[$€£¥₹]? ?[-+]?\d[\d .,:/'-]*(e[-+]?\d+)?\D{0,8}")
-_SAMPLE = 1_000
-
-
-def name_among(columns: Sequence[Column], entity: str) -> Column | None:
+def _name_among(columns: Sequence[Column], entity: str) -> Column | None:
     """The column that is headed as a name; or else short texts that seldom repeat; or a key."""
     filled = [column for column in columns if 2 * column.counts.total() > len(column.cells)]
     for word in (f"{entity}_name", *NAME_WORDS):
@@ -186,16 +198,16 @@ def name_among(columns: Sequence[Column], entity: str) -> Column | None:
         column
         for column in varied
         if _is_short(column, words=8, characters=60)
-        and not (_TOLD.search(column.name) or is_key(column) or is_figure(column))
+        and not (_FACT_NAMES.search(column.name) or _is_key(column) or _is_figure(column))
     ]
     most = max((len(column.counts) for column in texts), default=0)
     for column in texts:
         if len(column.counts) >= 0.8 * most and not is_category(column):
             return column
-    return next((c for c in filled if is_key(c) and c.name not in _INDEX), None)
+    return next((c for c in filled if _is_key(c) and c.name not in _INDEX), None)
 
 
-def is_key(column: Column) -> bool:
+def _is_key(column: Column) -> bool:
     """Whether it numbers the rows."""
     return (
         (column.name in _INDEX or bool(_ID.search(column.name)))
@@ -204,16 +216,16 @@ def is_key(column: Column) -> bool:
     )
 
 
-def is_figure(column: Column) -> bool:
+def _is_figure(column: Column) -> bool:
     values = _sample(column)
     return sum(bool(_FIGURE.fullmatch(value)) for value in values) >= 0.8 * len(values)
 
 
-def could_be_sought(column: Column) -> bool:
+def _is_searchable(column: Column) -> bool:
     """Whether a person could say its values, and many rows have one."""
     return (
         4 * column.counts.total() >= len(column.cells)
-        and not (_TOLD.search(column.name) or is_key(column))
+        and not (_FACT_NAMES.search(column.name) or _is_key(column))
         and _is_short(column, words=4, characters=30)
     )
 
@@ -221,9 +233,9 @@ def could_be_sought(column: Column) -> bool:
 def is_category(column: Column) -> bool:
     """Whether its values also repeat enough to search by. Figures have to repeat more."""
     filled = column.counts.total()
-    if not could_be_sought(column) or len(column.counts) < 2:
+    if not _is_searchable(column) or len(column.counts) < 2:
         return False
-    if is_figure(column):
+    if _is_figure(column):
         return len(column.counts) <= max(min(0.75 * filled, 12), min(filled / 10, 100))
     return len(column.counts) <= max(min(0.75 * filled, 30), filled / 3)
 
@@ -238,41 +250,36 @@ def _sample(column: Column) -> list[str]:
     return list(itertools.islice(column.counts, _SAMPLE))
 
 
-# MERGED: A column of amounts as a few ranges, since nobody searches for a price of exactly 89.99.
-
-RANGES = 4
-_LEAST_SHARE = 0.8  # of the filled cells that are amounts; the rest are in no range
-_AMOUNT = re.compile(r"([$€£¥₹]?) ?([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?) ?(\D{0,8})")
-_SIGN_FIRST = re.compile(r"^([-+])([$€£¥₹])")
-# By decimal mark: the form of a number, and how to rewrite it for Python.
-_CONVENTIONS = {
-    name: (
-        re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)([{mark}]\d+)?(e[-+]?\d+)?"),
-        str.maketrans({group: None, "'": None, " ": None, mark: "."}),
-    )
-    for name, mark, group in (("point", ".", ","), ("comma", ",", "."))
-}
+def _as_ranges(by_name: dict[str, Column], amounts: Column, options: TableOptions) -> Column:
+    if (name := _range_name(amounts)) in by_name:
+        raise UsageError(f"there is a column {name!r} already")
+    ranges = _binned(amounts, options.decimal)
+    lost = [cell for cell, own in zip(amounts.cells, ranges.cells, strict=True) if cell and not own]
+    if lost:
+        cells = f"{len(lost):,} of the cells of {amounts.name!r}, such as {lost[0]!r},"
+        warnings.warn(f"{cells} cannot be read as amounts, so lie in no range", stacklevel=1)
+    return ranges
 
 
-def of(column: Column, decimal: str) -> Column:
+def _binned(column: Column, decimal: str) -> Column:
     """Ranges with about as many rows in each, named by their ends as the table writes them."""
     order = _in_order(column, decimal)
     total = sum(column.counts[value] for value in order)
     groups, before = collections.defaultdict(list), 0
     for value in order:
         count = column.counts[value]
-        groups[int(RANGES * (before + count / 2) / total)].append(value)
+        groups[int(_RANGES * (before + count / 2) / total)].append(value)
         before += count
     labels = {
         value: " to ".join(dict.fromkeys((group[0], group[-1])))
         for group in groups.values()
         for value in group
     }
-    return Column(name_for(column.name), [labels.get(value, "") for value in column.spoken])
+    return Column(_range_name(column), [labels.get(value, "") for value in column.values])
 
 
-def name_for(column: str) -> str:
-    return f"{column}_range"
+def _range_name(column: Column) -> str:
+    return f"{column.name}_range"
 
 
 def _in_order(column: Column, decimal: str) -> list[str]:
@@ -291,7 +298,10 @@ def _in_order(column: Column, decimal: str) -> list[str]:
         texts = {value: found[2] for value, found in parts.items() if form.fullmatch(found[2])}
         orders.append(sorted(texts, key=lambda v: (float(texts[v].translate(rewriting)), v)))
     order, *others = sorted(orders, key=len, reverse=True)
-    if not order or _rows(column, order) < _LEAST_SHARE * column.counts.total():
+    if (
+        not order
+        or sum(map(column.counts.__getitem__, order)) < _LEAST_SHARE * column.counts.total()
+    ):
         raise UsageError(f"column {column.name!r} does not hold amounts, so has no ranges")
     if any(len(other) == len(order) and other != order for other in others):
         doubted = next((v for v in order if re.search(r"[.,]\d{3}", v)), None)
@@ -302,7 +312,3 @@ def _in_order(column: Column, decimal: str) -> list[str]:
             "set decimal=point or decimal=comma"
         )
     return order
-
-
-def _rows(column: Column, values: Iterable[str]) -> int:
-    return sum(column.counts[value] for value in values)

@@ -1,4 +1,7 @@
-"""A slot-filling task on one's own table."""
+"""A slot-filling task on one's own table, which has a row for each entity.
+
+Rows that are left out or renamed are told in a warning.
+"""
 
 import collections
 import contextlib
@@ -10,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from jaxdial.envs.slot_filling import goal as goal_tables
+from jaxdial.envs.slot_filling import goal
 from jaxdial.envs.slot_filling.database import Domain
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.envs.slot_filling.handcrafted import HandcraftedPolicy
@@ -18,16 +21,32 @@ from jaxdial.envs.slot_filling.ontology import SPECIAL_VALUES, UNKNOWN, Ontology
 from jaxdial.errors import UsageError
 from jaxdial.settings import fixed, require_as_read
 from jaxdial.tables import column_roles, formats, header, pydial_rules, table
-from jaxdial.tables.column_roles import Cast, TableOptions
+from jaxdial.tables.column_roles import Roles, TableOptions
 from jaxdial.tables.header import slot_name
 from jaxdial.tables.table import Row, RowLimit, left_out
 
+MAX_ROWS = 500_000
+_LONGEST_HINT = 40  # characters of a cell that tells repeated names apart
 # PyDial's rule for goals needs a table that is small enough to search, yet gives enough of them.
 _MOST_SEARCHED_ROWS, _FEWEST_GOALS = 2_000, 20
 
 
 class OwnDomain(SlotFilling):
-    """A run folder keeps the whole table, so a trained policy needs none of the files."""
+    """A slot-filling task on one's own table, which has a row for each entity.
+
+    `make` gives one for the path of a CSV, .xlsx or JSON file, or of a PyDial rules file. The user,
+    the error model and the tracker are those of `SlotFilling` (Casanueva et al. 2017,
+    arXiv:1711.11023). `make` also takes the settings of `TableOptions`, which `reading` then holds.
+    A run folder keeps the whole table, so a trained policy needs none of the files.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "hotels.csv")
+        ...     _ = path.write_text("name,area,phone\\nBell,east,1\\nRose,west,2")
+        ...     jd.make(path, constraints="area").action_names[0]
+        'request_area'
+    """
 
     reading: TableOptions = dataclasses.field(
         default=TableOptions(), metadata={"pytree_node": False}
@@ -36,12 +55,14 @@ class OwnDomain(SlotFilling):
     unused: tuple[str, ...] = fixed(default=(), static=True)  # the columns that were left out
 
     @classmethod
-    def read(cls, address: str, reading: TableOptions) -> Self:
-        ontology, unused = read_ontology(Path(address).expanduser(), reading)
-        return cls._built(address, ontology, reading, unused)
+    def read(cls, address: str, options: TableOptions) -> Self:
+        """The task on the table in the file `address`, read with these `options`."""
+        ontology, unused = read_ontology(Path(address).expanduser(), options)
+        return cls._built(address, ontology, options, unused)
 
     @classmethod
     def restore(cls, address: str, saved: dict[str, Any]) -> Self:
+        """The task named `address`, from what its `saved` gave. It reads no file."""
         fields = saved["domain"]
         ontology = Ontology(
             entity=fields["entity"],
@@ -57,10 +78,10 @@ class OwnDomain(SlotFilling):
 
     @classmethod
     def _built(
-        cls, address: str, ontology: Ontology, reading: TableOptions, unused: tuple[str, ...]
+        cls, address: str, ontology: Ontology, options: TableOptions, unused: tuple[str, ...]
     ) -> Self:
-        domain, goals = Domain.of(ontology), _goals(address, ontology, reading.goals)
-        return cls(domain, goals, address, reading=reading, read_with=reading, unused=unused)
+        domain, goals = Domain.of(ontology), _goals(address, ontology, options.goals)
+        return cls(domain, goals, address, reading=options, read_with=options, unused=unused)
 
     def saved(self) -> dict[str, Any]:
         ontology = self.domain.ontology
@@ -72,14 +93,15 @@ class OwnDomain(SlotFilling):
             "listed": [(slot, "\t".join(values)) for slot, values in ontology.listed],
             "rows": list(map("\t".join, ontology.rows)),  # No cell has a tab, once it is tidy.
         }
-        reading = dataclasses.asdict(self.read_with)
-        return {"domain": fields, "reading": reading, "unused": self.unused}
+        options = dataclasses.asdict(self.read_with)
+        return {"domain": fields, "reading": options, "unused": self.unused}
 
     def check(self) -> None:
         super().check()
         require_as_read(self.reading, self.read_with)
 
     def rule_policy(self) -> HandcraftedPolicy:
+        """PyDial's handcrafted policy, but it stays with an offer that the user thanks it for."""
         return HandcraftedPolicy(self.domain, stays_with_offer=True)
 
     def summary(self) -> str:
@@ -97,59 +119,42 @@ class OwnDomain(SlotFilling):
         return "\n".join([title, *lines])
 
 
-def _goals(address: str, ontology: Ontology, kind: str) -> goal_tables.Goals:
-    if kind == "pydial":
-        return goal_tables.tabulate(ontology)
-    is_small = len(ontology.rows) <= _MOST_SEARCHED_ROWS
-    if kind == "auto" and is_small and pydial_rules.is_one(Path(address)):
-        with contextlib.suppress(UsageError):
-            if len((goals := goal_tables.tabulate(ontology)).slots) >= _FEWEST_GOALS:
-                return goals
-    return goal_tables.from_rows(ontology)
-
-
-# MERGED: One's own domain, from a table with a row for each entity.
-#
-# Rows that are left out or renamed are told in a warning.
-
-MAX_ROWS = 500_000
-_LONGEST_HINT = 40  # characters of a cell that tells repeated names apart
-
-
-def read_ontology(path: Path, reading: TableOptions) -> tuple[Ontology, tuple[str, ...]]:
+def read_ontology(path: Path, options: TableOptions) -> tuple[Ontology, tuple[str, ...]]:
     """The domain, and the names of the columns that it does not use."""
-    extent, rules = RowLimit(most=MAX_ROWS), None
+    limit, rules = RowLimit(most=MAX_ROWS), None
     if pydial_rules.is_one(path):
-        rules, found = pydial_rules.read(path, reading.database, extent)
+        rules, found = pydial_rules.read(path, options.database, limit)
     else:
-        found = formats.read(path, reading.delimiter, reading.sheet, extent)
-    every, rows = header.of(path, found, reading.header_line, column_roles.split(reading.missing))
+        found = formats.read(path, options.delimiter, options.sheet, limit)
+    every, rows = header.columns_of(
+        path, found, options.header_line, column_roles.split(options.missing)
+    )
     if len(rows) > MAX_ROWS:
         raise table.too_long(path, MAX_ROWS)
 
-    entity = reading.entity or (rules and rules.entity) or _entity(path)
+    entity = options.entity or (rules and rules.entity) or _entity(path)
     try:
-        chosen = column_roles.choose(
-            {column.name: column for column in every}, reading, entity, rules
+        roles = column_roles.choose(
+            {column.name: column for column in every}, options, entity, rules
         )
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     wishes = {slot_name(slot): values for slot, values in rules.values.items()} if rules else {}
-    ontology = _ontology(path, entity, chosen, rows, wishes)
+    ontology = _ontology(path, entity, roles, rows, wishes)
     return ontology, tuple(column.name for column in every if column.name not in ontology.columns)
 
 
 def _ontology(
-    path: Path, entity: str, chosen: Cast, rows: list[Row], wishes: dict[str, list[str]]
+    path: Path, entity: str, roles: Roles, rows: list[Row], wishes: dict[str, list[str]]
 ) -> Ontology:
-    slots = [column.name for column in (*chosen.constraints, *chosen.facts)]
+    slots = [column.name for column in (*roles.constraints, *roles.facts)]
     spare_names = (name for name in ("name", "item", "row") if name not in slots)
-    name_slot = chosen.name.name if chosen.name else next(spare_names, "row_number")
+    name_slot = roles.name.name if roles.name else next(spare_names, "row_number")
     numbered = (f"{entity} {number}" for number in range(1, len(rows) + 1))
     cells = [
-        chosen.name.spoken if chosen.name else numbered,
-        *(column.spoken for column in chosen.constraints),
-        *(column.cells for column in chosen.facts),
+        roles.name.values if roles.name else numbered,
+        *(column.values for column in roles.constraints),
+        *(column.cells for column in roles.facts),
     ]
     kept: dict[tuple[str, ...], None] = {}
     nameless, repeated = [], []
@@ -166,7 +171,7 @@ def _ontology(
     records = list(kept)
     names = _told_apart(path, records)
     listed = [(name_slot, tuple(names))]
-    for place, column in enumerate(chosen.constraints, 1):
+    for place, column in enumerate(roles.constraints, 1):
         values = _values({record[place] for record in records}, wishes.get(column.name, ()))
         listed.append((column.name, values))
     gap = SPECIAL_VALUES[UNKNOWN]
@@ -178,7 +183,7 @@ def _ontology(
             for name, record in zip(names, records, strict=True)
         ),
         listed=tuple(listed),
-        constraints=tuple(column.name for column in chosen.constraints),
+        constraints=tuple(column.name for column in roles.constraints),
         name=name_slot,
     )
 
@@ -221,3 +226,14 @@ def _entity(path: Path) -> str:
         if re.fullmatch(r".{2,}[^sui]s", word := word.lower()) and word != "entities":
             return re.sub(r"(?<=ch|sh|ss)es$|s$", "", re.sub(r"(?<=[^v])ies$", "y", word))
     return "item"
+
+
+def _goals(address: str, ontology: Ontology, kind: str) -> goal.Goals:
+    if kind == "pydial":
+        return goal.as_in_pydial(ontology)
+    is_small = len(ontology.rows) <= _MOST_SEARCHED_ROWS
+    if kind == "auto" and is_small and pydial_rules.is_one(Path(address)):
+        with contextlib.suppress(UsageError):
+            if len((goals := goal.as_in_pydial(ontology)).slots) >= _FEWEST_GOALS:
+                return goals
+    return goal.from_rows(ontology)

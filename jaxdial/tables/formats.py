@@ -1,4 +1,7 @@
-"""A table from a file of any format that we read, told by its extension."""
+"""A table from a file of any format that we read, told by its extension.
+
+JSON is a list of objects, alone or inside an object, or one object a line.
+"""
 
 import json
 import re
@@ -10,47 +13,50 @@ from typing import Any
 from jaxdial import files
 from jaxdial.errors import UsageError
 from jaxdial.settings import setting
-from jaxdial.tables import table, xlsx
+from jaxdial.tables import table
 from jaxdial.tables.table import WHOLE, Row, RowLimit, Table
 
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".db", ".sqlite")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # as where a text was cut within an emoji
 
 
-def delimiter_setting() -> Any:
-    return setting("auto", "of a text table", choices=("auto", *table.DELIMITERS), static=True)
+def delimiter_setting() -> str:
+    return setting(
+        "auto",
+        "what divides the cells of a text table",
+        choices=("auto", *table.DELIMITERS),
+        static=True,
+    )
 
 
-def sheet_setting() -> Any:
-    return setting("", "of a workbook, if several hold a table", static=True)
+def sheet_setting() -> str:
+    return setting("", "the sheet of a workbook, if several hold a table", static=True)
 
 
-def read(path: Path, delimiter: str = "auto", sheet: str = "", extent: RowLimit = WHOLE) -> Table:
+def read(path: Path, delimiter: str = "auto", sheet: str = "", limit: RowLimit = WHOLE) -> Table:
     files.check_file(path)
     extension = path.suffix.lower()
     if extension in _UNREAD:
         raise UsageError(f"{path}: {extension} files cannot be read; save it as .xlsx or .csv")
     if extension in (".xlsx", ".xlsm"):
-        return xlsx.read(path, str(sheet), extent)
+        from jaxdial.tables import xlsx  # openpyxl is slow to import.
+
+        return xlsx.read(path, str(sheet), limit)
     if extension in (".json", ".jsonl", ".ndjson"):
-        return read_json(path, extent)
-    return table.read_table(path, delimiter, extent)
+        return _read_json(path, limit)
+    return table.read_table(path, delimiter, limit)
 
 
-# MERGED: JSON records as a table: a list of objects, alone or inside an object, or one object a line.
-
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # as where a text was cut within an emoji
-
-
-def read_json(path: Path, extent: RowLimit) -> Table:
+def _read_json(path: Path, limit: RowLimit) -> Table:
     text = files.read_text(path)
     if path.suffix.lower() == ".json":
         records = _records_in(path, parse(path, text))
     else:
         lines = [(n, line) for n, line in enumerate(text.split("\n")) if line.strip()]
-        extent.check(path, len(lines))
-        records = [parse(path, line, before) for before, line in lines[: extent.head]]
-    extent.check(path, len(records))
-    return tabulated(path, records[: extent.head])
+        limit.check(path, len(lines))
+        records = [parse(path, line, before) for before, line in lines[: limit.head]]
+    limit.check(path, len(records))
+    return tabulated(path, records[: limit.head])
 
 
 def parse(path: Path, text: str, lines_before: int = 0) -> Any:

@@ -34,14 +34,14 @@ class Column:
     cells: Sequence[str]  # as written, but tidy; empty where there is no value
 
     @functools.cached_property
-    def spoken(self) -> list[str]:
+    def values(self) -> list[str]:
         """The cells as values to search by, with one spelling for each."""
         return list(map(spellings(self.cells).__getitem__, self.cells))
 
     @functools.cached_property
     def counts(self) -> collections.Counter[str]:
         """How many rows have each value."""
-        return collections.Counter(filter(None, self.spoken))
+        return collections.Counter(filter(None, self.values))
 
 
 def tidy(text: str) -> str:
@@ -72,11 +72,11 @@ def slot_name(header: str) -> str:
     return re.sub(r"[\s,]+", "_", unicodedata.normalize("NFKC", tidy(header)).lower())
 
 
-def of(
+def columns_of(
     path: Path, found: Table, header_line: int, missing: Iterable[str]
 ) -> tuple[list[Column], list[Row]]:
     """The named columns, and the rows that their cells come from."""
-    place = 0 if found.has_header else _header(path, found.rows, header_line)
+    place = 0 if found.has_header else _find_header(path, found.rows, header_line)
     header, body = found.rows[place], found.rows[place + 1 :]
     left_out(path, [*found.titles, *found.rows[:place]], "above the header")
     names = [slot_name(cell) or f"column_{number}" for number, cell in enumerate(header.cells, 1)]
@@ -106,7 +106,7 @@ def has_name_word(row: Row) -> bool:
     return any(slot_name(cell) in NAME_WORDS for cell in row.cells)
 
 
-def _header(path: Path, rows: list[Row], line: int) -> int:
+def _find_header(path: Path, rows: list[Row], line: int) -> int:
     """The header's place among the rows: the fullest at the top that does not look like data."""
     if line:
         for place, row in enumerate(rows):

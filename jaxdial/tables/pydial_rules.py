@@ -26,7 +26,7 @@ def is_one(path: Path) -> bool:
     return path.name.lower().endswith(_ENDING)
 
 
-def read(path: Path, database: str, extent: RowLimit) -> tuple[Rules, Table]:
+def read(path: Path, database: str, limit: RowLimit) -> tuple[Rules, Table]:
     """`database` is the path to one, or empty for that beside the rules."""
     rules, stem = _rules(path), path.name[: -len(_ENDING)]
     file = Path(database).expanduser() if database else path.with_name(f"{stem}-dbase.db")
@@ -34,13 +34,13 @@ def read(path: Path, database: str, extent: RowLimit) -> tuple[Rules, Table]:
         raise UsageError(f"{path} needs its database {file.name} beside it; or set database")
     files.check_file(file)
     try:
-        rows = records_of(file.read_bytes(), stem, extent)
+        rows = records_of(file.read_bytes(), stem, limit)
     except sqlite3.Error as error:
         raise UsageError(f"{file} cannot be read as an SQLite database: {error}") from error
     return rules, formats.tabulated(file, rows)
 
 
-def records_of(database: bytes, name: str, extent: RowLimit = table.WHOLE) -> list[dict[str, Any]]:
+def records_of(database: bytes, name: str, limit: RowLimit = table.WHOLE) -> list[dict[str, Any]]:
     """The rows of the table of that name, or else of the only table."""
     if not database:
         raise sqlite3.DatabaseError("it is empty")
@@ -52,7 +52,7 @@ def records_of(database: bytes, name: str, extent: RowLimit = table.WHOLE) -> li
         if len(tables) != 1:
             raise sqlite3.DatabaseError(f"it has {len(tables)} tables, and none is named {name}")
         quoted = '"{}"'.format(tables[0].replace('"', '""'))
-        extent.check(Path(name), connection.execute(f"SELECT count(*) FROM {quoted}").fetchone()[0])
+        limit.check(Path(name), connection.execute(f"SELECT count(*) FROM {quoted}").fetchone()[0])
         cursor = connection.execute(f"SELECT * FROM {quoted}")
         # Pictures and the like are nothing that a dialogue could tell.
         names = [column[0] for column in cursor.description]
@@ -73,10 +73,8 @@ def _rules(path: Path) -> Rules:
             raise UsageError(f"{path} is not a PyDial rules file: {name!r} has to be {wanted}")
         return value
 
-    constraints, informable = (
-        part(found, "system_requestable", list),
-        part(found, "informable", dict),
-    )
+    constraints = part(found, "system_requestable", list)
+    informable = part(found, "informable", dict)
     return Rules(
         entity=str(found.get("type") or ""),
         constraints=constraints,

@@ -60,7 +60,7 @@ def left_out(address: object, rows: Sequence[Row], why: str) -> None:
         warnings.warn(f"{address}: left out {count} {why} (line {lines})", stacklevel=1)
 
 
-def read_table(path: Path, delimiter: str = "auto", extent: RowLimit = WHOLE) -> Table:
+def read_table(path: Path, delimiter: str = "auto", limit: RowLimit = WHOLE) -> Table:
     """The rows of a table, less blank rows, empty columns and spaces around cells.
 
     `delimiter` is a name in `DELIMITERS`. With "auto" it is the one that gives rows of one width.
@@ -68,15 +68,15 @@ def read_table(path: Path, delimiter: str = "auto", extent: RowLimit = WHOLE) ->
     text = read_text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty")
-    if extent.most is not None and text.count("\n") > extent.most:  # Parsing takes far longer.
-        extent.check(path, len(re.findall(r"(?m)^[^\w\n]*\w", text)))
+    if limit.most is not None and text.count("\n") > limit.most:  # Parsing takes far longer.
+        limit.check(path, len(re.findall(r"(?m)^[^\w\n]*\w", text)))
     names = list(DELIMITERS) if delimiter == "auto" else [delimiter]
-    readings = {name: _parse(text, DELIMITERS[name], extent.head) for name in names}
-    fits = {name: _fit(rows) for name, (rows, _) in readings.items()}
+    parses = {name: _parse(text, DELIMITERS[name], limit.head) for name in names}
+    fits = {name: _fit(rows) for name, (rows, _) in parses.items()}
     best = [name for name in names if fits[name] == max(fits.values())]
-    rows, fault = readings[best[0]]
+    rows, fault = parses[best[0]]
     if not fits[best[0]]:
-        fault = fault or next((fault for _, fault in readings.values() if fault), None)
+        fault = fault or next((fault for _, fault in parses.values() if fault), None)
         cause = fault or f"no {' or '.join(names)} divides most of its rows into columns"
         raise UsageError(f"{path}: {cause}")
     if len(best) > 1 and best[0] != "tab":  # A tab is hardly ever part of a cell.

@@ -1,126 +1,164 @@
-"""A sheet of an .xlsx workbook as a table, with each cell as the text that it stands for."""
+"""A sheet of an .xlsx workbook as a table, with each cell as the text that it stands for.
+
+openpyxl reads the workbook's sheets, texts and styles. But its streaming reader hides merges and
+formulas, and its full reader is several times as slow, so ElementTree reads the cells.
+"""
 
 import contextlib
 import datetime
+import functools
 import io
 import itertools
 import re
+import string
 import unicodedata
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from xml.etree.ElementTree import Element, iterparse
 
-from jaxdial import files
+from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.styles.numbers import is_date_format, is_timedelta_format
+from openpyxl.utils import column_index_from_string, range_boundaries
+from openpyxl.utils.datetime import from_excel, from_ISO8601
+from openpyxl.xml.constants import SHEET_MAIN_NS
+
 from jaxdial.errors import UsageError, unknown
-from jaxdial.tables import table
-from jaxdial.tables.table import TOP_ROWS, Row, RowLimit, Table
+from jaxdial.files import MAX_BYTES
+from jaxdial.tables.table import TOP_ROWS, Row, RowLimit, Table, aligned
 
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-# A formula with no result beside it. One whose result is an empty text has the type "str".
-_UNCOMPUTED = re.compile(
-    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+_ROW, _VALUE, _FORMULA, _INLINE, _RUN, _TEXT, _MERGE = (
+    f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "v", "f", "is", "r", "t", "mergeCell")
 )
-_INLINE_TEXT = re.compile(rb't="inlineStr"><is><t>([^<]*)</t></is>')
 _DIGIT_MASK = re.compile(r"0[0 -]*0")  # a number format that keeps leading zeros, as for postcodes
+_is_date_format = functools.lru_cache(is_date_format)
 
 
-def read(path: Path, sheet_name: str, extent: RowLimit) -> Table:
+def read(path: Path, sheet_name: str, limit: RowLimit) -> Table:
     try:
         with _opened(path) as book:
-            sheet = _chosen(path, book, sheet_name)
-            # Streaming is several times as fast as loading, but hides merges and formulas.
-            with sheet._get_source() as source:
-                markup = source.read()
-            if not extent.head:  # openpyxl takes twice as long over a text in its richer form.
-                sheet._get_source = lambda: io.BytesIO(_INLINE_TEXT.sub(_as_value, markup))
-            limit = extent.head or (extent.most and extent.most + TOP_ROWS + 1)
-            rows = list(itertools.islice(_rows(sheet), limit))
-            extent.check(path, len(rows))
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError) as error:
+            sheet = _Sheet(book, _chosen(path, book, sheet_name))
+            most = limit.head or (limit.most and limit.most + TOP_ROWS + 1)
+            rows = list(itertools.islice(sheet.rows(), most))
+            limit.check(path, len(rows))
+            rows = _unmerged(rows, sheet.merges())
+    except UsageError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, ValueError, OSError) as error:
+        cause = str(error).partition("\n")[0]
         raise UsageError(
-            f"{path} is not an intact, unencrypted .xlsx workbook ({error})"
+            f"{path} is not an intact, unencrypted .xlsx workbook ({cause})"
         ) from error
-    if b"<f" in markup and (formula := _UNCOMPUTED.search(markup)):
+    if sheet.uncomputed:
         raise UsageError(
-            f"{path}: cell {formula[1].decode()} is a formula that was never computed; "
+            f"{path}: cell {sheet.uncomputed} is a formula that was never computed; "
             "open the workbook in a spreadsheet and save it"
         )
-    rows = _unmerged(rows, [area.decode() for area in _MERGED.findall(markup)])
     first = next((number for number, row in enumerate(rows) if row.filled > 1), None)
     if first is None:
         raise UsageError(f"{path}: sheet {sheet.title!r} holds no table of two columns or more")
-    return Table(rows[:first], table.aligned(rows[first:]))
-
-
-def _as_value(text: re.Match[bytes]) -> bytes:
-    return b't="str"><v>%b</v>' % text[1]
+    return Table(rows[:first], aligned(rows[first:]))
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    import openpyxl
-
-    with zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > files.MAX_BYTES:
-            limit = files.MAX_BYTES // 2**20
+def _opened(path: Path) -> Iterator[ExcelReader]:
+    book = ExcelReader(path, read_only=True)
+    with book.archive, warnings.catch_warnings():
+        if sum(part.file_size for part in book.archive.infolist()) > MAX_BYTES:
+            limit = MAX_BYTES // 2**20
             raise UsageError(
                 f"{path} unpacks to more than the limit of {limit} MB; save it as .csv"
             )
-    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it would not save
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        with contextlib.closing(book):
-            yield book
+        book.read()
+        yield book
 
 
-def _chosen(path: Path, book: Any, name: str) -> Any:
+def _chosen(path: Path, book: ExcelReader, name: str) -> str:
+    """The title of the sheet of that name, or else of the one visible sheet with a table."""
+    sheets = book.wb.worksheets
     if name:
-        by_name = {sheet.title.strip().lower(): sheet for sheet in book.worksheets}
+        by_name = {sheet.title.strip().lower(): sheet.title for sheet in sheets}
         if name.strip().lower() not in by_name:
-            raise unknown("sheet", name, [sheet.title for sheet in book.worksheets])
+            raise unknown("sheet", name, [sheet.title for sheet in sheets])
         return by_name[name.strip().lower()]
-    shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    tables = [
-        sheet
-        for sheet in shown
-        if sum(row.filled > 1 for row in itertools.islice(_rows(sheet), 2 * TOP_ROWS)) > 1
-    ]
-    if len(tables) > 1:
-        titles = ", ".join(sheet.title for sheet in tables)
-        raise UsageError(f"{path} has tables on several sheets ({titles:.80}); set sheet")
-    if not tables:
+    shown = (sheet.title for sheet in sheets if sheet.sheet_state == "visible")
+    titles = [title for title in shown if _Sheet(book, title).has_table()]
+    if len(titles) > 1:
+        raise UsageError(
+            f"{path} has tables on several sheets ({', '.join(titles):.80}); set sheet"
+        )
+    if not titles:
         raise UsageError(f"{path} has no sheet with a table of two rows and two columns or more")
-    return tables[0]
+    return titles[0]
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # Some programs write a wrong size, which would cut the table short.
-    for line, cells in enumerate(sheet.iter_rows(), 1):
-        if any(texts := tuple(map(_text, cells))):
-            yield Row(line, texts)
+class _Sheet:
+    def __init__(self, book: ExcelReader, title: str) -> None:
+        self._book, self.title = book, title
+        self._part = next(rel.target for own, rel in book.parser.find_sheets() if own.name == title)
+        self._number_format = functools.cache(
+            lambda style: ReadOnlyCell(book.wb[title], 1, 1, None, style_id=style).number_format
+        )
+        self.uncomputed = ""  # the first cell, of those read, that has a formula and no result
+
+    def has_table(self) -> bool:
+        return sum(row.filled > 1 for row in itertools.islice(self.rows(), 2 * TOP_ROWS)) > 1
+
+    def rows(self) -> Iterator[Row]:
+        """Those that are not empty. A row or a cell that gives no place follows the last."""
+        line = 0
+        with self._book.archive.open(self._part) as markup:
+            for row in (element for _, element in iterparse(markup) if element.tag == _ROW):
+                line, column, texts = int(float(row.get("r", line + 1))), 0, {}
+                for cell in row:
+                    letters = cell.get("r", "").rstrip(string.digits)
+                    column = column_index_from_string(letters) if letters else column + 1
+                    texts[column] = unicodedata.normalize("NFC", self._text(cell)).strip()
+                row.clear()
+                if any(texts.values()):
+                    yield Row(line, tuple(texts.get(n, "") for n in range(1, max(texts) + 1)))
+
+    def merges(self) -> Iterator[str]:
+        """Areas such as "D4:D5". They come after all the rows."""
+        markup = self._book.archive.read(self._part)
+        for _, element in iterparse(io.BytesIO(markup)) if b"mergeCell" in markup else ():
+            if element.tag == _MERGE:
+                yield element.attrib["ref"]
+            element.clear()
+
+    def _text(self, cell: Element) -> str:
+        kind, value = cell.get("t", "n"), cell.findtext(_VALUE)
+        if (inline := cell.find(_INLINE)) is not None:
+            return "".join(part.findtext(_TEXT, "") for part in (inline, *inline.findall(_RUN)))
+        if not value:
+            # A formula whose result is an empty text has the type "str".
+            if kind != "str" and cell.find(_FORMULA) is not None:
+                self.uncomputed = self.uncomputed or cell.get("r", "?")
+            return ""
+        match kind:
+            case "s":
+                return self._book.shared_strings[int(value)]
+            case "b":
+                return "true" if int(value) else "false"
+            case "d":
+                return _date(from_ISO8601(value))
+            case "n":
+                number = int(value) if value.lstrip("+-").isdigit() else float(value)
+                number_format = self._number_format(int(cell.get("s") or 0))
+                return _number(number, number_format, self._book.wb.epoch)
+        return value
 
 
-def _text(cell: Any) -> str:
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", value).strip()
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        return _number(value, cell.number_format)
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ", "seconds").removesuffix(":00").removesuffix(" 00:00")
-    if isinstance(value, datetime.time):
-        return value.isoformat("seconds").removesuffix(":00")
-    return str(value)
-
-
-def _number(value: float, number_format: str) -> str:
+def _number(value: float, number_format: str, epoch: datetime.datetime) -> str:
+    if _is_date_format(number_format):
+        try:
+            return _date(from_excel(value, epoch, is_timedelta_format(number_format)))
+        except (OverflowError, ValueError):
+            return "#VALUE!"
     mask = number_format.replace("\\", "").replace('"', "")
     if value % 1 == 0 and value >= 0 and _DIGIT_MASK.fullmatch(mask):
         digits = f"{value:.0f}".zfill(mask.count("0"))
@@ -131,10 +169,16 @@ def _number(value: float, number_format: str) -> str:
     return str(value) if isinstance(value, int) else f"{value:.15g}"
 
 
-def _unmerged(rows: list[Row], areas: list[str]) -> list[Row]:
-    """A cell that is merged down several rows belongs to each of them."""
-    from openpyxl.utils import range_boundaries
+def _date(value: object) -> str:
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ", "seconds").removesuffix(":00").removesuffix(" 00:00")
+    if isinstance(value, datetime.time):
+        return value.isoformat("seconds").removesuffix(":00")
+    return str(value)
 
+
+def _unmerged(rows: list[Row], areas: Iterator[str]) -> list[Row]:
+    """A cell that is merged down several rows belongs to each of them."""
     by_line = {row.line: row.cells for row in rows}
     last = max(by_line, default=0)
     for left, top, _, bottom in map(range_boundaries, areas):

@@ -9,12 +9,12 @@ import pytest
 from toys import QUICK
 
 import jaxdial as jd
-from experiments.ratings import simulated
 from jaxdial.agents.policies import Script
 from jaxdial.chat import ratings
 from jaxdial.cli import main
 from jaxdial.envs.slot_filling import act_text
 from jaxdial.envs.speech import Act
+from tests.chat.raters import simulated
 
 
 def graph_policy(env):
@@ -41,8 +41,8 @@ def test_given_the_simulators_hypotheses_it_believes_and_says_the_same(
     for episode in range(12):
         agent.reset(episode)
         turns = list(simulated(env, policy, 3, episode))
-        for (_, timestep, heard), (after, *_) in itertools.pairwise(turns):
-            turn = agent.respond(heard)
+        for (_, timestep, nbest), (after, *_) in itertools.pairwise(turns):
+            turn = agent.respond(nbest)
             chex.assert_trees_all_close(agent.timestep.obs, timestep.obs, atol=1e-6)
             assert (agent.timestep.action_mask == timestep.action_mask).all()
             if turn.action is None:  # The user has left.

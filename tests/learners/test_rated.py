@@ -9,10 +9,10 @@ import pytest
 from toys import QUICK
 
 import jaxdial as jd
-from experiments import ratings as experiment
 from jaxdial.agents.policies import Script
 from jaxdial.chat import ratings
 from jaxdial.cli import main
+from tests.chat import raters
 
 ENV = jd.make("zodiac")
 LINES = ("hi", "dog", "ok", "pig", "ok")
@@ -59,9 +59,9 @@ def test_the_policy_takes_up_what_is_praised_and_drops_what_is_blamed(trained, t
 def test_a_disliked_question_is_dropped_in_dialogues_that_nobody_rated(tmp_path):
     env, file = jd.make("restaurant"), tmp_path / "rated.jsonl"
     run = jd.train(jd.DQN(env), **QUICK)
-    experiment.collect(env, run.policy, list(experiment.RATERS.values())[1], 50, file)
+    raters.collect(env, run.policy, list(raters.RATERS.values())[1], 50, file)
     after = jd.train(jd.Rated.of(run.learner, file), start=run, **QUICK)
-    before, now = (experiment.measured(env, each.policy) for each in (run, after))
+    before, now = (raters.measured(env, each.policy) for each in (run, after))
     assert before["asks"] > 0.3 > 0.1 > now["asks"]
     assert now["approved"] > before["approved"] + 0.2
 

@@ -14,7 +14,7 @@ from toys import task_for
 import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.envs.slot_filling import database, handcrafted, tracker
-from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, SEATS, UNKNOWN
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, TOP_K, UNKNOWN
 from jaxdial.envs.slot_filling.summary_actions import ALTERNATIVES, BY_NAME
 from jaxdial.ops import bitset
 from jaxdial.registry import learners, tasks
@@ -113,7 +113,11 @@ focus = jax.jit(tracker.focus, static_argnums=0)
 @given(st.integers(0, 2**20), st.sampled_from([6, 400]))
 def test_a_crowded_belief_follows_the_likeliest_values_of_a_full_one(large, seed, spread):
     ontology, rng = large.domain.ontology, np.random.default_rng(seed)
-    belief, leaders, full = tracker.empty(large.domain), large.domain.guesses.T, np.zeros(2_003)
+    belief, leaders, full = (
+        tracker.empty(large.domain),
+        large.domain.default_values.T,
+        np.zeros(2_003),
+    )
     for _ in range(25):
         names = rng.choice([ABSENT, *range(FIRST_VALUE, FIRST_VALUE + spread)], 5)
         confidences = rng.dirichlet([4, 1, 1, 1, 1, 1])[:5].astype(np.float32)
@@ -124,12 +128,12 @@ def test_a_crowded_belief_follows_the_likeliest_values_of_a_full_one(large, seed
         np.add.at(full, names[names != ABSENT], confidences[names != ABSENT])
         assert leaders[:, 2].tolist() == np.argsort(-full)[:2].tolist()
     seen = tracker.by_slot(ontology, belief)[0]
-    np.testing.assert_allclose(seen[:SEATS], -np.sort(-full)[:SEATS], atol=1e-4)
+    np.testing.assert_allclose(seen[:TOP_K], -np.sort(-full)[:TOP_K], atol=1e-4)
 
 
 def test_the_observation_does_not_grow_with_the_table(large):
     observed = jax.eval_shape(lambda: tracker.observe(large.domain, tracker.begin(large.domain)))
-    assert [len(belief) for belief in observed.beliefs] == [SEATS + 2, 5, SEATS + 2]
+    assert [len(belief) for belief in observed.beliefs] == [TOP_K + 2, 5, TOP_K + 2]
 
 
 def test_the_rule_stays_with_an_alternative_that_it_is_thanked_for(tiny):

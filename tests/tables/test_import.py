@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial import downloads
-from jaxdial.tables import builtin, table
-from jaxdial.tables import domain as entities
+from jaxdial.tables import builtin, domain, table
 from jaxdial.tables.column_roles import TableOptions
 
 HEADER = ("name", "area", "parking", "stars", "postcode")
@@ -43,7 +42,7 @@ def read(path, content=None, **settings):
         path.write_bytes(content.encode())
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
-        ontology, _ = entities.read_ontology(path, TableOptions(**settings))
+        ontology, _ = domain.read_ontology(path, TableOptions(**settings))
     return ontology, " ".join(str(note.message) for note in notes)
 
 
@@ -272,7 +271,7 @@ def test_amounts_are_sought_in_ranges_and_told_exactly(path, prices):
 def test_a_wide_table_keeps_the_columns_that_fit(path):
     header = ["name", *(f"c{n}" for n in range(40))]
     path.write_text(written([header, *([f"n{n}", *"ab"[n % 2] * 40] for n in range(8))]))
-    ontology, unused = entities.read_ontology(path, TableOptions())
+    ontology, unused = domain.read_ontology(path, TableOptions())
     assert (len(ontology.constraints), ontology.columns, unused) == (
         24, tuple(header[:30]), tuple(header[30:]),
     )  # fmt: skip
@@ -353,7 +352,7 @@ def test_a_setting_settles_each_doubt(path):
 
 
 def test_a_table_past_the_limit_is_refused_before_it_is_parsed(path, monkeypatch):
-    monkeypatch.setattr(entities, "MAX_ROWS", 6)
+    monkeypatch.setattr(domain, "MAX_ROWS", 6)
     assert len(read(path, CLEAN + "\n,,,,\n" * 50)[0].rows) == 6
     with pytest.raises(jd.UsageError, match="limit of 6 rows"):
         read(path, CLEAN + "Inn,NA,None,3,1\n")

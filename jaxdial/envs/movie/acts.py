@@ -1,10 +1,28 @@
-"""The system's 43 actions, and what either side says in a turn."""
+"""The acts and slots, the system's 43 actions, and what either side says in a turn."""
 
 import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.envs.movie.data import ACTS, COLUMNS, SLOTS
+
+# Both in the order of TC-Bot's features.
+ACTS = (
+    "request", "inform", "confirm_question", "confirm_answer", "greeting", "closing",
+    "multiple_choice", "thanks", "welcome", "deny", "not_sure",
+)  # fmt: skip
+SLOTS = (
+    "actor", "actress", "city", "closing", "critic_rating", "date", "description",
+    "distanceconstraints", "genre", "greeting", "implicit_value", "movie_series", "moviename",
+    "mpaa_rating", "numberofpeople", "numberofkids", "taskcomplete", "other", "price", "seating",
+    "starttime", "state", "theater", "theater_chain", "video_format", "zip", "result", "ticket",
+    "mc_list",
+)  # fmt: skip
+# The slots that the system looks up and filters by, in the order of its actions.
+COLUMNS = (
+    "moviename", "theater", "starttime", "date", "genre", "state", "city", "zip",
+    "critic_rating", "mpaa_rating", "distanceconstraints", "video_format", "theater_chain",
+    "price", "actor", "description", "other", "numberofkids",
+)  # fmt: skip
 
 REQUEST, INFORM, CONFIRM_ANSWER, THANKS, DENY = (
     ACTS.index(act) for act in ("request", "inform", "confirm_answer", "thanks", "deny")

@@ -1,6 +1,7 @@
 """TC-Bot's showings, goals and noise dictionary, as arrays.
 
-A value is a number that stands for one spelling in one slot, or for a special value.
+A value is a number that stands for one spelling in one slot, or for a special value. The files are
+Python 2's pickles, and TC-Bot breaks ties in the order of Python 2's dictionaries.
 """
 
 import collections
@@ -16,31 +17,16 @@ from flax import struct
 
 from jaxdial import downloads
 from jaxdial.core import Array
+from jaxdial.envs.movie.acts import COLUMNS, SLOTS
 from jaxdial.ops import bitset
-
-# Both in the order of TC-Bot's features.
-ACTS = (
-    "request", "inform", "confirm_question", "confirm_answer", "greeting", "closing",
-    "multiple_choice", "thanks", "welcome", "deny", "not_sure",
-)  # fmt: skip
-SLOTS = (
-    "actor", "actress", "city", "closing", "critic_rating", "date", "description",
-    "distanceconstraints", "genre", "greeting", "implicit_value", "movie_series", "moviename",
-    "mpaa_rating", "numberofpeople", "numberofkids", "taskcomplete", "other", "price", "seating",
-    "starttime", "state", "theater", "theater_chain", "video_format", "zip", "result", "ticket",
-    "mc_list",
-)  # fmt: skip
-# The slots that the system looks up and filters by, in the order of its actions.
-COLUMNS = (
-    "moviename", "theater", "starttime", "date", "genre", "state", "city", "zip",
-    "critic_rating", "mpaa_rating", "distanceconstraints", "video_format", "theater_chain",
-    "price", "actor", "description", "other", "numberofkids",
-)  # fmt: skip
 
 ABSENT, DONT_CARE, NO_MATCH, AVAILABLE = range(4)
 NO_ROWS, ALL_ROWS = range(2)
 _SPECIAL_NAMES = ("(absent)", "(don't care)", "(no match)", "(available)")
 
+_WORD = 2**64 - 1
+
+K = TypeVar("K", int, str)
 Row = Mapping[str, str]
 Goal = Mapping[str, Row]  # "inform_slots" are its constraints, "request_slots" what it wants
 
@@ -68,14 +54,8 @@ class MovieData(struct.PyTreeNode):
 
 
 def load() -> MovieData:
-    showings, goals, dictionary = (
-        unpickle(downloads.read("movie", file))
-        for file in (
-            "movie_kb.1k.p",
-            "user_goals_first_turn_template.part.movie.v1.p",
-            "dicts.v3.p",
-        )
-    )
+    files = ("movie_kb.1k.p", "user_goals_first_turn_template.part.movie.v1.p", "dicts.v3.p")
+    showings, goals, dictionary = (unpickle(downloads.read("movie", file)) for file in files)
     return build([showings[row] for row in range(len(showings))], goals, dictionary)
 
 
@@ -83,15 +63,10 @@ def build(
     showings: Sequence[Row], goals: Sequence[Goal], dictionary: Mapping[str, Sequence[str]]
 ) -> MovieData:
     """Arrays from the table, the goals, and the values that noise draws for each slot."""
-    pairs = [("", name) for name in _SPECIAL_NAMES]
-    pairs += sorted(
-        {
-            pair
-            for row in [*showings, *(goal["inform_slots"] for goal in goals)]
-            for pair in row.items()
-        }
-        | {(slot, text) for slot, texts in dictionary.items() for text in texts}
-    )
+    rows = [*showings, *(goal["inform_slots"] for goal in goals)]
+    found = {pair for row in rows for pair in row.items()}
+    found |= {(slot, text) for slot, texts in dictionary.items() for text in texts}
+    pairs = [("", name) for name in _SPECIAL_NAMES] + sorted(found)
     value = {pair: number for number, pair in enumerate(pairs)}
     spellings = {(slot, text.lower()): number for (slot, text), number in value.items()}
     folded = np.array([spellings[slot, text.lower()] for slot, text in pairs])
@@ -171,12 +146,6 @@ def _held_out(goals: Sequence[Goal]) -> np.ndarray:
             kinds.setdefault((kind, frozenset(goal["request_slots"])), len(kinds)) % 5 == 1
         )
     return np.array(flags)
-
-
-# MERGED: Python 2's pickles and dictionary order, on which the original benchmarks depend.
-
-K = TypeVar("K", int, str)
-_WORD = 2**64 - 1
 
 
 class _PlainUnpickler(pickle.Unpickler):

@@ -11,8 +11,16 @@ from jaxdial.agents.policies import Script
 from jaxdial.core import Array, Key, TimeStep, hold_finished
 from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.movie import tracker, user
-from jaxdial.envs.movie.acts import ACTION_ACTS, ACTION_NAMES, ACTION_SLOTS, THANKS, Utterance
-from jaxdial.envs.movie.data import ABSENT, ACTS, SLOTS, MovieData
+from jaxdial.envs.movie.acts import (
+    ACTION_ACTS,
+    ACTION_NAMES,
+    ACTION_SLOTS,
+    ACTS,
+    SLOTS,
+    THANKS,
+    Utterance,
+)
+from jaxdial.envs.movie.data import ABSENT, MovieData
 from jaxdial.settings import fixed, setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
@@ -39,15 +47,28 @@ class State(struct.PyTreeNode):
 
 
 class Movie(DialogueTask):
-    """Book a movie ticket: 272 features, 43 actions and no mask, as in TC-Bot."""
+    """Book a movie ticket for a simulated user.
+
+    This is TC-Bot's task (Li et al. 2016, arXiv:1612.05688) at the level of dialogue acts, with 272
+    features, 43 actions and no mask. Each action costs 1, but the last pays 80 for a success and
+    -40 for a failure. The data comes from `jaxdial download movie`.
+
+    Example:
+        >>> len(jd.make("movie", slot_error=0.1).action_names)
+        43
+    """
 
     data: MovieData = fixed()
-    slot_error: float = setting(0.0, "chance that noise hits each stated slot", low=0, high=1)
+    slot_error: float = setting(
+        0.0, "chance of an error in each slot that the user states", low=0, high=1
+    )
     slot_error_mode: int = setting(
-        0, "a hit redraws the value (0), drops it (2, 3), or does either (1)", low=0, high=3
+        0, "a slot error redraws the value (0), drops it (2, 3), or does either (1)", low=0, high=3
     )
     intent_error: float = setting(0.0, "chance that the user's act is redrawn", low=0, high=1)
-    split: str = setting("all", "which goals", choices=("all", "train", "test"), static=True)
+    split: str = setting(
+        "all", "the goals that users have", choices=("all", "train", "test"), static=True
+    )
 
     task: ClassVar[str] = "movie"
     origin: ClassVar[str] = "tcbot"
@@ -66,11 +87,11 @@ class Movie(DialogueTask):
         }[self.split]
         index = goals[index_below(goal_draw, len(goals))]
         goal = user.Goal.of(self.data, index)
-        person = user.begin(constraint_draw, question_draw, goal)
-        reply, nothing = user.speak(person, goal), jnp.full(len(SLOTS), ABSENT, jnp.int32)
+        speaker = user.begin(constraint_draw, question_draw, goal)
+        reply, nothing = user.speak(speaker, goal), jnp.full(len(SLOTS), ABSENT, jnp.int32)
         state = State(
             goal=index,
-            user=person,
+            user=speaker,
             tracker=tracker.track(self.data, nothing, reply),
             system=Utterance(act=jnp.int32(-1), stated=nothing, asked=jnp.uint32(0)),
             reply=reply,
@@ -86,21 +107,21 @@ class Movie(DialogueTask):
         act, slot = jnp.asarray(ACTION_ACTS)[action], jnp.asarray(ACTION_SLOTS)[action]
         goal = user.Goal.of(self.data, state.goal)
         system = tracker.speak(self.data, state.tracker, act, slot)
-        person = user.react(
+        speaker = user.react(
             random.uniform(key), self.data, state.user, goal, state.reply, system, slot
         )
         # Without noise this is a real branch, which saves most of a turn's random numbers.
         noisy = (self.slot_error > 0) | (self.intent_error > 0)
         reply = jax.lax.cond(
-            noisy, self._corrupt, lambda _, said: said, key, user.speak(person, goal)
+            noisy, self._corrupt, lambda _, said: said, key, user.speak(speaker, goal)
         )
 
         too_late = state.turn + 1 >= self.max_turns
         done = too_late | (act == THANKS)
-        success = done & ~too_late & ~jnp.array(list(user.faults(person, goal).values())).any()
+        success = done & ~too_late & ~jnp.array(list(user.faults(speaker, goal).values())).any()
         next_state = State(
             goal=state.goal,
-            user=person,
+            user=speaker,
             tracker=tracker.track(self.data, state.tracker.known, system, reply),
             system=system,
             reply=reply,
@@ -148,14 +169,14 @@ class Movie(DialogueTask):
 
     def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
         goal = user.Goal.of(self.data, states[0].goal)
-        yield f"goal:   {items(self.data, goal.values, goal.wanted)}"
+        yield f"goal:   {_items(self.data, goal.values, goal.wanted)}"
         for state in states:
             if state.turn > 0:
-                yield f"system: {utterance(self.data, state.system)}"
+                yield f"system: {_utterance(self.data, state.system)}"
             if not state.done:
-                said = utterance(self.data, user.speak(state.user, goal))
-                heard = utterance(self.data, state.reply)
-                yield f"user:   {said}" + (f"  [heard as {heard}]" if heard != said else "")
+                said = _utterance(self.data, user.speak(state.user, goal))
+                noisy = _utterance(self.data, state.reply)
+                yield f"user:   {said}" + (f"  [heard as {noisy}]" if noisy != said else "")
         if states[-1].turn >= self.max_turns:
             yield "fault:  the turn limit was reached"
         else:
@@ -163,15 +184,12 @@ class Movie(DialogueTask):
             yield from (f"fault:  {fault}" for fault, holds in faults.items() if holds)
 
 
-# MERGED: Dialogue acts as text, for transcripts.
-
-
-def items(data: MovieData, values: Array, asked: Array) -> str:
+def _items(data: MovieData, values: Array, asked: Array) -> str:
     """Such as `city=seattle, theater?`."""
     pairs = zip(SLOTS, values.tolist(), strict=True)
     stated = [f"{slot}={data.values[value][1]}" for slot, value in pairs if value != ABSENT]
     return ", ".join(stated + [f"{slot}?" for i, slot in enumerate(SLOTS) if int(asked) >> i & 1])
 
 
-def utterance(data: MovieData, said: Utterance) -> str:
-    return f"{ACTS[said.act]}({items(data, said.stated, said.asked)})"
+def _utterance(data: MovieData, said: Utterance) -> str:
+    return f"{ACTS[said.act]}({_items(data, said.stated, said.asked)})"

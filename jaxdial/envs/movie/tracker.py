@@ -6,17 +6,17 @@ import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
-from jaxdial.envs.movie.acts import INFORM, PARTY_SIZE, REQUEST, TASKCOMPLETE, Utterance
-from jaxdial.envs.movie.data import (
-    ABSENT,
+from jaxdial.envs.movie.acts import (
     ACTS,
-    ALL_ROWS,
-    AVAILABLE,
     COLUMNS,
-    DONT_CARE,
+    INFORM,
+    PARTY_SIZE,
+    REQUEST,
     SLOTS,
-    MovieData,
+    TASKCOMPLETE,
+    Utterance,
 )
+from jaxdial.envs.movie.data import ABSENT, ALL_ROWS, AVAILABLE, DONT_CARE, MovieData
 from jaxdial.ops import bitset
 
 _COLUMN_SLOTS = np.array([SLOTS.index(slot) for slot in COLUMNS])

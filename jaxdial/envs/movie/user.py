@@ -10,12 +10,13 @@ from jaxdial.envs.movie.acts import (
     INFORM,
     MOVIENAME,
     REQUEST,
+    SLOTS,
     TASKCOMPLETE,
     THANKS,
     TICKET,
     Utterance,
 )
-from jaxdial.envs.movie.data import ABSENT, DONT_CARE, NO_MATCH, SLOTS, MovieData
+from jaxdial.envs.movie.data import ABSENT, DONT_CARE, NO_MATCH, MovieData
 from jaxdial.ops.bitset import draw, single, to_flags
 
 
@@ -39,7 +40,7 @@ class Agenda(struct.PyTreeNode):
 
 class User(struct.PyTreeNode):
     agenda: Agenda
-    heard: Array  # [S], the last value that either side said
+    history: Array  # [S], the last value that either side said
 
 
 def begin(constraint_draw: Array, question_draw: Array, goal: Goal) -> User:
@@ -53,11 +54,11 @@ def begin(constraint_draw: Array, question_draw: Array, goal: Goal) -> User:
         act=jnp.int32(REQUEST),
         booked=jnp.bool_(False),
     )
-    return User(agenda, heard=jnp.full(len(SLOTS), ABSENT, jnp.int32))
+    return User(agenda, history=jnp.full(len(SLOTS), ABSENT, jnp.int32))
 
 
 def speak(user: User, goal: Goal) -> Utterance:
-    answered = jnp.where(to_flags(goal.wanted, len(SLOTS)), user.heard, DONT_CARE)
+    answered = jnp.where(to_flags(goal.wanted, len(SLOTS)), user.history, DONT_CARE)
     values = jnp.where(goal.values != ABSENT, goal.values, answered)
     stated = jnp.where(to_flags(user.agenda.telling, len(SLOTS)), values, ABSENT)
     return Utterance(user.agenda.act, stated, user.agenda.open)
@@ -77,7 +78,7 @@ def react(
     It remembers its `last_reply` as it came out of the noisy channel, as in TC-Bot.
     """
     agenda = user.agenda.replace(telling=jnp.uint32(0), act=last_reply.act)
-    heard = jnp.where(last_reply.stated != ABSENT, last_reply.stated, user.heard)
+    history = jnp.where(last_reply.stated != ABSENT, last_reply.stated, user.history)
     value = system.stated[slot]
     books = (system.act == INFORM) & (slot == TASKCOMPLETE)
     informs = (system.act == INFORM) & ~books
@@ -92,18 +93,18 @@ def react(
     )
     for applies, reaction in reactions:
         agenda = select(applies, reaction, agenda)
-    return User(agenda, jnp.where(notes, value, heard))
+    return User(agenda, jnp.where(notes, value, history))
 
 
 def faults(user: User, goal: Goal) -> dict[str, Array]:
     """What would fail the dialogue if the system said thanks now."""
-    mistaken = (goal.values != ABSENT) & (user.heard != ABSENT) & (user.heard != goal.values)
+    mistaken = (goal.values != ABSENT) & (user.history != ABSENT) & (user.history != goal.values)
     return {
         "nothing was booked with every constraint right": ~user.agenda.booked,
         "part of the goal was never dealt with": (
             (user.agenda.todo | user.agenda.open) & ~single(TICKET) != 0
         ),
-        "the system found no match": (user.heard == NO_MATCH).any(),
+        "the system found no match": (user.history == NO_MATCH).any(),
         "a constraint was last said with a wrong value": mistaken.any(),
     }
 

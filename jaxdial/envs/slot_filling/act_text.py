@@ -1,21 +1,18 @@
-"""Acts as arrays to acts in words, and back."""
+"""Acts as arrays to `Act`s and back, and acts, goals and beliefs as a transcript shows them."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxdial.chat import lexicon
 from jaxdial.core import Array
-from jaxdial.envs.slot_filling import acts
-from jaxdial.envs.slot_filling import goal as goals
+from jaxdial.envs.slot_filling import acts, synonyms
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
-from jaxdial.envs.slot_filling.chat import synonyms
-from jaxdial.envs.slot_filling.database import Domain
 from jaxdial.envs.slot_filling.error_model import HYPOTHESES, NBestList
-from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, USER_ACTS, VALUE_BITS, Ontology
+from jaxdial.envs.slot_filling.goal import Goal
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, VALUE_BITS, Ontology
 from jaxdial.envs.slot_filling.tracker import Summary
-from jaxdial.envs.speech import ANY, Act, Item
+from jaxdial.envs.speech import ANY, USER_ACTS, Act, Item
 from jaxdial.errors import UsageError, unknown
 
 SYSTEM_ACTS = (
@@ -23,6 +20,7 @@ SYSTEM_ACTS = (
     "null",
 )  # fmt: skip
 _MOST_HYPOTHESES, _MOST_ITEMS = 50, 32
+_LEAST_SHOWN = 0.05  # of a belief
 
 
 def members(bits: Array) -> list[int]:
@@ -69,15 +67,15 @@ class Codes:
         self._ontology = ontology
         self._values = [{value: n for n, value in enumerate(own) if n} for own in ontology.values]
 
-    def hypotheses(self, heard: Sequence[Act]) -> tuple[UserAct, np.ndarray]:
+    def hypotheses(self, nbest: Sequence[Act]) -> tuple[UserAct, np.ndarray]:
         """Acts [H] and their confidences. Padding lets most turns share a compiled program."""
-        longest = max((len(act.items) for act in heard), default=0)
-        if len(heard) > _MOST_HYPOTHESES or longest > _MOST_ITEMS:
+        longest = max((len(act.items) for act in nbest), default=0)
+        if len(nbest) > _MOST_HYPOTHESES or longest > _MOST_ITEMS:
             raise UsageError(f"a turn has at most {_MOST_HYPOTHESES} acts of {_MOST_ITEMS} items")
-        count, width = _padded(len(heard), HYPOTHESES), _padded(longest, acts.MAX_ITEMS)
+        count, width = _padded(len(nbest), HYPOTHESES), _padded(longest, acts.MAX_ITEMS)
         kinds, confidences = np.full(count, acts.NULL, np.int32), np.zeros(count, np.float32)
         items = np.full((count, width), acts.NO_ITEM, np.int32)
-        for place, act in enumerate(heard):
+        for place, act in enumerate(nbest):
             if act.kind not in USER_ACTS:
                 raise unknown("act", act.kind, USER_ACTS)
             kinds[place], confidences[place] = USER_ACTS.index(act.kind), act.confidence
@@ -135,43 +133,6 @@ def _padded(size: int, step: int) -> int:
     return max(-(-size // step), 1) * step
 
 
-# MERGED: Dialogues as text, for transcripts.
-
-if TYPE_CHECKING:
-    from jaxdial.envs.slot_filling.env import State
-
-_LEAST_SHOWN = 0.05  # of a belief
-
-
-def narrate(domain: Domain, states: Sequence["State"], max_turns: int) -> Iterator[str]:
-    ontology, wish = domain.ontology, _goal(domain.ontology, states[0].user.goal)
-    yield f"goal:   {wish}"
-    has_left = False
-    for state in states:
-        yield f"system: {system_act(ontology, state.system)}"
-        if has_left or state.system.kind == System.BYE:
-            break
-        if wish != (wish := _goal(ontology, state.user.goal)):
-            yield f"goal:   {wish}"
-        yield f"user:   {user_act(ontology, state.user.said)}"
-        if state.heard.confidences[0] < 1:
-            yield f"heard:  {_heard(ontology, state.heard)}"
-        has_left = bool(state.user.said.kind == acts.BYE)
-        if not has_left and (beliefs := _beliefs(ontology, state.tracker.summary)):
-            yield f"belief: {beliefs}"
-
-    last = states[-1]
-    if not last.success:
-        reasons = {
-            "the system repeated itself until the user left": last.user.is_fed_up,
-            "the user gave up on being understood": last.user.gave_up,
-            "the system hung up": last.system.kind == System.BYE and not has_left,
-            "the turn limit was reached": last.turn >= max_turns and not has_left,
-            **goals.faults(domain, last.user.goal),
-        }
-        yield from (f"fault:  {reason}" for reason, holds in reasons.items() if holds)
-
-
 def user_act(ontology: Ontology, act: UserAct) -> str:
     return str(from_user(ontology, act))
 
@@ -188,35 +149,31 @@ def system_act(ontology: Ontology, act: SystemAct) -> str:
     return f"inform({', '.join(items)})"
 
 
-def _heard_item(ontology: Ontology, slot: Array | int, value: Array | int) -> str:
-    return f"{ontology.slots[slot]}={ontology.values[slot][value]}"
-
-
-def _goal(ontology: Ontology, goal: goals.Goal) -> str:
+def goal_text(ontology: Ontology, goal: Goal) -> str:
     """All but the name that the user has settled on, which follows the offers."""
-    parts = [
-        _heard_item(ontology, slot, v) for slot, v in enumerate(goal.values[:-1]) if v != ABSENT
-    ]
+    parts = [_pair(ontology, slot, v) for slot, v in enumerate(goal.values[:-1]) if v != ABSENT]
     if goal.excluded != ABSENT:
-        parts.append(
-            _heard_item(ontology, len(goal.values) - 1, goal.excluded).replace("=", "!=", 1)
-        )
+        parts.append(_pair(ontology, len(goal.values) - 1, goal.excluded).replace("=", "!=", 1))
     return ", ".join(parts + [f"{ontology.slots[slot]}?" for slot in members(goal.wanted)])
 
 
-def _heard(ontology: Ontology, heard: NBestList) -> str:
-    kinds, items = heard.hypotheses.kind, heard.hypotheses.items
+def nbest_text(ontology: Ontology, nbest: NBestList) -> str:
+    kinds, items = nbest.hypotheses.kind, nbest.hypotheses.items
     texts = [user_act(ontology, UserAct(*act)) for act in zip(kinds, items, strict=True)]
-    listed = [pair for pair in zip(texts, heard.confidences.tolist(), strict=True) if pair[1] > 0]
-    if heard.confidences[0] > 0:
-        listed.insert(int(heard.true_rank), listed.pop(0))
+    listed = [pair for pair in zip(texts, nbest.confidences.tolist(), strict=True) if pair[1] > 0]
+    if nbest.confidences[0] > 0:
+        listed.insert(int(nbest.true_rank), listed.pop(0))
     return " | ".join(f"{text} {confidence:.2f}" for text, confidence in listed)
 
 
-def _beliefs(ontology: Ontology, summary: Summary) -> str:
+def belief_text(ontology: Ontology, summary: Summary) -> str:
     tops = enumerate(zip(summary.top.values, summary.top.beliefs, strict=True))
     return ", ".join(
-        f"{_heard_item(ontology, slot, value)} {belief:.2f}"
+        f"{_pair(ontology, slot, value)} {belief:.2f}"
         for slot, (value, belief) in tops
         if belief >= _LEAST_SHOWN
     )
+
+
+def _pair(ontology: Ontology, slot: Array | int, value: Array | int) -> str:
+    return f"{ontology.slots[slot]}={ontology.values[slot][value]}"

@@ -7,7 +7,8 @@ from flax import struct
 
 from jaxdial.core import Array
 from jaxdial.envs.slot_filling.database import Domain
-from jaxdial.envs.slot_filling.ontology import ABSENT, MAX_SLOTS, USER_ACTS, VALUE_BITS
+from jaxdial.envs.slot_filling.ontology import ABSENT, MAX_SLOTS, VALUE_BITS
+from jaxdial.envs.speech import USER_ACTS
 from jaxdial.ops import bitset
 
 MAX_ITEMS = 8  # of a user's act

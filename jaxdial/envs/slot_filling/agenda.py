@@ -4,6 +4,7 @@ PyDial's agenda is a stack of any depth. But an act that is pushed last is said 
 three kinds of act ever wait, always in the same layers. Holding those needs no bound on depth.
 """
 
+from types import SimpleNamespace
 from typing import Self
 
 import jax.numpy as jnp
@@ -15,12 +16,12 @@ from jaxdial.envs.slot_filling.acts import NO_ITEM, System, UserAct, among, item
 from jaxdial.envs.slot_filling.database import Domain
 from jaxdial.envs.slot_filling.goal import Goal
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN
-from jaxdial.envs.slot_filling.user_params import Drawn
 from jaxdial.ops import bitset
 from jaxdial.workarounds.barrier import computed_once
 from jaxdial.workarounds.random import CounterRNG
 
 NEXT = -1  # The kind of a reply that leaves it to the agenda.
+Drawn = SimpleNamespace  # one dialogue's value of each of the `UserParams`
 
 
 class Reply(struct.PyTreeNode):
@@ -101,7 +102,7 @@ class Agenda(struct.PyTreeNode):
 def speak(
     domain: Domain,
     rng: CounterRNG,
-    habits: Drawn,
+    params: Drawn,
     goal: Goal,
     agenda: Agenda,
     planned: Reply,
@@ -121,11 +122,11 @@ def speak(
     agenda = agenda.replace(questions=questions)
 
     elaborates = prompt != System.REQMORE
-    shrugs = among(prompt, System.REQUEST, System.SELECT) & (kind == acts.INFORM)
-    shrugs &= (value_of(first) == DONT_CARE) & rng.chance(habits.drop_slot)
-    first = jnp.where(shrugs, item(acts.NO_SLOT, DONT_CARE), first)
+    omits_slot = among(prompt, System.REQUEST, System.SELECT) & (kind == acts.INFORM)
+    omits_slot &= (value_of(first) == DONT_CARE) & rng.chance(params.drop_slot)
+    first = jnp.where(omits_slot, item(acts.NO_SLOT, DONT_CARE), first)
     names = elaborates & asks & (bitset.size(planned.more) + (first != NO_ITEM) == 1)
-    names &= (goal.accepted != ABSENT) & rng.chance(habits.add_name)
+    names &= (goal.accepted != ABSENT) & rng.chance(params.add_name)
     first = jnp.where(names & (first == NO_ITEM), item(bitset.first(planned.more), ABSENT), first)
     second = jnp.where(names, item(len(goal.values) - 1, goal.accepted), planned.second)
 
@@ -133,7 +134,7 @@ def speak(
     runs_on = among(kind, acts.INFORM, acts.NEGATE, acts.HELLO, acts.AFFIRM)
     runs_on &= elaborates & ~agenda.is_interrupted
     informs = agenda.unsaid & bitset.before_first(agenda.unsaid & agenda.hedged)
-    added = bitset.only_if(runs_on, bitset.lowest(informs, rng.streak(habits.add_inform)))
+    added = bitset.only_if(runs_on, bitset.lowest(informs, rng.streak(params.add_inform)))
 
     more = jnp.where(runs_on, added, bitset.only_if(~names, planned.more))
     first, second, more, added, runs_on = computed_once((first, second, more, added, runs_on))
@@ -147,11 +148,7 @@ def speak(
     items = jnp.where((places == 1) & (second != NO_ITEM), second, items)
     said = _as_check(domain, goal, UserAct(kind, computed_once(items)))
     overflow = bitset.size(more) > ranks[-1] + 1
-    return (
-        agenda.replace(unsaid=agenda.unsaid & ~added),
-        said,
-        overflow,
-    )
+    return agenda.replace(unsaid=agenda.unsaid & ~added), said, overflow
 
 
 def _as_check(domain: Domain, goal: Goal, act: UserAct) -> UserAct:

@@ -1,20 +1,44 @@
-"""A slot-filling domain as arrays. No array grows faster than rows times listed constraints."""
+"""A slot-filling domain as arrays: its table, its confusion sets, and queries of the table.
+
+No array grows faster than rows times listed constraints. A query gives a set of rows, [W].
+"""
 
 import functools
+from collections.abc import Sequence
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from rapidfuzz import distance, process
 
 from jaxdial.core import Array
-from jaxdial.envs.slot_filling import ontology as confusions
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
+from jaxdial.envs.speech import USER_ACTS
 from jaxdial.ops import bitset
 
 _NO_AND_YES = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"))
 _MOST_ROW_SETS = 256  # of one slot; a set for each value could grow as the square of the rows
+
+# The words of `Confusions` are the acts, then the slots, then the codes of each slot in turn.
+FIRST_SLOT_WORD, FIRST_VALUE_WORD = len(USER_ACTS), len(USER_ACTS) + 32
+NEIGHBOURS = 6
+_WEIGHT_OFFSET = 0.15
+_KEPT = 32  # nearest words, so that those tied for the last places can take turns
+_BLOCK = 512  # A longer list is searched in alphabetical blocks, to keep the cost linear.
+
+
+class Confusions(struct.PyTreeNode):
+    """What each word can be misheard as: the six that are spelt most like it.
+
+    Those neighbours are its `certain` nearest, and then any of the `tied` that follow.
+    """
+
+    nearest: Array  # [words, 32], as acts, slots or codes
+    cumulative: Array  # [words, 5], the chance of each neighbour or a nearer one
+    certain: Array  # [words]
+    tied: Array  # [words]
 
 
 class Domain(struct.PyTreeNode):
@@ -30,8 +54,8 @@ class Domain(struct.PyTreeNode):
     first_of_name: Array  # [W], the rows that are the first to bear their name
     listed_codes: Array  # [S, words], each slot's listed values as a set of all slots' codes
     no_and_yes: Array  # [S, 2], what a bare no or yes to a request means, or ABSENT
-    guesses: Array  # [listed slots, 2], the two top values of a belief that is still empty
-    confusions: confusions.Confusions
+    default_values: Array  # [listed slots, 2], the two top values of an empty belief
+    confusions: Confusions
 
     @classmethod
     def of(cls, ontology: Ontology) -> Self:
@@ -59,9 +83,9 @@ class Domain(struct.PyTreeNode):
                 ((starts[:-1] + FIRST_VALUE <= codes) & (codes < starts[1:])).T
             ),
             "no_and_yes": np.array([_no_and_yes(v) for v in ontology.values[:count]], np.int32),
-            "guesses": _guesses(ontology),
+            "default_values": _default_values(ontology),
         }
-        return cls(ontology, confusions=confusions.tabulate(ontology), **jax.device_put(arrays))
+        return cls(ontology, confusions=confusions_of(ontology), **jax.device_put(arrays))
 
     @property
     def name_slot(self) -> int:
@@ -90,25 +114,6 @@ class Domain(struct.PyTreeNode):
     def leading(self, slots: Array, count: Array | int) -> Array:
         """The first `count` of a set of slots, by precedence."""
         return slots & bitset.from_flags(bitset.size(slots & self.preceding) < count)
-
-
-def _no_and_yes(values: tuple[str, ...]) -> list[int]:
-    for pair in _NO_AND_YES:
-        if set(values[FIRST_VALUE:]) == set(pair):
-            return [values.index(value) for value in pair]
-    return [ABSENT, ABSENT]
-
-
-def _guesses(ontology: Ontology) -> np.ndarray:
-    given, pairs = dict(ontology.guesses), []
-    for slot, values in zip(ontology.slots, ontology.values, strict=False):
-        top = values.index(given[slot]) if slot in given else FIRST_VALUE
-        others = (code for code in range(FIRST_VALUE, len(values)) if code != top)
-        pairs.append((top, next(others, DONT_CARE)))
-    return np.array(pairs, np.int32)
-
-
-# MERGED: Queries. Each gives a set of rows, [W].
 
 
 def matching(domain: Domain, values: Array) -> Array:
@@ -140,3 +145,58 @@ def _with_code(domain: Domain, slot: int, code: Array) -> Array:
     for bit, rows_with_bit in enumerate(domain.code_bits[slot]):
         rows &= jnp.where(code >> bit & 1, rows_with_bit, ~rows_with_bit)
     return rows
+
+
+def _no_and_yes(values: tuple[str, ...]) -> list[int]:
+    for pair in _NO_AND_YES:
+        if set(values[FIRST_VALUE:]) == set(pair):
+            return [values.index(value) for value in pair]
+    return [ABSENT, ABSENT]
+
+
+def _default_values(ontology: Ontology) -> np.ndarray:
+    given, pairs = dict(ontology.default_values), []
+    for slot, values in zip(ontology.slots, ontology.values, strict=False):
+        top = values.index(given[slot]) if slot in given else FIRST_VALUE
+        others = (code for code in range(FIRST_VALUE, len(values)) if code != top)
+        pairs.append((top, next(others, DONT_CARE)))
+    return np.array(pairs, np.int32)
+
+
+def confusions_of(ontology: Ontology, seed: int = 0) -> Confusions:
+    """`seed` orders the words that are equally near."""
+    # (first word, first number, vocabulary). Users state only constraints and names.
+    vocabularies = [(0, 0, USER_ACTS), (FIRST_SLOT_WORD, 0, ontology.slots)] + [
+        (FIRST_VALUE_WORD + ontology.starts[slot], DONT_CARE, ontology.values[slot][DONT_CARE:])
+        for slot in range(len(ontology.constraints) + 1)
+    ]
+    words = FIRST_VALUE_WORD + ontology.starts[len(ontology.constraints) + 1]
+    nearest = np.zeros((words, _KEPT), np.int32)
+    cumulative = np.ones((words, NEIGHBOURS - 1), np.float32)
+    certain, tied = np.zeros(words, np.int32), np.ones(words, np.int32)
+    # NumPy promises that neither of these changes, as it does not of `default_rng`.
+    shuffler = np.random.RandomState(np.random.PCG64(seed))
+    for first_word, first_number, vocabulary in vocabularies:
+        alphabetical = sorted(range(len(vocabulary)), key=vocabulary.__getitem__)
+        for block in np.array_split(alphabetical, -(-len(vocabulary) // _BLOCK)):
+            block = shuffler.permutation(block)
+            order, distances = _by_distance([vocabulary[index] for index in block])
+            places, neighbours = first_word + first_number + block, distances[:, :NEIGHBOURS]
+            nearest[places, : order.shape[1]] = first_number + block[order]
+            cumulative[places, : neighbours.shape[1] - 1] = _weights(neighbours).cumsum(1)[:, :-1]
+            certain[places] = (distances < neighbours[:, -1:]).sum(1)
+            tied[places] = (distances == neighbours[:, -1:]).sum(1)
+    return Confusions(*jax.device_put((nearest, cumulative, certain, tied)))
+
+
+def _by_distance(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """For each word, the nearest others and their edit distances."""
+    distances = process.cdist(words, words, scorer=distance.Levenshtein.distance, dtype=np.int16)
+    distances = np.maximum(distances, 1) - np.eye(len(words), dtype=np.int16)
+    order = distances.argsort(1, kind="stable")[:, 1 : _KEPT + 1]
+    return order, np.take_along_axis(distances, order, 1)
+
+
+def _weights(distances: np.ndarray) -> np.ndarray:
+    weights = 1 / distances / (1 / distances).sum(1, keepdims=True) + _WEIGHT_OFFSET
+    return weights / weights.sum(1, keepdims=True)

@@ -9,17 +9,22 @@ from flax import struct
 from jaxdial.chat.agent import Agent
 from jaxdial.core import Array, Key, Layout, Policy, TimeStep, hold_finished, select
 from jaxdial.envs.base import DialogueTask
-from jaxdial.envs.slot_filling import act_text, acts, goal, summary_actions, tracker, user
-from jaxdial.envs.slot_filling import error_model as noise
-from jaxdial.envs.slot_filling import goal as goal_tables
+from jaxdial.envs.slot_filling import (
+    act_text,
+    acts,
+    error_model,
+    goal,
+    summary_actions,
+    tracker,
+    user,
+)
 from jaxdial.envs.slot_filling.acts import System, SystemAct
-from jaxdial.envs.slot_filling.chat.session import LiveSlotFilling
 from jaxdial.envs.slot_filling.database import Domain
-from jaxdial.envs.slot_filling.error_model import ERROR_MODELS, ErrorModel
+from jaxdial.envs.slot_filling.error_model import ERROR_MODELS, ErrorModel, NBestList
 from jaxdial.envs.slot_filling.handcrafted import HandcraftedPolicy, Teacher
+from jaxdial.envs.slot_filling.live import LiveSlotFilling
 from jaxdial.envs.slot_filling.ontology import Ontology
-from jaxdial.envs.slot_filling.user import User
-from jaxdial.envs.slot_filling.user_params import USERS, UserParams
+from jaxdial.envs.slot_filling.user import USERS, User, UserParams
 from jaxdial.settings import fixed, named_setting, setting
 from jaxdial.workarounds.barrier import computed_once
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
@@ -30,10 +35,10 @@ TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0
 
 class State(struct.PyTreeNode):
     user: User
-    character: tuple[Array, ...]  # the seed of the user's habits, cheaper to carry than they
-    accent: Array  # see `noise.hear`
+    params_seed: tuple[Array, ...]  # of the user's parameters, and cheaper to carry than they
+    tie_break: Array  # see `error_model.corrupt`
     system: SystemAct  # its last
-    heard: noise.NBestList  # of the user's answer to that
+    nbest: NBestList  # of the user's answer to that
     tracker: tracker.Tracker
     turn: Array
     success: Array
@@ -43,47 +48,57 @@ class State(struct.PyTreeNode):
 class SlotFilling(DialogueTask):
     """Find the entity that the user wants, and answer their questions about it.
 
-    The system's hello is free. After that each action costs 1, including the one that follows
-    the user's bye and has no effect, and success pays 20.
+    This is the simulator of PyDial's benchmark (Casanueva et al. 2017, arXiv:1711.11023): an
+    agenda-based user, a semantic error model and the focus belief tracker. `make` gives it for
+    `restaurant` and for `pydial/{CR,SFR,LAP}/{1..6}`.
+
+    The observation is the belief state, and the actions are summary actions. The system's hello is
+    free. After that each action costs 1, including the one that follows the user's bye and has no
+    effect, and success pays 20. A dialogue has at most 25 actions.
+
+    Example:
+        >>> jd.make("restaurant", error_rate=0.3).action_names[:3]
+        ('request_area', 'confirm_area', 'select_area')
     """
 
     domain: Domain = fixed()
-    goals: goal_tables.Goals = fixed()
+    goals: goal.Goals = fixed()
     family: str = fixed(static=True)
     number: int = fixed(default=0)  # within the family; a leaf, so that all share one program
     error_rate: float = setting(0.15, "chance that the first hypothesis is wrong", low=0, high=1)
-    error_model: ErrorModel = named_setting("set1", "statistics of the hypotheses", ERROR_MODELS)
+    error_model: ErrorModel = named_setting("set1", "statistics of the N-best lists", ERROR_MODELS)
     masks: bool = setting(True, "forbid actions that make no sense yet")
-    user: UserParams = named_setting("standard", "the user's habits", USERS)
+    user: UserParams = named_setting("standard", "how the simulated user behaves", USERS)
 
     max_turns: ClassVar[int] = 25
 
     @classmethod
     def of(cls, ontology: Ontology, family: str) -> Self:
-        return cls(Domain.of(ontology), goal_tables.tabulate(ontology), family)
+        """The task on `ontology`, with PyDial's goals and the name `family`."""
+        return cls(Domain.of(ontology), goal.as_in_pydial(ontology), family)
 
     @property
     def task(self) -> str:
+        """Its name, as `make` takes it."""
         return f"{self.family}/{self.number}" if self.number else self.family
 
     @property
     def action_names(self) -> tuple[str, ...]:
+        """A request, a confirm and a select for each constraint slot, and then seven others."""
         return summary_actions.names(self.domain.ontology)
 
     @property
     def action_slots(self) -> tuple[int | None, ...]:
         """For each action, its slot's place in `obs.slots`, or None if it has no slot."""
-        slots = range(self.domain.name_slot)
-        return *(s for s in slots for _ in summary_actions.SLOT_VERBS), *[None] * len(
-            summary_actions.OTHER_VERBS
-        )
+        slots = (slot for slot in range(self.domain.name_slot) for _ in summary_actions.SLOT_VERBS)
+        return *slots, *[None] * len(summary_actions.OTHER_VERBS)
 
     @property
     def layout(self) -> Layout:
-        """What decides the meaning of each input. A crowded slot's values have no fixed places."""
+        """What decides the meaning of each input. A truncated slot's values have no order."""
         ontology = self.domain.ontology
-        crowded = [ontology.slots[slot] for slot in ontology.crowded]
-        values = ((f"values of {s}", () if s in crowded else v) for s, v in ontology.listed)
+        truncated = [ontology.slots[slot] for slot in ontology.truncated_slots]
+        values = ((f"values of {s}", () if s in truncated else v) for s, v in ontology.listed)
         return ("columns", ontology.columns), *values
 
     def check(self) -> None:
@@ -93,35 +108,35 @@ class SlotFilling(DialogueTask):
     @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
         rng = CounterRNG.of(key)
-        character = rng.fork().seed
-        habits, accent = self.user.draw(CounterRNG(character)), computed_once(rng.uniform())
-        person = user.begin(self.domain, self.goals, rng, habits)
+        seed = rng.fork().seed
+        params, tie_break = self.user.draw(CounterRNG(seed)), computed_once(rng.uniform())
+        speaker = user.begin(self.domain, self.goals, rng, params)
         hello = SystemAct.bare(self.domain, System.HELLO)
-        heard, tracked = self._listen(rng, accent, tracker.begin(self.domain), hello, person)
+        nbest, tracked = self._track(rng, tie_break, tracker.begin(self.domain), hello, speaker)
         no = jnp.bool_(False)
-        state = State(person, character, accent, hello, heard, tracked, jnp.int32(0), no, no)
+        state = State(speaker, seed, tie_break, hello, nbest, tracked, jnp.int32(0), no, no)
         return state, self._timestep(state, jnp.float32(0))
 
     @jit_by_class
     @in_default_modes
     def step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
-        """`action` is the number of a summary action, or a full act."""
-        rng, habits = CounterRNG.of(key), self.user.draw(CounterRNG(state.character))
+        """A turn from `state`, drawn from `key`. `action` is a summary action or a full act."""
+        rng, params = CounterRNG.of(key), self.user.draw(CounterRNG(state.params_seed))
         system, tracked = action, state.tracker
         if not isinstance(system, SystemAct):
             system, tracked = self.expand(rng, tracked, state.system, system)
 
         is_over = (state.user.said.kind == acts.BYE) | (system.kind == System.BYE)
-        person = user.respond(self.domain, rng, habits, state.user, system, state.system)
-        person = computed_once(select(is_over, state.user, person))
-        heard, tracked = self._listen(rng, state.accent, tracked, system, person)
+        speaker = user.respond(self.domain, rng, params, state.user, system, state.system)
+        speaker = computed_once(select(is_over, state.user, speaker))
+        nbest, tracked = self._track(rng, state.tie_break, tracked, system, speaker)
 
         # The user still reacts to the last action, and that counts for success.
         done = is_over | (state.turn + 1 >= self.max_turns)
-        success = done & ~jnp.array(list(goal.faults(self.domain, person.goal).values())).any()
+        success = done & ~jnp.array(list(goal.faults(self.domain, speaker.goal).values())).any()
         turn, success = state.turn + 1, computed_once(success)
         after = State(
-            person, state.character, state.accent, system, heard, tracked, turn, success, done
+            speaker, state.params_seed, state.tie_break, system, nbest, tracked, turn, success, done
         )
         reward = TURN_REWARD + SUCCESS_REWARD * success
         state, reward = hold_finished(state.done, state, after, reward)
@@ -130,24 +145,31 @@ class SlotFilling(DialogueTask):
     def expand(
         self, rng: CounterRNG, tracked: tracker.Tracker, last: SystemAct, action: Array
     ) -> tuple[SystemAct, tracker.Tracker]:
-        """The full act that a summary action stands for, and the tracker once it is chosen."""
+        """The full act that a summary action stands for, and the tracker once it is chosen.
+
+        Args:
+            rng: Decides which row and which slots an offer gives, where that is open.
+            tracked: The tracker before the action.
+            last: The system's last act, which the action `repeat` gives again.
+            action: The number of the summary action.
+        """
         summary = tracked.summary
         move = summary_actions.move_of(self.domain, summary, action)
         system = summary_actions.compose(self.domain, rng, summary, move)
         tracked = tracked.replace(summary=summary_actions.after(summary, move))
         return select(move.verb == summary_actions.REPEAT, last, system), tracked
 
-    def _listen(
+    def _track(
         self,
         rng: CounterRNG,
-        accent: Array,
+        tie_break: Array,
         tracked: tracker.Tracker,
         system: SystemAct,
-        person: User,
-    ) -> tuple[noise.NBestList, tracker.Tracker]:
-        domain, said = self.domain, person.said
-        heard = noise.corrupt(domain, self.error_model, self.error_rate, rng, accent, said)
-        return heard, tracker.update(domain, tracked, system, heard.hypotheses, heard.confidences)
+        speaker: User,
+    ) -> tuple[NBestList, tracker.Tracker]:
+        domain, said = self.domain, speaker.said
+        nbest = error_model.corrupt(domain, self.error_model, self.error_rate, rng, tie_break, said)
+        return nbest, tracker.update(domain, tracked, system, nbest.hypotheses, nbest.confidences)
 
     def _timestep(self, state: State, reward: Array) -> TimeStep:
         metrics = {"success": state.success, "overflow": state.user.overflow}
@@ -156,7 +178,7 @@ class SlotFilling(DialogueTask):
         return view.replace(reward=reward, terminated=state.done, metrics=metrics)
 
     def view(self, tracked: tracker.Tracker) -> TimeStep:
-        """The part of a timestep that needs no knowledge of the user."""
+        """The part of a timestep that follows from `tracked`, with no knowledge of the user."""
         return TimeStep(
             obs=tracker.observe(self.domain, tracked),
             action_mask=summary_actions.mask(self.domain, tracked.summary, jnp.bool_(self.masks)),
@@ -182,4 +204,29 @@ class SlotFilling(DialogueTask):
         return Teacher(self.domain)
 
     def narrate(self, states: Sequence[State], actions: Sequence[Array]) -> Iterator[str]:
-        return act_text.narrate(self.domain, states, self.max_turns)
+        ontology = self.domain.ontology
+        wish, has_left = act_text.goal_text(ontology, states[0].user.goal), False
+        yield f"goal:   {wish}"
+        for state in states:
+            yield f"system: {act_text.system_act(ontology, state.system)}"
+            if has_left or state.system.kind == System.BYE:
+                break
+            if wish != (wish := act_text.goal_text(ontology, state.user.goal)):
+                yield f"goal:   {wish}"
+            yield f"user:   {act_text.user_act(ontology, state.user.said)}"
+            if state.nbest.confidences[0] < 1:
+                yield f"heard:  {act_text.nbest_text(ontology, state.nbest)}"
+            has_left = bool(state.user.said.kind == acts.BYE)
+            if not has_left and (beliefs := act_text.belief_text(ontology, state.tracker.summary)):
+                yield f"belief: {beliefs}"
+
+        last = states[-1]
+        if not last.success:
+            reasons = {
+                "the system repeated itself until the user left": last.user.is_fed_up,
+                "the user gave up on being understood": last.user.gave_up,
+                "the system hung up": last.system.kind == System.BYE and not has_left,
+                "the turn limit was reached": last.turn >= self.max_turns and not has_left,
+                **goal.faults(self.domain, last.user.goal),
+            }
+            yield from (f"fault:  {reason}" for reason, holds in reasons.items() if holds)

@@ -1,4 +1,4 @@
-"""The error model: what the system hears is a list of hypotheses, each with a confidence."""
+"""The semantic error model: it turns the user's act into an N-best list with confidences."""
 
 import jax
 import jax.numpy as jnp
@@ -8,15 +8,8 @@ from flax import struct
 from jaxdial.core import Array
 from jaxdial.envs.slot_filling import acts
 from jaxdial.envs.slot_filling.acts import NO_ITEM, UserAct, item, slot_of, value_of
-from jaxdial.envs.slot_filling.database import Domain
-from jaxdial.envs.slot_filling.ontology import (
-    ABSENT,
-    DONT_CARE,
-    FIRST_SLOT_WORD,
-    FIRST_VALUE_WORD,
-    UNKNOWN,
-    VALUE_BITS,
-)
+from jaxdial.envs.slot_filling.database import FIRST_SLOT_WORD, FIRST_VALUE_WORD, Domain
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN, VALUE_BITS
 from jaxdial.errors import UsageError
 from jaxdial.ops import bitset
 from jaxdial.settings import Configurable, setting
@@ -36,27 +29,50 @@ Numbers = tuple[float, ...]
 
 
 class ErrorModel(Configurable):
-    """Statistics of a speech recogniser's lists, by rank. The defaults are PyDial's set1."""
+    """The statistics of a speech recogniser's N-best lists, for a slot-filling task.
+
+    This is the error model of PyDial's benchmark (Casanueva et al. 2017, arXiv:1711.11023), and the
+    defaults are its `set1`. A list has up to five hypotheses. Six scores are drawn from normal
+    distributions and normalised: one for each rank, and one for what was not understood.
+
+    Example:
+        >>> env = jd.make("restaurant", error_model="set3")
+        >>> env.error_model.right_means[0]
+        0.905
+    """
 
     right_lengths: Numbers = setting(
-        (0.264, 0.215, 0.138, 0.099, 0.08), "weights of 1 to 5 hypotheses, first right", low=0
+        (0.264, 0.215, 0.138, 0.099, 0.08),
+        "weights of lists of 1 to 5 hypotheses, when the first is right",
+        low=0,
     )
     wrong_lengths: Numbers = setting(
-        (0.3, 0.068, 0.085, 0.072, 0.079), "the same when the first is wrong", low=0
+        (0.3, 0.068, 0.085, 0.072, 0.079),
+        "weights of lists of 1 to 5 hypotheses, when the first is wrong",
+        low=0,
     )
     true_ranks: Numbers = setting(
-        (0.0, 0.179, 0.063, 0.027, 0.017), "weights of the true act's rank then", low=0
+        (0.0, 0.179, 0.063, 0.027, 0.017), "weights of the true act's rank after an error", low=0
     )
     right_means: Numbers = setting(
-        (0.871, 0.103, 0.045, 0.032, 0.027, 0.049), "of the scores, true act first or absent"
+        (0.871, 0.103, 0.045, 0.032, 0.027, 0.049), "mean scores, true act first or absent"
     )
-    right_variances: Numbers = setting((0.029, 0.01, 0.002, 0.001, 0.0, 0.001), "of those", low=0)
+    right_variances: Numbers = setting(
+        (0.029, 0.01, 0.002, 0.001, 0.0, 0.001),
+        "scores' variances, true act first or absent",
+        low=0,
+    )
     wrong_means: Numbers = setting(
-        (0.757, 0.179, 0.077, 0.048, 0.037, 0.065), "of the scores, true act lower down"
+        (0.757, 0.179, 0.077, 0.048, 0.037, 0.065), "mean scores, true act lower in the list"
     )
-    wrong_variances: Numbers = setting((0.052, 0.014, 0.003, 0.001, 0.0, 0.002), "of those", low=0)
+    wrong_variances: Numbers = setting(
+        (0.052, 0.014, 0.003, 0.001, 0.0, 0.002),
+        "scores' variances, true act lower in the list",
+        low=0,
+    )
 
     def check(self) -> None:
+        """Refuses weights that are all zero."""
         for name in ("right_lengths", "wrong_lengths", "true_ranks"):
             if not any(getattr(self, name)):
                 raise UsageError(f"error_model.{name} needs a weight above zero")
@@ -89,12 +105,12 @@ def corrupt(
     model: ErrorModel,
     error_rate: float,
     rng: CounterRNG,
-    accent: Array,
+    tie_break: Array,
     said: UserAct,
 ) -> NBestList:
-    """At an error rate of zero, only the true act is heard, with full confidence.
+    """At an error rate of zero, the list is the true act alone, with full confidence.
 
-    `accent`, a uniform draw that lasts a dialogue, decides between equally near neighbours.
+    `tie_break`, a uniform draw that lasts a dialogue, decides between equally near neighbours.
     """
     is_noisy, is_wrong = jnp.asarray(error_rate) > 0, rng.chance(jnp.asarray(error_rate))
     lengths = jnp.where(is_wrong, jnp.array(model.wrong_lengths), jnp.array(model.right_lengths))
@@ -115,15 +131,15 @@ def corrupt(
     index = jnp.arange(HYPOTHESES)
     ranks = jnp.where(index == 0, true_rank, index - (index <= true_rank))
 
-    confusions = _distinct_confusions(domain, rng, accent, said, length - is_listed)
+    confusions = _distinct_confusions(domain, rng, tie_break, said, length - is_listed)
     draws = computed_once([rng.uniform(_WRONG, acts.MAX_ITEMS - 1) for _ in range(2)])
-    others = jax.vmap(lambda *each: _apply(domain, accent, said, *each))(confusions, draws)
-    heard = NBestList(
+    others = jax.vmap(lambda *each: _apply(domain, tie_break, said, *each))(confusions, draws)
+    nbest = NBestList(
         hypotheses=jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), said, others),
         confidences=jnp.where(ranks < length, scores[ranks], 0),
         true_rank=true_rank,
     )
-    return computed_once(heard)
+    return computed_once(nbest)
 
 
 def _weighted(uniform: Array, weights: Array) -> Array:
@@ -132,7 +148,7 @@ def _weighted(uniform: Array, weights: Array) -> Array:
 
 
 def _distinct_confusions(
-    domain: Domain, rng: CounterRNG, accent: Array, said: UserAct, count: Array
+    domain: Domain, rng: CounterRNG, tie_break: Array, said: UserAct, count: Array
 ) -> Array:
     """The first `count` different ones in a stream of independent confusions, [4]."""
     first = said.items[0]
@@ -143,7 +159,7 @@ def _distinct_confusions(
         attempt, found = loop
         own = rng.fork(attempt)
         draws = computed_once([own.uniform(_TRIES) for _ in range(3)])
-        stream = computed_once(jnp.concatenate([found, _confuse(domain, accent, said, *draws)]))
+        stream = computed_once(jnp.concatenate([found, _confuse(domain, tie_break, said, *draws)]))
         # Moves of several slots are told apart by more than their first item.
         is_unique = moves_several & (stream >> _ITEM_BITS == _MOVE_SLOTS)
         marks = computed_once(jnp.where(is_unique, _NONE - 1 - order, stream))
@@ -159,7 +175,7 @@ def _distinct_confusions(
 
 
 def _confuse(
-    domain: Domain, accent: Array, said: UserAct, way: Array, nearness: Array, anything: Array
+    domain: Domain, tie_break: Array, said: UserAct, way: Array, nearness: Array, anything: Array
 ) -> Array:
     """A confusion for each three draws; _NONE where that changed nothing or gave `bye`."""
     first, count = said.items[0], (said.items != NO_ITEM).sum()
@@ -173,7 +189,7 @@ def _confuse(
     old = jnp.where(of_value, said.items[place], first)
     value_word = FIRST_VALUE_WORD + jnp.asarray(domain.ontology.starts)[slot_of(old)]
     word = jnp.where(of_value, value_word + value_of(old), FIRST_SLOT_WORD + slot_of(old))
-    near = _neighbour(domain, accent, jnp.where(of_kind, said.kind, word), nearness)
+    near = _neighbour(domain, tie_break, jnp.where(of_kind, said.kind, word), nearness)
 
     any_slot = index_below(way / _KIND_SHARE, len(domain.ontology.slots))
     slot = jnp.where(of_kind, any_slot, jnp.where(of_value, slot_of(old), near))
@@ -187,12 +203,12 @@ def _confuse(
 
 
 def _apply(
-    domain: Domain, accent: Array, said: UserAct, confusion: Array, draws: list[Array]
+    domain: Domain, tie_break: Array, said: UserAct, confusion: Array, draws: list[Array]
 ) -> UserAct:
     """The act that a confusion stands for. Two `draws` [K - 1] move the slots after the first."""
     what, new = confusion >> _ITEM_BITS, confusion & (1 << _ITEM_BITS) - 1
     places, rest = jnp.arange(acts.MAX_ITEMS), said.items[1:]
-    slots = _neighbour(domain, accent, FIRST_SLOT_WORD + slot_of(rest), draws[0])
+    slots = _neighbour(domain, tie_break, FIRST_SLOT_WORD + slot_of(rest), draws[0])
     values = jnp.where(value_of(rest) != ABSENT, _any_value(domain, slots, draws[1]), ABSENT)
     movable = bitset.before_first(bitset.from_flags(slot_of(said.items) >= acts.TYPE))
     moved = jnp.where(bitset.has(movable, places), jnp.append(new, item(slots, values)), said.items)
@@ -205,11 +221,11 @@ def _apply(
     return UserAct(kind, jnp.where(is_none, NO_ITEM, items))
 
 
-def _neighbour(domain: Domain, accent: Array, word: Array, uniform: Array) -> Array:
+def _neighbour(domain: Domain, tie_break: Array, word: Array, uniform: Array) -> Array:
     table = domain.confusions
     rank = (table.cumulative[word] <= uniform[..., None]).sum(-1)
     certain, tied = table.certain[word], table.tied[word]
-    turned = rank + index_below(accent, tied)
+    turned = rank + index_below(tie_break, tied)
     turned = jnp.where(turned < certain + tied, turned, turned - tied)
     return table.nearest[word, jnp.where(rank < certain, rank, turned)]
 

@@ -1,4 +1,4 @@
-"""PyDial's handcrafted policy."""
+"""PyDial's handcrafted policy, in full acts and as a teacher in summary actions."""
 
 import jax.numpy as jnp
 from flax import struct
@@ -15,12 +15,13 @@ from jaxdial.workarounds.jit import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 _SURE, _LIKELY, _POSSIBLE, _CLOSE = 0.8, 0.6, 0.3, 0.2
+_INFORMS = (summary_actions.INFORM, summary_actions.BY_NAME, summary_actions.ALTERNATIVES)
 
 
 class HandcraftedPolicy(struct.PyTreeNode):
     """Speaks full acts, and ignores the mask.
 
-    PyDial's answers thanks for an alternative with yet another. That ends well only if few rows
+    Thanked for an alternative, PyDial's policy offers yet another. That ends well only if few rows
     match, so with `stays_with_offer` it says more about the one that it was thanked for.
     """
 
@@ -51,25 +52,21 @@ class Teacher(struct.PyTreeNode):
     @in_default_modes
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
         verbs, slots = map(jnp.asarray, summary_actions.verbs_and_slots(self.domain.ontology))
-        move, informs = (
-            decide(self.domain, timestep.info),
-            (summary_actions.INFORM, summary_actions.BY_NAME),
-        )
+        move = decide(self.domain, timestep.info)
         same = (verbs == move.verb) & ((slots == move.slot) | (verbs > summary_actions.SELECT))
-        alike = among(verbs, *informs, summary_actions.ALTERNATIVES)
-        alike &= among(move.verb, *informs, summary_actions.ALTERNATIVES)
+        alike = among(verbs, *_INFORMS) & among(move.verb, *_INFORMS)
         unsure = _first(self.domain, timestep.info.top.beliefs < _SURE)[1]
         nearness = 4 * same + 2 * alike + ((verbs == summary_actions.REQUEST) & (slots == unsure))
         return None, choice.greedy(nearness, timestep.action_mask)
 
 
 def decide(domain: Domain, summary: Summary, stays_with_offer: bool = False) -> Move:
-    """The first of four rules that gives an act: react, confirm, offer, or ask."""
+    """The first rule that applies. In order, the rules react, confirm, offer and ask."""
     top, second = summary.top.beliefs, summary.second.beliefs
     mode, count = summary.mode, summary.accepted_count
-    heard_name = summary.accepted[-1]
-    is_sure_of_name = (heard_name > DONT_CARE) & (top[domain.name_slot] >= _SURE)
-    name = jnp.where(is_sure_of_name, heard_name, summary.last_offered)
+    said_name = summary.accepted[-1]
+    is_sure_of_name = (said_name > DONT_CARE) & (top[domain.name_slot] >= _SURE)
+    name = jnp.where(is_sure_of_name, said_name, summary.last_offered)
     can_describe = database.named(domain, name).any()
 
     has_enough = (mode == tracker.BY_CONSTRAINTS) & (count >= summary_actions.ENOUGH_SLOTS)

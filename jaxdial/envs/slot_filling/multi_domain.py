@@ -27,7 +27,13 @@ class Mixed(struct.PyTreeNode):
 class Mixture(DialogueTask):
     """Each dialogue belongs to one of the tasks, drawn uniformly.
 
-    The actions are those of the task with the most slots. The others mask what they lack.
+    `make` gives one for names or files of slot-filling tasks joined by `+`, to train one `GNN` on
+    several domains. The actions are those of the task with the most slots, and the others mask
+    what they lack. `parts` holds the tasks.
+
+    Example:
+        >>> len(jd.make("restaurant+restaurant").parts)
+        2
     """
 
     parts: tuple[SlotFilling, ...] = fixed()
@@ -41,6 +47,7 @@ class Mixture(DialogueTask):
 
     @property
     def action_names(self) -> tuple[str, ...]:
+        """As in each task, but with a slot's number for its name."""
         slots = dict.fromkeys(slot for slot in self.action_slots if slot is not None)
         asking = (f"{verb}_slot_{slot}" for slot in slots for verb in summary_actions.SLOT_VERBS)
         return *asking, *summary_actions.OTHER_VERBS
@@ -75,7 +82,7 @@ class Mixture(DialogueTask):
         return "\n\n".join(filter(None, (part.summary() for part in self.parts)))
 
     def places(self, part: SlotFilling) -> Array:
-        """Where each action of one task lies among the mixture's."""
+        """Where each action of the task `part` lies among the mixture's."""
         lacking = len(self.action_slots) - len(part.action_slots)
         comes_after = np.array([slot is None for slot in part.action_slots])
         return jnp.arange(len(comes_after)) + lacking * comes_after
@@ -105,9 +112,9 @@ class Mixture(DialogueTask):
         """Each task's teacher, since the tasks' full acts differ in shape."""
         return _Teachers(self)
 
-    def narrate(self, states: Sequence[Mixed], taken: Sequence[Array]) -> Iterator[str]:
+    def narrate(self, states: Sequence[Mixed], actions: Sequence[Array]) -> Iterator[str]:
         which = int(states[0].which)
-        return self.parts[which].narrate([state.parts[which] for state in states], taken)
+        return self.parts[which].narrate([state.parts[which] for state in states], actions)
 
 
 class _Teachers(struct.PyTreeNode):
@@ -118,8 +125,8 @@ class _Teachers(struct.PyTreeNode):
 
     @in_default_modes
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
-        advice = [
+        actions = [
             self.env.places(part)[part.teacher().act(key, None, own)[1]]
             for part, own in zip(self.env.parts, timestep.info, strict=True)
         ]
-        return None, jnp.stack(advice)[timestep.obs.which]
+        return None, jnp.stack(actions)[timestep.obs.which]

@@ -7,14 +7,9 @@ listed values, then the plain facts. Within its slot, a value is one of the thre
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 
-import jax
 import numpy as np
-from flax import struct
-from rapidfuzz import distance, process
 
-from jaxdial.core import Array
 from jaxdial.errors import UsageError
 
 ABSENT, UNKNOWN, DONT_CARE, FIRST_VALUE = range(4)
@@ -22,8 +17,8 @@ SPECIAL_VALUES = ("(none)", "not available", "dontcare")
 # A set of slots is 32 bits, of which the simulator keeps two. A value shares 25 with its slot.
 MAX_SLOTS, VALUE_BITS = 30, 20
 MAX_VALUES = 2**VALUE_BITS - FIRST_VALUE
-# In a domain of more values than this, a belief keeps only a slot's likeliest few.
-MOST_BELIEFS, SEATS = 1_000, 32
+# In a domain of more values than this, a belief keeps only a slot's TOP_K likeliest.
+MOST_BELIEFS, TOP_K = 1_000, 32
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -39,7 +34,7 @@ class Ontology:
     constraints: tuple[str, ...]  # what a user may search by, in the order of the actions
     name: str = "name"  # the column that names a row
     # What to confirm about a constraint before hearing anything; by default its first value.
-    guesses: tuple[tuple[str, str], ...] = ()
+    default_values: tuple[tuple[str, str], ...] = ()
     # The order in which a user reads an offer and asks questions; by default that of the columns.
     precedence: tuple[str, ...] = ()
     checked: str | None = None  # a constraint about which a user asks "is it ...?", not "what?"
@@ -80,14 +75,14 @@ class Ontology:
         return np.pad(np.array(sizes, np.int32), (0, 32 - len(sizes)))
 
     @functools.cached_property
-    def seats(self) -> np.ndarray:
+    def belief_sizes(self) -> np.ndarray:
         """How many values each slot's belief holds, [32]."""
-        return self.sizes if self.sizes.sum() <= MOST_BELIEFS else np.minimum(self.sizes, SEATS)
+        return self.sizes if self.sizes.sum() <= MOST_BELIEFS else np.minimum(self.sizes, TOP_K)
 
     @functools.cached_property
-    def crowded(self) -> np.ndarray:
-        """The slots that have more values than seats."""
-        return np.flatnonzero(self.sizes > self.seats)
+    def truncated_slots(self) -> np.ndarray:
+        """The slots that have more values than their belief holds."""
+        return np.flatnonzero(self.sizes > self.belief_sizes)
 
     @functools.cached_property
     def starts(self) -> np.ndarray:
@@ -105,66 +100,3 @@ class Ontology:
             column = self.columns.index(slot)
             columns.append([codes.get(row[column], UNKNOWN) for row in self.rows])
         return np.array(columns, np.int32).T
-
-
-# MERGED: What each word can be misheard as: the six that are spelt most like it.
-
-USER_ACTS = (
-    "null", "hello", "thankyou", "ack", "bye", "reqmore", "deny", "repeat",
-    "request", "inform", "confirm", "affirm", "negate", "reqalts",
-)  # fmt: skip
-# The words of a table are the acts, then the slots, then the codes of each slot in turn.
-FIRST_SLOT_WORD, FIRST_VALUE_WORD = len(USER_ACTS), len(USER_ACTS) + 32
-
-NEIGHBOURS = 6
-_WEIGHT_OFFSET = 0.15
-_KEPT = 32  # nearest words, so that those tied for the last places can take turns
-_BLOCK = 512  # A longer list is searched in alphabetical blocks, to keep the cost linear.
-
-
-class Confusions(struct.PyTreeNode):
-    """A word's neighbours are its `certain` nearest, and then any of the `tied` that follow."""
-
-    nearest: Array  # [words, 32], as acts, slots or codes
-    cumulative: Array  # [words, 5], the chance of each neighbour or a nearer one
-    certain: Array  # [words]
-    tied: Array  # [words]
-
-
-def tabulate(ontology: Ontology, seed: int = 0) -> Confusions:
-    """`seed` orders the words that are equally near."""
-    # (first word, first number, vocabulary). Users state only constraints and names.
-    vocabularies = [(0, 0, USER_ACTS), (FIRST_SLOT_WORD, 0, ontology.slots)] + [
-        (FIRST_VALUE_WORD + ontology.starts[slot], DONT_CARE, ontology.values[slot][DONT_CARE:])
-        for slot in range(len(ontology.constraints) + 1)
-    ]
-    words = FIRST_VALUE_WORD + ontology.starts[len(ontology.constraints) + 1]
-    nearest = np.zeros((words, _KEPT), np.int32)
-    cumulative = np.ones((words, NEIGHBOURS - 1), np.float32)
-    certain, tied = np.zeros(words, np.int32), np.ones(words, np.int32)
-    # NumPy promises that neither of these changes, as it does not of `default_rng`.
-    shuffler = np.random.RandomState(np.random.PCG64(seed))
-    for first_word, first_number, vocabulary in vocabularies:
-        alphabetical = sorted(range(len(vocabulary)), key=vocabulary.__getitem__)
-        for block in np.array_split(alphabetical, -(-len(vocabulary) // _BLOCK)):
-            block = shuffler.permutation(block)
-            order, distances = _by_distance([vocabulary[index] for index in block])
-            places, neighbours = first_word + first_number + block, distances[:, :NEIGHBOURS]
-            nearest[places, : order.shape[1]] = first_number + block[order]
-            cumulative[places, : neighbours.shape[1] - 1] = _weights(neighbours).cumsum(1)[:, :-1]
-            certain[places] = (distances < neighbours[:, -1:]).sum(1)
-            tied[places] = (distances == neighbours[:, -1:]).sum(1)
-    return Confusions(*jax.device_put((nearest, cumulative, certain, tied)))
-
-
-def _by_distance(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """For each word, the nearest others and their edit distances."""
-    distances = process.cdist(words, words, scorer=distance.Levenshtein.distance, dtype=np.int16)
-    distances = np.maximum(distances, 1) - np.eye(len(words), dtype=np.int16)
-    order = distances.argsort(1, kind="stable")[:, 1 : _KEPT + 1]
-    return order, np.take_along_axis(distances, order, 1)
-
-
-def _weights(distances: np.ndarray) -> np.ndarray:
-    weights = 1 / distances / (1 / distances).sum(1, keepdims=True) + _WEIGHT_OFFSET
-    return weights / weights.sum(1, keepdims=True)

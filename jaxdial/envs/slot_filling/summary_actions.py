@@ -71,8 +71,8 @@ def mask(domain: Domain, summary: Summary, masks_on: Array) -> Array:
 
 def move_of(domain: Domain, summary: Summary, action: Array) -> Move:
     verb, slot = (jnp.asarray(table)[action] for table in verbs_and_slots(domain.ontology))
-    heard_name = (verb == BY_NAME) & (summary.accepted[-1] != ABSENT)
-    return Move(verb, slot, jnp.where(heard_name, summary.accepted[-1], summary.last_offered))
+    said_name = (verb == BY_NAME) & (summary.accepted[-1] != ABSENT)
+    return Move(verb, slot, jnp.where(said_name, summary.accepted[-1], summary.last_offered))
 
 
 def after(summary: Summary, move: Move) -> Summary:
@@ -116,12 +116,8 @@ def _inform(domain: Domain, rng: CounterRNG, summary: Summary, move: Move) -> Sy
 
     any_slot = bitset.draw(rng.uniform(), domain.slot_set & ~name)
     asked = jnp.where(summary.requested != 0, summary.requested, any_slot)
-    stated = (
-        bitset.sample(
-            [rng.uniform() for _ in range(_MOST_STATED)], jnp.where(by_name, asked, accepted)
-        )
-        & ~name
-    )
+    draws = [rng.uniform() for _ in range(_MOST_STATED)]
+    stated = bitset.sample(draws, jnp.where(by_name, asked, accepted)) & ~name
     # Only an answer to a question admits that a cell is not available.
     stated &= ~bitset.only_if(is_offer & ~by_name, bitset.from_flags(cells == UNKNOWN))
     stated = jnp.where(is_offer | no_more, stated, bitset.only_if(~by_name, firm))

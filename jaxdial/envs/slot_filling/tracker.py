@@ -1,9 +1,10 @@
-"""The belief about each slot's value.
+"""The focus belief tracker (Henderson et al. 2014), and the observation that it gives.
 
-Each value has a seat of its own. But a crowded slot has fewer seats than values, and there a value
-that is heard takes the seat of the least likely. So a belief does not grow with the table.
+A slot's belief has an entry for each value. But in a large domain it is truncated to K entries, and
+a value that comes up takes the entry of the least likely. So a belief does not grow with the table.
 
-Axes: H hypotheses, L slots with listed values, of which C are crowded, M seats of one of those.
+Axes: H hypotheses, L slots with listed values, of which the first S are constraints and C are
+truncated.
 """
 
 import jax
@@ -15,106 +16,9 @@ from jaxdial.core import Array, select
 from jaxdial.envs.slot_filling import acts, database
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct, among, slot_of, value_of
 from jaxdial.envs.slot_filling.database import Domain
-from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, SEATS, Ontology
+from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, TOP_K, Ontology
 from jaxdial.ops import bitset
 from jaxdial.workarounds.barrier import computed_once
-
-
-class TopValue(struct.PyTreeNode):
-    values: Array  # [L]
-    beliefs: Array  # [L]
-
-
-class Beliefs(struct.PyTreeNode):
-    chances: Array  # one slot after another: its seats, then "nothing yet", then "don't care"
-    seated: Array  # [C, M], the value in each seat of the crowded slots, or ABSENT
-
-
-def empty(domain: Domain) -> Beliefs:
-    nothing_yet = _layout(domain.ontology)[1]
-    chances = jnp.asarray(np.isin(np.arange(nothing_yet.max() + 2), nothing_yet), jnp.float32)
-    guesses = domain.guesses[domain.ontology.crowded]
-    return Beliefs(chances, jnp.pad(guesses, ((0, 0), (0, SEATS - 2)), constant_values=ABSENT))
-
-
-def by_slot(ontology: Ontology, belief: Beliefs) -> tuple[Array, ...]:
-    """In the order of `ontology.listed`. Who sits where is chance, so crowded seats are sorted."""
-    firsts = _layout(ontology)[0]
-    parts = jnp.split(belief.chances, np.sort(firsts)[1:])
-    for place in np.argsort(np.argsort(firsts))[ontology.crowded]:
-        parts[place] = parts[place].at[:SEATS].set(jax.lax.top_k(parts[place][:SEATS], SEATS)[0])
-    return tuple(parts)
-
-
-def of_nothing(ontology: Ontology, belief: Beliefs) -> Array:
-    """Each slot's chance of "nothing yet", [L]."""
-    return belief.chances[_layout(ontology)[1]]
-
-
-def focus(
-    ontology: Ontology, belief: Beliefs, leaders: Array, informed: Array, confidences: Array
-) -> tuple[Beliefs, TopValue, TopValue]:
-    """The beliefs after b(v) <- (1 - sum of u) b(v) + u(v), and each slot's top two values.
-
-    `leaders` [2, L] are the top two so far, and `informed` [H, L] is what each hypothesis says.
-    """
-    firsts, nothing_yet = _layout(ontology)
-    crowded = ontology.crowded
-    evidence = jnp.where(informed != ABSENT, confidences[:, None], 0)  # [H, L]
-    kept = computed_once(jnp.maximum(1 - sum(evidence), 0))
-    # Values without evidence keep their order, so only the old top two and the others compete.
-    rivals = jnp.concatenate([leaders, informed])  # [2 + H, L]
-
-    seats = rivals - FIRST_VALUE
-    if len(crowded):
-        belief = _make_room(ontology, belief, rivals[:, crowded])
-        seats = seats.at[:, crowded].set((belief.seated == rivals[:, crowded, None]).argmax(-1))
-        seats = computed_once(seats)
-    places = jnp.where(rivals <= DONT_CARE, nothing_yet + 1, firsts + seats)
-
-    order = np.argsort(firsts)
-    kept = jnp.concatenate([jnp.full(ontology.seats[slot] + 2, kept[slot]) for slot in order])
-    after = (belief.chances * kept).at[places[2:]].add(evidence)
-
-    rivals, chances = computed_once((rivals, jnp.where(rivals != ABSENT, after[places], -1)))
-    top = _likeliest(rivals, chances)
-    second = _likeliest(rivals, jnp.where(rivals != top.values, chances, -1))
-    return belief.replace(chances=after), top, second
-
-
-def _make_room(ontology: Ontology, belief: Beliefs, rivals: Array) -> Beliefs:
-    """Seats each of `rivals` [2 + H, C]. The first two, the leaders, have their seats already."""
-    places = _layout(ontology)[0][ontology.crowded, None] + np.arange(SEATS)
-    seated, chances = belief.seated, belief.chances[places]
-    is_needed = (seated == rivals[..., None]).any(0) & (seated != ABSENT)
-    for values in rivals[2:, :, None]:
-        is_new = (values >= FIRST_VALUE) & (seated != values).all(1, keepdims=True)
-        weakest = jnp.where(is_needed, jnp.inf, chances).argmin(1, keepdims=True)
-        takes = computed_once(is_new & (np.arange(SEATS) == weakest))
-        seated, chances = jnp.where(takes, values, seated), jnp.where(takes, 0, chances)
-        is_needed |= takes
-    return computed_once(Beliefs(belief.chances.at[places].set(chances), seated))
-
-
-def _layout(ontology: Ontology) -> tuple[np.ndarray, np.ndarray]:
-    """Where each slot's first seat, and its "nothing yet", lie among the chances. Both [L]."""
-    order = ontology.numbers(tuple(slot for slot, _ in ontology.listed))
-    widths = ontology.seats[order] + 2
-    firsts = (np.cumsum(widths, dtype=np.int32) - widths)[np.argsort(order)]
-    return firsts, firsts + ontology.seats[: len(order)]
-
-
-def _likeliest(values: Array, beliefs: Array) -> TopValue:
-    """The best along the first axis; of equals, the first."""
-    best = TopValue(values[0], beliefs[0])
-    for rival in map(TopValue, values[1:], beliefs[1:]):
-        best = select(rival.beliefs > best.beliefs, rival, best)
-    return computed_once(best)
-
-
-# MERGED: The focus belief tracker (Henderson et al. 2014), and the observation that it gives.
-#
-# Axes: H hypotheses, K items, L slots with listed values, of which the first S are constraints.
 
 # How the user is searching, and what else an act can be. Both are in PyDial's order, with an
 # entry each (restart, silence) that no simulated user ever gives.
@@ -123,6 +27,16 @@ NO_METHOD, BY_CONSTRAINTS, BY_NAME, FINISHED, BY_ALTERNATIVES = range(5)
 _DISCOURSE = (acts.ACK, acts.HELLO, acts.NULL, acts.REPEAT, -1, acts.THANKYOU)
 _SUMMARY_SLOTS = 5
 _REQUESTS = slice(METHODS + len(_DISCOURSE), -2 - 5 * _SUMMARY_SLOTS)  # within the context
+
+
+class TopValue(struct.PyTreeNode):
+    values: Array  # [L]
+    beliefs: Array  # [L]
+
+
+class Beliefs(struct.PyTreeNode):
+    chances: Array  # one slot after another: its values, then "nothing yet", then "don't care"
+    held: Array  # [C, K], the value in each entry of the truncated slots, or ABSENT
 
 
 class Summary(struct.PyTreeNode):
@@ -159,7 +73,7 @@ class Observation(struct.PyTreeNode):
     """Its leaves, end to end, are PyDial's belief vector."""
 
     # For each slot with listed values: those values, then "nothing yet", then "don't care".
-    # A crowded slot of a large domain gives only its largest chances, in falling order.
+    # A truncated slot of a large domain gives only its largest chances, in falling order.
     beliefs: tuple[Array, ...]
     # Method [6], discourse act [6], requested slots, two flags and the database summary [25].
     context: Array
@@ -203,12 +117,19 @@ def observe(domain: Domain, tracker: Tracker) -> Observation:
     )
 
 
+def empty(domain: Domain) -> Beliefs:
+    nothing_yet = _layout(domain.ontology)[1]
+    chances = jnp.asarray(np.isin(np.arange(nothing_yet.max() + 2), nothing_yet), jnp.float32)
+    held = domain.default_values[domain.ontology.truncated_slots]
+    return Beliefs(chances, jnp.pad(held, ((0, 0), (0, TOP_K - 2)), constant_values=ABSENT))
+
+
 def begin(domain: Domain) -> Tracker:
     """Before the user's first act."""
-    zeros, no = jnp.zeros(len(domain.guesses)), jnp.bool_(False)
+    zeros, no = jnp.zeros(len(domain.default_values)), jnp.bool_(False)
     summary = Summary(
-        top=TopValue(domain.guesses[:, 0], zeros),
-        second=TopValue(domain.guesses[:, 1], zeros),
+        top=TopValue(domain.default_values[:, 0], zeros),
+        second=TopValue(domain.default_values[:, 1], zeros),
         accepted=jnp.full(domain.name_slot + 1, ABSENT, jnp.int32),
         matches=domain.every_row,
         can_be_narrowed=no,
@@ -257,7 +178,8 @@ def update(
 
     count = domain.name_slot
     threshold = np.append(1 / (np.maximum(ontology.sizes[:count], 2) - 0.1), 0)
-    bar = jnp.maximum(of_nothing(ontology, belief)[: count + 1], threshold)
+    nothing_yet = belief.chances[_layout(ontology)[1]]
+    bar = jnp.maximum(nothing_yet[: count + 1], threshold)
     accepted = jnp.where(top.beliefs[: count + 1] > bar, top.values[: count + 1], ABSENT)
     accepted = computed_once(accepted)
     matches, narrows, overview = _search(domain, accepted[:count], top.beliefs[:count])
@@ -283,8 +205,65 @@ def update(
     return Tracker(belief, method, requested, jnp.concatenate(context, dtype=jnp.float32), summary)
 
 
+def focus(
+    ontology: Ontology, belief: Beliefs, leaders: Array, informed: Array, confidences: Array
+) -> tuple[Beliefs, TopValue, TopValue]:
+    """The beliefs after b(v) <- (1 - sum of u) b(v) + u(v), and each slot's top two values.
+
+    `leaders` [2, L] are the top two so far, and `informed` [H, L] is what each hypothesis says.
+    """
+    firsts, nothing_yet = _layout(ontology)
+    truncated = ontology.truncated_slots
+    evidence = jnp.where(informed != ABSENT, confidences[:, None], 0)  # [H, L]
+    kept = computed_once(jnp.maximum(1 - sum(evidence), 0))
+    # Values without evidence keep their order, so only the old top two and the others compete.
+    rivals = jnp.concatenate([leaders, informed])  # [2 + H, L]
+
+    entries = rivals - FIRST_VALUE
+    if len(truncated):
+        belief = _make_room(ontology, belief, rivals[:, truncated])
+        entries = entries.at[:, truncated].set(
+            (belief.held == rivals[:, truncated, None]).argmax(-1)
+        )
+        entries = computed_once(entries)
+    places = jnp.where(rivals <= DONT_CARE, nothing_yet + 1, firsts + entries)
+
+    order = np.argsort(firsts)
+    kept = jnp.concatenate(
+        [jnp.full(ontology.belief_sizes[slot] + 2, kept[slot]) for slot in order]
+    )
+    after = (belief.chances * kept).at[places[2:]].add(evidence)
+
+    rivals, chances = computed_once((rivals, jnp.where(rivals != ABSENT, after[places], -1)))
+    top = _likeliest(rivals, chances)
+    second = _likeliest(rivals, jnp.where(rivals != top.values, chances, -1))
+    return belief.replace(chances=after), top, second
+
+
+def _make_room(ontology: Ontology, belief: Beliefs, rivals: Array) -> Beliefs:
+    """Gives each of `rivals` [2 + H, C] an entry. The first two, the leaders, have theirs."""
+    places = _layout(ontology)[0][ontology.truncated_slots, None] + np.arange(TOP_K)
+    held, chances = belief.held, belief.chances[places]
+    is_needed = (held == rivals[..., None]).any(0) & (held != ABSENT)
+    for values in rivals[2:, :, None]:
+        is_new = (values >= FIRST_VALUE) & (held != values).all(1, keepdims=True)
+        weakest = jnp.where(is_needed, jnp.inf, chances).argmin(1, keepdims=True)
+        takes = computed_once(is_new & (np.arange(TOP_K) == weakest))
+        held, chances = jnp.where(takes, values, held), jnp.where(takes, 0, chances)
+        is_needed |= takes
+    return computed_once(Beliefs(belief.chances.at[places].set(chances), held))
+
+
+def _likeliest(values: Array, beliefs: Array) -> TopValue:
+    """The best along the first axis; of equals, the first."""
+    best = TopValue(values[0], beliefs[0])
+    for rival in map(TopValue, values[1:], beliefs[1:]):
+        best = select(rival.beliefs > best.beliefs, rival, best)
+    return computed_once(best)
+
+
 def _read(domain: Domain, system: SystemAct, act: UserAct) -> tuple[Array, Array, Array]:
-    """The value that one hypothesis gives each slot [L], the slots it asks for [K], its method."""
+    """The value that one hypothesis gives each slot [L], the slots it asks for, its method."""
     kind, slots, values = act.kind, slot_of(act.items), value_of(act.items)
     was_request = system.kind == System.REQUEST
     slots = jnp.where(
@@ -302,14 +281,8 @@ def _read(domain: Domain, system: SystemAct, act: UserAct) -> tuple[Array, Array
     answers = was_request & is_bare & among(kind, acts.AFFIRM, acts.NEGATE)
     implied = jnp.where(answers, domain.no_and_yes[system.slot, is_yes.astype(jnp.int32)], ABSENT)
     implied = jnp.where(is_yes & (system.kind == System.CONFIRM), system.value, implied)
-    slots, told, values, implied = computed_once(
-        (
-            jnp.where(asks, slots, acts.NO_SLOT),
-            jnp.where(informs, slots, acts.NO_SLOT),
-            values,
-            implied,
-        )
-    )
+    slots, told = jnp.where(asks, slots, acts.NO_SLOT), jnp.where(informs, slots, acts.NO_SLOT)
+    slots, told, values, implied = computed_once((slots, told, values, implied))
     listed = jnp.arange(len(domain.ontology.listed))
     informed = jnp.where(listed == system.slot, implied, ABSENT)
     for slot, value in zip(told, values, strict=True):
@@ -352,3 +325,20 @@ def _search(domain: Domain, accepted: Array, chances: Array) -> tuple[Array, Arr
     found = jax.vmap(bitset.large_size)(rows)
     overview = jnp.stack([found == 0, found == 1, (found > 1) & (found < 5), found > 4, narrows], 1)
     return rows[-1], narrows[-1], overview[wanted - 1].ravel()
+
+
+def by_slot(ontology: Ontology, belief: Beliefs) -> tuple[Array, ...]:
+    """In the order of `ontology.listed`. A truncated slot's entries are sorted by chance."""
+    firsts = _layout(ontology)[0]
+    parts = jnp.split(belief.chances, np.sort(firsts)[1:])
+    for place in np.argsort(np.argsort(firsts))[ontology.truncated_slots]:
+        parts[place] = parts[place].at[:TOP_K].set(jax.lax.top_k(parts[place][:TOP_K], TOP_K)[0])
+    return tuple(parts)
+
+
+def _layout(ontology: Ontology) -> tuple[np.ndarray, np.ndarray]:
+    """Where each slot's first value, and its "nothing yet", lie among the chances. Both [L]."""
+    order = ontology.numbers(tuple(slot for slot, _ in ontology.listed))
+    widths = ontology.belief_sizes[order] + 2
+    firsts = (np.cumsum(widths, dtype=np.int32) - widths)[np.argsort(order)]
+    return firsts, firsts + ontology.belief_sizes[: len(order)]

@@ -8,23 +8,21 @@ import jaxdial as jd
 from jaxdial import downloads
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Script
-from jaxdial.envs.movie import data as python2
 from jaxdial.envs.movie import tracker
-from jaxdial.envs.movie.data import ABSENT, ACTS, COLUMNS, DONT_CARE, NO_MATCH, SLOTS
+from jaxdial.envs.movie.acts import ACTS, COLUMNS, SLOTS
+from jaxdial.envs.movie.data import ABSENT, DONT_CARE, NO_MATCH, unpickle
 
 record = jax.jit(dialogues.record)
 
 
 @pytest.fixture(scope="module")
 def showings(movie):
-    return list(python2.unpickle(downloads.read("movie", "movie_kb.1k.p")).values())
+    return list(unpickle(downloads.read("movie", "movie_kb.1k.p")).values())
 
 
 @pytest.fixture(scope="module")
 def goals(movie):
-    return python2.unpickle(
-        downloads.read("movie", "user_goals_first_turn_template.part.movie.v1.p")
-    )
+    return unpickle(downloads.read("movie", "user_goals_first_turn_template.part.movie.v1.p"))
 
 
 def play(env, script, count=4000):
@@ -106,14 +104,14 @@ def test_noise_rates(movie, mode, lost):
     state = play(noisy, ["request_moviename"]).state
     slot = SLOTS.index("moviename")
     true = np.asarray(movie.data.constraints)[state.goal[:, 0], slot]
-    opening, heard = state.reply.stated[:, 0, slot], state.reply.stated[:, 1, slot]
+    opening, noisy = state.reply.stated[:, 0, slot], state.reply.stated[:, 1, slot]
     np.testing.assert_array_equal(opening, true)
-    assert (heard == ABSENT).mean() == pytest.approx(0.4 * lost, abs=0.03)
-    assert (heard != true).mean() == pytest.approx(0.4, abs=0.03)
+    assert (noisy == ABSENT).mean() == pytest.approx(0.4 * lost, abs=0.03)
+    assert (noisy != true).mean() == pytest.approx(0.4, abs=0.03)
     acts = np.bincount(state.reply.act[:, 1], minlength=len(ACTS)) / len(true)
     np.testing.assert_allclose(acts, 0.3 / 11 + 0.7 * (np.array(ACTS) == "inform"), atol=0.025)
     if mode == 0:
-        assert len(set(heard)) >= 118  # every name in the dictionary
+        assert len(set(noisy)) >= 118  # every name in the dictionary
 
 
 def test_the_split_shares_no_goal(movie, goals):

@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxdial as jd
 from jaxdial.agents.policies import Script
-from jaxdial.envs.movie.data import ACTS, SLOTS
+from jaxdial.envs.movie.acts import ACTS, SLOTS
 
 ORIGINAL = pd.read_csv(Path(__file__).with_name("tcbot_statistics.csv"), comment="#").query(
     "policy != 'shipped_dqn'"  # It needs TC-Bot's weights; experiments/ compares it.

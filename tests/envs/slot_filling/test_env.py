@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import jaxdial as jd
-from experiments import pydial_statistics as statistics
 from jaxdial.cli import main
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.run.programs import program_of
 from jaxdial.tables import builtin
+from tests.envs.slot_filling import pydial_statistics as statistics
 
 # Repeated names, a missing cell, one constraint with one value, and no facts to ask for.
 ODD = Ontology(
@@ -91,9 +91,9 @@ def test_a_transcript_shows_the_goal_what_was_heard_and_why_it_failed():
     env = jd.make("restaurant", error_rate=0.5)
     states, _ = statistics.play(env, "rule", seed=0)
     faults = set()
-    for lane in range(150):
-        turns = range(states.turn[-1, lane] + 1)
-        own = [jax.tree.map(lambda x, at=(turn, lane): x[at], states) for turn in turns]
+    for number in range(150):
+        turns = range(states.turn[-1, number] + 1)
+        own = [jax.tree.map(lambda x, at=(turn, number): x[at], states) for turn in turns]
         lines = list(env.narrate(own, []))
         labels = [line.partition(":")[0] for line in lines]
         assert labels[:4] == ["goal", "system", "user", "heard"]

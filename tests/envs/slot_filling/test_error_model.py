@@ -1,4 +1,4 @@
-"""The error model against a plain one that redraws until it has enough, and the dice."""
+"""The error model against a plain one that redraws until it has enough, and its random draws."""
 
 import collections
 import functools
@@ -10,11 +10,11 @@ import pytest
 from scipy import stats
 
 import jaxdial as jd
-from experiments.pydial_against_original import hypotheses, parse
 from jaxdial.envs.slot_filling import act_text, error_model
 from jaxdial.envs.slot_filling.acts import UserAct
-from jaxdial.envs.slot_filling.ontology import USER_ACTS
+from jaxdial.envs.speech import USER_ACTS
 from jaxdial.workarounds.random import CounterRNG
+from tests.envs.slot_filling.pydial_acts import hypotheses, parse
 
 ENV = jd.make("restaurant", **{"error_model.right_lengths": (0, 0, 0, 0, 1)})
 ONTOLOGY, LISTS = ENV.domain.ontology, 3_000
@@ -94,9 +94,9 @@ def test_confusions_are_distributed_as_in_a_plain_implementation(said):
     kind, items = parse(said)
     rng, items = random.Random(0), [(slot, value) for slot, _, value in items]
     plain = np.array([plain_confusions(rng, kind, items) for _ in range(LISTS)])
-    heard = jax.device_get(hear(jax.tree.map(lambda x: x[0], hypotheses(ONTOLOGY, [(said, 1)])[0])))
+    nbest = jax.device_get(hear(jax.tree.map(lambda x: x[0], hypotheses(ONTOLOGY, [(said, 1)])[0])))
     for rank in (1, 4):
-        acts = map(UserAct, heard.kind[:, rank], heard.items[:, rank])
+        acts = map(UserAct, nbest.kind[:, rank], nbest.items[:, rank])
         counts = [act_text.user_act(ONTOLOGY, act) for act in acts], plain[:, rank - 1].tolist()
         common = [a for a, n in collections.Counter(counts[0] + counts[1]).items() if n >= 12]
         # Rare acts are pooled by kind.
@@ -106,7 +106,7 @@ def test_confusions_are_distributed_as_in_a_plain_implementation(said):
         assert stats.chi2_contingency(table).pvalue > 1e-3
 
 
-def test_dice_are_uniform_and_independent_even_for_keys_that_count_up():
+def test_draws_are_uniform_and_independent_even_for_keys_that_count_up():
     def roll(seed):
         rng = CounterRNG.of(jax.random.key(seed))
         return [rng.uniform(20), rng.fork(0).uniform(10), rng.fork(1).uniform(10)]

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import jaxdial as jd
-from experiments import pydial_statistics as statistics
 from jaxdial.envs.slot_filling.ontology import DONT_CARE
 from jaxdial.run.programs import program_of
+from tests.envs.slot_filling import pydial_statistics as statistics
 
 FALSE_ALARM = 0.01  # for all the comparisons of a test together
 DIALOGUES = 3_000

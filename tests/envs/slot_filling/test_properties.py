@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from experiments import pydial_statistics as statistics
 from jaxdial.envs.slot_filling import act_text, acts
 from jaxdial.envs.slot_filling.acts import System, UserAct
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE
+from tests.envs.slot_filling import pydial_statistics as statistics
 
 chances = st.floats(0, 1, width=32)
 situations = st.fixed_dictionaries(
@@ -70,8 +70,8 @@ def test_any_actions_leave_the_dialogue_sound(situation, illegal_odds, seed):
 
 def test_success_is_a_suitable_accepted_row_with_every_question_answered(played):
     ontology, states, _ = played
-    for lane in range(300):
-        last = at(states, -1, lane)
+    for number in range(300):
+        last = at(states, -1, number)
         goal = last.user.goal
         names = {row["name"] for row in rows_with(ontology, dict(enumerate(goal.values)))}
         names -= {ontology.values[len(goal.values) - 1][goal.excluded]}
@@ -83,8 +83,8 @@ def test_success_is_a_suitable_accepted_row_with_every_question_answered(played)
 def test_the_overview_counts_the_matches_of_the_likeliest_accepted_values(played):
     ontology, _, timesteps = played
     seen = set()
-    for lane in range(200):
-        obs, accepted = at(timesteps.obs, lane % 12, lane), []
+    for number in range(200):
+        obs, accepted = at(timesteps.obs, number % 12, number), []
         for slot, belief in enumerate(obs.slots):
             best, size = belief.argmax(), len(belief) - 2
             if best != size and belief[best] > 1 / (size - 0.1):
@@ -102,22 +102,22 @@ def test_the_overview_counts_the_matches_of_the_likeliest_accepted_values(played
 
 def test_an_offer_tells_the_truth_and_a_no_more_lists_every_match(played):
     ontology, states, timesteps = played
-    for turn, lane in np.argwhere(states.system.kind == System.OFFER)[::20]:
-        assert rows_with(ontology, dict(enumerate(states.system.values[turn, lane])))
+    for turn, number in np.argwhere(states.system.kind == System.OFFER)[::20]:
+        assert rows_with(ontology, dict(enumerate(states.system.values[turn, number])))
     no_mores = np.argwhere((states.system.kind == System.NO_MORE) & ~states.done)
     assert len(no_mores) > 20
-    for turn, lane in no_mores:
-        rows = rows_with(ontology, dict(enumerate(timesteps.info.accepted[turn - 1, lane, :-1])))
-        said = act_text.system_act(ontology, at(states.system, turn, lane))
+    for turn, number in no_mores:
+        rows = rows_with(ontology, dict(enumerate(timesteps.info.accepted[turn - 1, number, :-1])))
+        said = act_text.system_act(ontology, at(states.system, turn, number))
         assert said.count("name!=") == len(rows)
         assert all(f"name!={row['name']}" in said for row in rows)
 
 
 def test_hypotheses_differ_and_noise_never_says_bye(played):
     ontology, states, _ = played
-    heard = at(states.heard, 3)
-    assert set((heard.confidences > 0).sum(1)) == {1, 2, 3, 4, 5}
-    for kinds, items, confidences in zip(*jax.tree.leaves(heard)[:3], strict=True):
+    nbest = at(states.nbest, 3)
+    assert set((nbest.confidences > 0).sum(1)) == {1, 2, 3, 4, 5}
+    for kinds, items, confidences in zip(*jax.tree.leaves(nbest)[:3], strict=True):
         listed = [0, *1 + np.flatnonzero(confidences[1:])]
         texts = [act_text.user_act(ontology, UserAct(kinds[i], items[i])) for i in listed]
         assert len(set(texts)) == len(texts)
@@ -138,6 +138,6 @@ def test_the_teacher_is_legal_and_nearly_as_good_as_the_rule():
     states, timesteps = statistics.play(env, "teacher", seed=0)
     for turn in range(8):
         actions = statistics.act(env.teacher(), jax.random.key(0), at(timesteps, turn))[1]
-        assert timesteps.action_mask[turn, np.arange(statistics.LANES), actions].all()
+        assert timesteps.action_mask[turn, np.arange(statistics.BATCH), actions].all()
     ruled, _ = statistics.play(env, "rule", seed=0)
     assert states.success[-1].mean() > ruled.success[-1].mean() - 0.05 > 0.85

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import jaxdial as jd
-from experiments import pydial_statistics as statistics
-from experiments.pydial_against_original import hypotheses, system_act
 from jaxdial.envs.slot_filling import act_text, tracker
-from jaxdial.envs.slot_filling.user_params import UserParams
+from jaxdial.envs.slot_filling.user import UserParams
 from jaxdial.settings import fields_of
+from tests.envs.slot_filling import pydial_statistics as statistics
+from tests.envs.slot_filling.pydial_acts import hypotheses, system_act
 
 NEVER = {f"user.{name}": 0.0 for name in fields_of(UserParams())} | {"user.patience": 4.0}
 ONTOLOGY = jd.make("restaurant").domain.ontology
@@ -22,9 +22,9 @@ OFFER = f'inform(name="{NAME}",area="{AREA}",food="{FOOD}",pricerange="{PRICE}")
 ASK_ALL = ["request(area)", "request(food)", "request(pricerange)"]
 
 
-def scene(*prompts, **habits):
+def scene(*prompts, **params):
     """The states after these system acts, for users who all want the table's first row."""
-    env = jd.make("restaurant", error_rate=0, **NEVER | {f"user.{k}": v for k, v in habits.items()})
+    env = jd.make("restaurant", error_rate=0, **NEVER | {f"user.{k}": v for k, v in params.items()})
     goals = env.goals
     slots, values = (
         np.broadcast_to(x, goals.slots.shape) for x in ([0, 1, 2], ONTOLOGY.cells()[0, :3])
@@ -32,23 +32,23 @@ def scene(*prompts, **habits):
     env = env.replace(goals=goals.replace(slots=slots.astype(np.int32), values=values))
     state, _ = statistics.reset(env, jax.random.key(0))
     for turn, prompt in enumerate(prompts, start=1):
-        act = jax.tree.map(lambda x: np.stack([x] * statistics.LANES), system_act(ONTOLOGY, prompt))
+        act = jax.tree.map(lambda x: np.stack([x] * statistics.BATCH), system_act(ONTOLOGY, prompt))
         state, _ = statistics.step(env, jax.random.key(turn), state, act)
     return jax.device_get(state)
 
 
-def answers(*prompts, **habits):
+def answers(*prompts, **params):
     """The share of each of the user's last acts."""
-    said = scene(*prompts, **habits).user.said
+    said = scene(*prompts, **params).user.said
     texts = (
         act_text.user_act(ONTOLOGY, type(said)(*act))
         for act in zip(said.kind, said.items, strict=True)
     )
-    return {act: count / statistics.LANES for act, count in collections.Counter(texts).items()}
+    return {act: count / statistics.BATCH for act, count in collections.Counter(texts).items()}
 
 
 @pytest.mark.parametrize(
-    ("prompts", "habits", "answer"),
+    ("prompts", "params", "answer"),
     [
         ([], {}, "inform(type=restaurant)"),
         ([], {"greet": 1}, "hello()"),
@@ -86,8 +86,8 @@ def answers(*prompts, **habits):
         (["request(food)", "null()"], {}, f"inform(food={FOOD})"),
     ],
 )
-def test_the_user_answers(prompts, habits, answer):
-    assert answers(*prompts, **habits) == {answer: 1}
+def test_the_user_answers(prompts, params, answer):
+    assert answers(*prompts, **params) == {answer: 1}
 
 
 def test_a_talkative_user_opens_with_the_whole_goal_in_any_order():
@@ -124,9 +124,9 @@ def track(*turns):
     """The observation after turns of (system act, hypotheses)."""
     domain = jd.make("restaurant").domain
     tracked = tracker.begin(domain).replace(context=np.zeros(47, np.float32))
-    for prompt, heard in turns:
-        heard = hypotheses(ONTOLOGY, heard.items())
-        tracked = jax.jit(tracker.update)(domain, tracked, system_act(ONTOLOGY, prompt), *heard)
+    for prompt, nbest in turns:
+        nbest = hypotheses(ONTOLOGY, nbest.items())
+        tracked = jax.jit(tracker.update)(domain, tracked, system_act(ONTOLOGY, prompt), *nbest)
     return tracker.observe(domain, tracked)
 
 

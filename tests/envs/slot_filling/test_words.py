@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial.envs.slot_filling import act_text
-from jaxdial.envs.slot_filling.chat import nlu, session, synonyms
-from jaxdial.envs.slot_filling.chat.nlu import Context
+from jaxdial.envs.slot_filling import act_text, live, nlu, synonyms
+from jaxdial.envs.slot_filling.nlu import Context
 from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.envs.speech import Act, checked_hypotheses
 from jaxdial.tables import builtin
@@ -62,10 +61,10 @@ def asking(slot):
 
 
 def read(ontology, line, context=HELLO):
-    reading = nlu.understand(ontology, lexicon(ontology), line, context)
-    acts = (f"{act} {act.confidence:g}".removesuffix(" 1") for act in reading.acts)
-    is_lost = reading.remark == nlu.NOT_UNDERSTOOD
-    return "?" if is_lost else " | ".join(acts) or f"ask {reading.question}"
+    result = nlu.understand(ontology, lexicon(ontology), line, context)
+    acts = (f"{act} {act.confidence:g}".removesuffix(" 1") for act in result.acts)
+    is_lost = result.remark == nlu.NOT_UNDERSTOOD
+    return "?" if is_lost else " | ".join(acts) or f"ask {result.question}"
 
 
 @pytest.mark.parametrize(
@@ -227,9 +226,9 @@ def test_any_line_gives_acts_that_the_tracker_takes(name, lines, data):
     for line in lines:
         for act in acts:
             context = Context(act, offered)
-            reading = nlu.understand(ontology, lexicon(ontology), " ".join(line), context)
-            act_text.Codes(ontology).hypotheses(checked_hypotheses(reading.acts))
-            assert reading.acts or session.sentence(ontology, reading.question, False)
+            result = nlu.understand(ontology, lexicon(ontology), " ".join(line), context)
+            act_text.Codes(ontology).hypotheses(checked_hypotheses(result.acts))
+            assert result.acts or live.sentence(ontology, result.question, False)
 
 
 @pytest.mark.parametrize(
@@ -249,7 +248,7 @@ def test_any_line_gives_acts_that_the_tracker_takes(name, lines, data):
     ],
 )
 def test_sentences(act, text):
-    assert session.sentence(DOMAINS["hotel"], act, is_proposal=True) == text
+    assert live.sentence(DOMAINS["hotel"], act, is_proposal=True) == text
 
 
 def test_acts_may_spell_a_value_otherwise_but_not_invent_one():

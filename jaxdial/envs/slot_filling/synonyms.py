@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxdial.chat.lexicon import CUES, ORDINARY, Lexicon, Meaning, Token, key_of, tokens
+from jaxdial.chat.lexicon import KEYWORDS, ORDINARY, Lexicon, Meaning, Token, key_of, tokens
 from jaxdial.envs.slot_filling.ontology import FIRST_VALUE, Ontology
 
 PART_CERTAINTY = 0.75  # of "i5" for "intel core i5"
@@ -77,7 +77,7 @@ def lexicon(ontology: Ontology) -> Lexicon:
     # Facts come first, so that "where is it" asks for the address if there is one.
     columns = [entry for slot in reversed(ontology.slots) for entry in _column_phrases(slot)]
     taken = {key_of(words) for words, _ in columns} | {key_of(tokens(ontology.entity))}
-    taken |= {key_of(tokens(text)) for texts in CUES.values() for text in texts}
+    taken |= {key_of(tokens(text)) for texts in KEYWORDS.values() for text in texts}
     values = (e for slot in ontology.constraints for e in _value_phrases(ontology, slot, taken))
     ranges = (
         (*ends, Meaning("", slot, value))

@@ -1,4 +1,4 @@
-"""The statistics by which the simulator is compared with PyDial, here and in the tests."""
+"""The statistics by which the simulator is compared with PyDial, in tests and experiments."""
 
 from pathlib import Path
 
@@ -6,13 +6,13 @@ import jax
 import numpy as np
 import pandas as pd
 
-from experiments.peers import pydial_probes
-from jaxdial.envs.slot_filling import acts, ontology
+from jaxdial.envs.slot_filling import acts, database
 from jaxdial.envs.slot_filling.acts import System
-from jaxdial.envs.slot_filling.ontology import USER_ACTS
+from jaxdial.envs.speech import USER_ACTS
+from tests.envs.slot_filling import pydial_probes
 
-REFERENCE = Path(__file__).parents[1] / "tests/envs/slot_filling/pydial_statistics.csv"
-LANES = 1_000
+REFERENCE = Path(__file__).with_suffix(".csv")
+BATCH = 1_000
 USER_KINDS = [kind for kind in USER_ACTS if kind not in ("null", "reqmore", "repeat")]
 SYSTEM_KINDS = {
     kind.lower(): getattr(System, kind)
@@ -20,9 +20,9 @@ SYSTEM_KINDS = {
 }
 
 # The loop over turns runs on the host, so that one compiled step serves every policy.
-reset = jax.jit(lambda env, key: jax.vmap(env.reset)(jax.random.split(key, LANES)))
-step = jax.jit(lambda env, key, *each: jax.vmap(env.step)(jax.random.split(key, LANES), *each))
-act = jax.jit(lambda policy, key, ts: jax.vmap(policy.act)(jax.random.split(key, LANES), None, ts))
+reset = jax.jit(lambda env, key: jax.vmap(env.reset)(jax.random.split(key, BATCH)))
+step = jax.jit(lambda env, key, *each: jax.vmap(env.step)(jax.random.split(key, BATCH), *each))
+act = jax.jit(lambda policy, key, ts: jax.vmap(policy.act)(jax.random.split(key, BATCH), None, ts))
 
 
 def play(env, policy, seed):
@@ -49,17 +49,17 @@ def play(env, policy, seed):
 
 def tally(states, timesteps):
     """Per dialogue, each statistic's count and the number of occasions for it."""
-    said, heard, last = states.user.said, states.heard, jax.tree.map(lambda x: x[-1], states)
+    said, nbest, last = states.user.said, states.nbest, jax.tree.map(lambda x: x[-1], states)
     has_left = np.cumsum(said.kind == acts.BYE, 0) - (said.kind == acts.BYE) > 0
-    is_listed = heard.confidences > 0
-    first = np.where(heard.true_rank == 0, heard.confidences[..., 0], heard.confidences[..., 1])
+    is_listed = nbest.confidences > 0
+    first = np.where(nbest.true_rank == 0, nbest.confidences[..., 0], nbest.confidences[..., 1])
     # PyDial lists null() once, with all the confidence that is left over.
-    is_null = is_listed & (heard.hypotheses.kind == acts.NULL)
-    rest = 1 - heard.confidences.sum(-1)
+    is_null = is_listed & (nbest.hypotheses.kind == acts.NULL)
+    rest = 1 - nbest.confidences.sum(-1)
     per_act = {
-        "first_wrong": heard.true_rank > 0,
+        "first_wrong": nbest.true_rank > 0,
         "true_absent": ~is_listed[..., 0],
-        "first_confidence": first + rest * ((heard.true_rank > 0) & is_null[..., 1]),
+        "first_confidence": first + rest * ((nbest.true_rank > 0) & is_null[..., 1]),
         "hypotheses": (is_listed & ~is_null).sum(-1) + (rest > 0),
         "items": (said.items != acts.NO_ITEM).sum(-1),
         **{f"user_{kind}": said.kind == USER_ACTS.index(kind) for kind in USER_KINDS},
@@ -78,7 +78,7 @@ def tally(states, timesteps):
     }
     legal = (timesteps.action_mask.sum(-1) * ~states.done).sum(0)
     return {
-        **{name: (value, np.ones(LANES)) for name, value in per_dialogue.items()},
+        **{name: (value, np.ones(BATCH)) for name, value in per_dialogue.items()},
         **{name: ((x * ~has_left).sum(0), (~has_left).sum(0)) for name, x in per_act.items()},
         "legal_actions": (legal, last.turn),
     }
@@ -99,13 +99,13 @@ def tie_variance(env, policy, seeds):
     """How much runs differ because, as in PyDial, each breaks the ties between neighbours once."""
     runs = []
     for seed in seeds:
-        table = ontology.tabulate(env.domain.ontology, seed)
-        table = table.replace(certain=0 * table.certain + ontology.NEIGHBOURS)
+        table = database.confusions_of(env.domain.ontology, seed)
+        table = table.replace(certain=0 * table.certain + database.NEIGHBOURS)
         runs.append(
             measure(env.replace(domain=env.domain.replace(confusions=table)), policy, [seed])
         )
     runs = pd.concat(runs).groupby(level=0)
-    return runs.ours.var() - runs.variance.mean() / LANES
+    return runs.ours.var() - runs.variance.mean() / BATCH
 
 
 def compare(make, reference, dialogues):
@@ -113,7 +113,7 @@ def compare(make, reference, dialogues):
     tables = []
     for number, row in reference.iterrows():
         env, seeds = make(row.task), range(1_000 * number, 1_000 * (number + 1))
-        table = measure(env, row.policy, seeds[: dialogues // LANES]).rename_axis("statistic")
+        table = measure(env, row.policy, seeds[: dialogues // BATCH]).rename_axis("statistic")
         has_one_break = env.error_rate > 0 and row.tie_breaks == 1
         ties = tie_variance(env, row.policy, seeds[-4:]) if has_one_break else np.nan
         table = table.assign(pydial=row, ties=ties).astype(float).reset_index()

@@ -1,4 +1,8 @@
-"""Which cue, column or value each phrase of a line stands for."""
+"""Language understanding by rules: from a person's line to an N-best list of acts.
+
+First each known phrase becomes a `Mention` of a keyword, a column or a value. Then `_Parse` sorts
+the mentions into wishes and questions.
+"""
 
 import dataclasses
 import itertools
@@ -6,13 +10,18 @@ import unicodedata
 from collections.abc import Sequence
 
 from jaxdial.chat.lexicon import ORDINARY, POLITE, Lexicon, Match, Meaning, Token
-from jaxdial.envs.slot_filling.chat import synonyms
+from jaxdial.envs.slot_filling import synonyms
 from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.envs.speech import ANY, Act, Item, NLUResult
 
 _MOST_OPTIONS = 4  # A phrase that fits more values than this says too little.
 _REACH = 2  # words between a value and the name of its column
 _PROMPTED_CERTAINTY = 0.9  # at least, when the column was named or asked about
+NOT_UNDERSTOOD = "Sorry, I did not catch that."
+_QUESTIONS = ("request", "confirm", "select")
+_NEGATION_REACH = 4  # words, as in "don't want to eat any thai"
+_WISHING = frozenset(("with", "without", "one", "any", "anything", "something", "about", "you"))
+Options = tuple[Meaning, ...]
 
 
 @dataclasses.dataclass
@@ -20,18 +29,37 @@ class Mention:
     start: int
     end: int
     clause: int
-    cue: str = ""
+    keyword: str = ""
     slots: tuple[str, ...] = ()  # the columns that it may name, the likeliest first
     options: tuple[Meaning, ...] = ()  # the values that it may be; their certainties add up
 
 
-def find(
+@dataclasses.dataclass(frozen=True)
+class Context:
+    asked: Act  # the system's last
+    offered: str | None = None  # the name of its last offer
+    is_proposal: bool = False  # whether `asked` brought that name up
+    named: str | None = None  # the name that the tracker has from the person
+
+    @property
+    def slot(self) -> str | None:
+        return self.asked.items[0][0] if self.asked.kind in _QUESTIONS else None
+
+
+def understand(ontology: Ontology, lexicon: Lexicon, line: str, context: Context) -> NLUResult:
+    words, found = _mentions(lexicon, line, context.slot, ontology.name)
+    return _Parse(ontology, context, words, found).result()
+
+
+def _mentions(
     lexicon: Lexicon, line: str, asked: str | None, name_slot: str
 ) -> tuple[list[Token], list[Mention]]:
     """A line's tokens and mentions. A column's name that labels a value is not a mention."""
     words, matches = lexicon.find(line)
     mentions = {
-        match: Mention(match.start, match.end, words[match.start].clause, match.cue, _slots(match))
+        match: Mention(
+            match.start, match.end, words[match.start].clause, match.keyword, _slots(match)
+        )
         for match in matches
     }
     # A label serves one value, so the clearest values choose first.
@@ -49,11 +77,11 @@ def find(
         if not chosen and (not vagueness or _is_lone_number(match, words, matches)):
             chosen = [value for value in values if value.certainty == 1 or not vagueness]
         if options := _shared(_best(chosen, line, name_slot), is_prompted):
-            mention.cue, mention.slots, mention.options = "", (), options
+            mention.keyword, mention.slots, mention.options = "", (), options
     for mention in mentions.values():
         if mention.end - mention.start == 1 and words[mention.start].word in ORDINARY:
             mention.slots = ()  # A column called "from" or "time" only labels.
-    return words, [each for each in mentions.values() if each.cue or each.slots or each.options]
+    return words, [each for each in mentions.values() if each.keyword or each.slots or each.options]
 
 
 def _slots(match: Match) -> tuple[str, ...]:
@@ -64,7 +92,7 @@ def _slots(match: Match) -> tuple[str, ...]:
 def _vagueness(match: Match, words: Sequence[Token]) -> int:
     """2 for an everyday word, 1 for a number or a letter, and 0 for a phrase that stands alone."""
     first, *rest = words[match.start : match.end]
-    if match.cue or all(token.word in ORDINARY for token in (first, *rest)):
+    if match.keyword or all(token.word in ORDINARY for token in (first, *rest)):
         return 2
     is_letter = len(first.word) == 1 and unicodedata.east_asian_width(first.word) != "W"
     return int(not rest and (is_letter or first.key[-1].isdecimal()))
@@ -117,33 +145,7 @@ def _shared(values: Sequence[Meaning], is_prompted: bool) -> tuple[Meaning, ...]
     return tuple(v._replace(certainty=max(v.certainty, least) / len(values)) for v in values)
 
 
-# MERGED: From a person's line to hypotheses about their act.
-
-NOT_UNDERSTOOD = "Sorry, I did not catch that."
-_QUESTIONS = ("request", "confirm", "select")
-_NEGATION_REACH = 4  # words, as in "don't want to eat any thai"
-_WISHING = frozenset(("with", "without", "one", "any", "anything", "something", "about", "you"))
-Options = tuple[Meaning, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Context:
-    asked: Act  # the system's last
-    offered: str | None = None  # the name of its last offer
-    is_proposal: bool = False  # whether `asked` brought that name up
-    named: str | None = None  # the name that the tracker has from the person
-
-    @property
-    def slot(self) -> str | None:
-        return self.asked.items[0][0] if self.asked.kind in _QUESTIONS else None
-
-
-def understand(ontology: Ontology, lexicon: Lexicon, line: str, context: Context) -> NLUResult:
-    words, found = find(lexicon, line, context.slot, ontology.name)
-    return _Line(ontology, context, words, found).reading()
-
-
-class _Line:
+class _Parse:
     """Sorts the mentions into wishes, questions and what the tracker has no way to hold."""
 
     def __init__(
@@ -157,17 +159,17 @@ class _Line:
         self.wants_other = False
         for _, clause in itertools.groupby(found, lambda mention: mention.clause):
             self._read_clause(list(clause))
-        self.cues = {mention.cue for mention in found}  # those that no wish has used up
+        self.keywords = {mention.keyword for mention in found}  # those that no wish has used up
         self._read_answer()
 
-    def reading(self) -> NLUResult:
-        context, cues = self.context, self.cues
+    def result(self) -> NLUResult:
+        context, keywords = self.context, self.keywords
         ruled_out = [slot for slot in self.ruled_out if slot not in self.wishes]
         remark = "".join(
             f"I can only look for one {synonyms.label(slot)}, not rule any out."
             for slot in ruled_out[:1]
         )
-        if "restart" in cues:
+        if "restart" in keywords:
             return NLUResult(restarts=True)
         if self.wishes or self.questions:
             return NLUResult(self._hypotheses(), remark)
@@ -175,17 +177,17 @@ class _Line:
             return NLUResult(remark=remark, question=Act("request", slots[0]))
         if kind := self._bare_kind():
             return NLUResult((Act(kind),))
-        if cues & {"repeat", "help"} or [token.word for token in self.words] in ([], ["what"]):
-            return NLUResult(question=Act("hello") if "help" in cues else context.asked)
+        if keywords & {"repeat", "help"} or [token.word for token in self.words] in ([], ["what"]):
+            return NLUResult(question=Act("hello") if "help" in keywords else context.asked)
         if self.ontology.entity.casefold() in (token.word for token in self.words):
             return NLUResult((Act("hello"),))
         return NLUResult(remark=NOT_UNDERSTOOD, question=context.asked)
 
     def _read_clause(self, clause: list[Mention]) -> None:
-        cues = {mention.cue for mention in clause}
+        keywords = {mention.keyword for mention in clause}
         has_values = any(mention.options for mention in clause)
         is_about_offer = self._is_about_offer(clause)
-        is_question = "what" in cues or self.words[clause[0].start].is_asked
+        is_question = "what" in keywords or self.words[clause[0].start].is_asked
         was_negated = False
         for place, mention in enumerate(clause):
             if not mention.options and not mention.slots:
@@ -205,12 +207,17 @@ class _Line:
                 self._wish(searched[0], answers.get(not was_negated))
             elif has_values and not is_question and (searched or not self.context.offered):
                 continue  # as in "cheap food"
-            elif searched and (cues & {"other", "help"} or not self._has_subject):
+            elif searched and (keywords & {"other", "help"} or not self._has_subject):
                 self.unsettled.append(searched[0])
             elif slot != self.ontology.name or not has_values:
                 self.questions.append(slot)
         is_bare = not has_values and not any(mention.slots for mention in clause)
-        if "any" in cues and is_bare and (asked := self.context.slot) and asked not in self.wishes:
+        if (
+            "any" in keywords
+            and is_bare
+            and (asked := self.context.slot)
+            and asked not in self.wishes
+        ):
             self._wish(asked, ANY)
 
     def _read_value(self, options: Options, is_checked: bool, is_negated: bool, adds: bool) -> None:
@@ -237,38 +244,38 @@ class _Line:
 
     def _read_answer(self) -> None:
         """What a yes, a no or "the first" means, given the system's question."""
-        asked, slot, cues = self.context.asked, self.context.slot, self.cues
+        asked, slot, keywords = self.context.asked, self.context.slot, self.keywords
         if slot is None or slot in self.wishes:
             return
-        says_no = bool(cues & {"no", "not"})
-        says_yes = not says_no and bool(cues & {"yes", "ok"})
+        says_no = bool(keywords & {"no", "not"})
+        says_yes = not says_no and bool(keywords & {"yes", "ok"})
         answers, values = self._answers(slot), [value for _, value in asked.items]
         if asked.kind == "confirm" and says_yes:
             self._wish(slot, values[0])
         elif asked.kind == "confirm" and says_no and values[0] in answers.values():
             self._wish(slot, answers.get(values[0] != answers.get(True)))
-        elif asked.kind == "select" and cues & {"first", "second"}:
-            self._wish(slot, values["first" not in cues])
+        elif asked.kind == "select" and keywords & {"first", "second"}:
+            self._wish(slot, values["first" not in keywords])
         elif asked.kind != "confirm" and answers and (says_yes or says_no):
             self._wish(slot, answers.get(says_yes))
         elif asked.kind != "request" and says_no:
             self.unsettled.append(slot)  # The tracker would go on believing it.
 
     def _bare_kind(self) -> str | None:
-        context, cues = self.context, self.cues
-        declines = bool(cues & {"no", "not"}) and context.slot is None
-        if "bye" in cues:
+        context, keywords = self.context, self.keywords
+        declines = bool(keywords & {"no", "not"}) and context.slot is None
+        if "bye" in keywords:
             return "bye"
-        if context.offered and ("other" in cues or self.wants_other):
+        if context.offered and ("other" in keywords or self.wants_other):
             return "reqalts"
         if declines and context.is_proposal:
             return "reqalts"
-        if declines and (context.asked.kind == "reqmore" or "thanks" in cues):
+        if declines and (context.asked.kind == "reqmore" or "thanks" in keywords):
             return "bye"
         kinds = {"thanks": "thankyou", "hello": "hello"}
         if context.slot is None:
             kinds |= {"ok": "ack", "yes": "affirm" if context.asked.kind == "reqmore" else "ack"}
-        return next((kind for cue, kind in kinds.items() if cue in cues), None)
+        return next((kind for keyword, kind in kinds.items() if keyword in keywords), None)
 
     def _hypotheses(self) -> tuple[Act, ...]:
         context, name = self.context, self.ontology.name
@@ -277,9 +284,9 @@ class _Line:
         if self.questions and context.offered and is_stale:
             self._wish(name, context.offered)
         kind = "request" if self.questions else "inform"
-        if context.offered and ("other" in self.cues or self.wants_other):
+        if context.offered and ("other" in self.keywords or self.wants_other):
             kind = "reqalts"
-        elif kind == "inform" and context.asked.kind == "confirm" and "yes" in self.cues:
+        elif kind == "inform" and context.asked.kind == "confirm" and "yes" in self.keywords:
             kind = "affirm"
         questions = list(dict.fromkeys(self.questions)) if kind == "request" else []
         return tuple(
@@ -305,44 +312,44 @@ class _Line:
         """As in "is it cheap?", "does the blue fig have a terrace?" and "terrace?"."""
         words = [token for token in self.words if token.clause == clause[0].clause]
         slots = {mention.options[0].slot for mention in clause if mention.options}
-        cues = {mention.cue for mention in clause}
-        is_question = words[0].word in ("is", "does", "has") or "what" in cues
+        keywords = {mention.keyword for mention in clause}
+        is_question = words[0].word in ("is", "does", "has") or "what" in keywords
         if self.ontology.name in slots:
             return is_question
-        if not self._has_subject or cues & {"any", "other", "help"}:
+        if not self._has_subject or keywords & {"any", "other", "help"}:
             return False
         is_wish = bool(slots) or any(token.word in _WISHING for token in words)
-        return "is it" in cues or ((is_question or words[0].is_asked) and not is_wish)
+        return "is it" in keywords or ((is_question or words[0].is_asked) and not is_wish)
 
     def _is_waived(self, clause: Sequence[Mention], place: int, slot: str) -> bool:
         """In "any area with a terrace", the terrace is not."""
         mention = clause[place]
-        for cue in (other for other in clause if other.cue == "any"):
-            between = self.words[min(cue.end, mention.end) : max(cue.start, mention.start)]
+        for keyword in (other for other in clause if other.keyword == "any"):
+            between = self.words[min(keyword.end, mention.end) : max(keyword.start, mention.start)]
             if not any(token.word in ("with", "without", "has", "have") for token in between):
-                is_negated = place > 1 and clause[place - 2].cue == "not"
+                is_negated = place > 1 and clause[place - 2].keyword == "not"
                 return not (is_negated and self._answers(slot))
         return False
 
     def _is_negated(self, clause: list[Mention], place: int) -> bool:
-        """Uses up the cue that negates a mention, if there is one."""
+        """Uses up the keyword that negates a mention, if there is one."""
         mention, asked = clause[place], self.context.asked
-        earlier = [other for other in clause[:place] if other.cue not in ("any", "yes")]
+        earlier = [other for other in clause[:place] if other.keyword not in ("any", "yes")]
         before = earlier[-1] if earlier else None
         gap = mention.start - before.end if before else 0
-        negates = before is not None and before.cue == "not" and gap <= _NEGATION_REACH
-        if before and gap <= 1 and before.cue == "beyond" and mention.options:
+        negates = before is not None and before.keyword == "not" and gap <= _NEGATION_REACH
+        if before and gap <= 1 and before.keyword == "beyond" and mention.options:
             negates = self.words[mention.start].key[-1].isdecimal()
-        if before and gap == 0 and before.cue == "no":
+        if before and gap == 0 and before.keyword == "no":
             # "No indian" corrects the system if it has just said "thai".
             stated = {(option.slot, option.value) for option in mention.options}
             is_reaction = before.start == 0 and asked.kind in ("confirm", "select", "offer")
             negates = not (stated and is_reaction and stated.isdisjoint(asked.items))
         if before and negates:
-            before.cue = ""
+            before.keyword = ""
         elif mention.slots and len(after := clause[place + 1 :]) == 1:  # as in "terrace: no"
-            negates = after[0].cue in ("no", "not") and after[0].start - mention.end <= 1
-            after[0].cue = "" if negates else after[0].cue
+            negates = after[0].keyword in ("no", "not") and after[0].start - mention.end <= 1
+            after[0].keyword = "" if negates else after[0].keyword
         return negates
 
 

@@ -1,35 +1,54 @@
-"""The system's half of a slot-filling dialogue: the simulator's own tracker and actions."""
+"""A person in the simulated user's place: the same tracker and actions, with sentences."""
 
 import collections
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.chat.lexicon import Lexicon
-from jaxdial.core import Array, Key, PyTree, TimeStep
-from jaxdial.envs.slot_filling import act_text, tracker
+from jaxdial.core import Array, Key, Policy, PyTree, TimeStep
+from jaxdial.envs.slot_filling import act_text, nlu, synonyms, tracker
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
-from jaxdial.envs.slot_filling.chat import nlu, synonyms
-from jaxdial.envs.slot_filling.chat.synonyms import label
+from jaxdial.envs.slot_filling.database import Domain
 from jaxdial.envs.slot_filling.ontology import ABSENT, SPECIAL_VALUES, UNKNOWN, Ontology
+from jaxdial.envs.slot_filling.synonyms import label
 from jaxdial.envs.slot_filling.tracker import Tracker
 from jaxdial.envs.speech import ANY, Act, NLUResult
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
 from jaxdial.workarounds.random import CounterRNG
 
-if TYPE_CHECKING:
-    from jaxdial.envs.slot_filling.env import SlotFilling
+_MOST_LISTED = 7
+_PLAIN = {
+    "reqmore": "Can I help with anything else?",
+    "bye": "Goodbye!",
+    "null": "Could you say that again?",
+}
+
+
+class _Task(Protocol):
+    """What a live dialogue uses of `SlotFilling`."""
+
+    @property
+    def domain(self) -> Domain: ...
+
+    def view(self, tracked: Tracker) -> TimeStep: ...
+
+    def expand(
+        self, rng: CounterRNG, tracked: Tracker, last: SystemAct, action: Array
+    ) -> tuple[SystemAct, Tracker]: ...
+
+    def teacher(self) -> Policy: ...
 
 
 class LiveSlotFilling:
     """A `speech.Live`. A person may take as many turns as they like."""
 
-    def __init__(self, env: "SlotFilling") -> None:
+    def __init__(self, env: _Task) -> None:
         self._env, self._ontology = env, env.domain.ontology
         self._codes = act_text.Codes(self._ontology)
         self._beginning = _begin(env)
@@ -58,8 +77,8 @@ class LiveSlotFilling:
         return nlu.understand(self._ontology, self._lexicon, line, context)
 
     def hear(self, acts: Sequence[Act]) -> None:
-        heard = self._codes.hypotheses(acts)
-        self._tracked, self.timestep = _hear(self._env, self._tracked, self._system, *heard)
+        nbest = self._codes.hypotheses(acts)
+        self._tracked, self.timestep = _track(self._env, self._tracked, self._system, *nbest)
         self.is_over = sum(act.confidence for act in acts if act.kind == "bye") > 0.5
 
     def speak(self, key: Key, action: PyTree) -> tuple[int, Act]:
@@ -90,7 +109,7 @@ class LiveSlotFilling:
 
 @jit_by_class
 @in_default_modes
-def _begin(env: "SlotFilling") -> tuple[Tracker, SystemAct, TimeStep]:
+def _begin(env: _Task) -> tuple[Tracker, SystemAct, TimeStep]:
     hello = SystemAct.bare(env.domain, System.HELLO)
     first = tracker.begin(env.domain)
     # With the context's final size, the first turn needs no program of its own.
@@ -102,8 +121,8 @@ def _begin(env: "SlotFilling") -> tuple[Tracker, SystemAct, TimeStep]:
 
 @jit_by_class
 @in_default_modes
-def _hear(
-    env: "SlotFilling", tracked: Tracker, system: SystemAct, acts: UserAct, confidences: PyTree
+def _track(
+    env: _Task, tracked: Tracker, system: SystemAct, acts: UserAct, confidences: PyTree
 ) -> tuple[Tracker, TimeStep]:
     tracked = tracker.update(env.domain, tracked, system, acts, confidences)
     return tracked, env.view(tracked)
@@ -112,29 +131,19 @@ def _hear(
 @jit_by_class
 @in_default_modes
 def _expand(
-    env: "SlotFilling", key: Key, tracked: Tracker, last: SystemAct, action: PyTree
+    env: _Task, key: Key, tracked: Tracker, last: SystemAct, action: PyTree
 ) -> tuple[SystemAct, Tracker]:
     return env.expand(CounterRNG.of(key), tracked, last, action)
 
 
 @jit_by_class
 @in_default_modes
-def _nearest_action(env: "SlotFilling", key: Key, timestep: TimeStep) -> Array:
+def _nearest_action(env: _Task, key: Key, timestep: TimeStep) -> Array:
     return env.teacher().act(key, None, timestep)[1]
 
 
-# MERGED: The system's acts as sentences.
-
-_MOST_LISTED = 7
-_PLAIN = {
-    "reqmore": "Can I help with anything else?",
-    "bye": "Goodbye!",
-    "null": "Could you say that again?",
-}
-
-
 def sentence(ontology: Ontology, act: Act, is_proposal: bool) -> str:
-    """`is_proposal` says whether an offer is of another name than the last."""
+    """The system's act from a template. `is_proposal` says whether an offer is of a new name."""
     names = [str(value) for slot, value in act.items if slot == ontology.name]
     items = [(slot, str(value)) for slot, value in act.items if slot != ontology.name]
     wishes = [_wish(ontology, slot, value) for slot, value in items if act.kind != "offer"]
