@@ -66,10 +66,10 @@ class Critic(networks.DiscreteQNetwork):
 
 def ours(learner):
     """A function that trains with seed 0, and gives the turns played and the gradient steps."""
-    wave = RunBatch.of([learner], [0], width=1, swept=set())
+    batch = RunBatch.of([learner], [0], width=1, swept=set())
 
     def run():
-        carry = wave.advance(wave.start(None), 0, DIALOGUES // learner.dialogues_per_update)
+        carry = batch.advance(batch.start(None), 0, DIALOGUES // learner.dialogues_per_update)
         turns = float(carry.totals["turns"]) * learner.dialogues_per_update
         return turns, int(optax.tree.get(carry.state.optimizer_state, "count"))
 

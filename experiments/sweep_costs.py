@@ -19,7 +19,7 @@ import pandas as pd
 
 import jaxdial as jd
 from jaxdial.run import engine
-from jaxdial.storage import folder as store
+from jaxdial.storage.folder import Folder
 
 RATES = {"learning_rate": [1e-4, 2e-4, 3e-4, 5e-4, 7e-4, 1e-3, 2e-3, 3e-3, 5e-3, 1e-2]}
 SHARED_BUDGETS = {"zodiac": 1_000, "movie": 1_500}  # of the runs that two cores share
@@ -32,7 +32,7 @@ def clocks():
 
 def watch_saves():
     """Notes how long each save took, and how old the work was that it made safe."""
-    keep, flush = engine.Engine._keep, store.Folder.flush
+    keep, flush = engine.Engine._keep, Folder.flush
 
     def timed(function, *arguments):
         began, count = clocks(), len(spans)
@@ -44,7 +44,7 @@ def watch_saves():
         timed(flush, folder)
         unsaved.append(time.monotonic() - since)
 
-    engine.Engine._keep, store.Folder.flush = lambda *a: timed(keep, *a), timed_flush
+    engine.Engine._keep, Folder.flush = lambda *a: timed(keep, *a), timed_flush
 
 
 def measure(task, runs, budget=None, saved=True, workers=None, **settings):

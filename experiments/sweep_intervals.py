@@ -1,70 +1,14 @@
 """How often the 95% intervals hold the true value, on made-up scores where that is known.
 
-python experiments/sweep_intervals.py
+python -m experiments.sweep_intervals
 """
 
-import functools
 import itertools
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from scipy import special, stats
 
-from jaxdial.results import statistics
-
-KINDS = ("normal", "shared examples", "success near 1", "skewed", "rare collapse")
-DIALOGUES, TEST_ERROR = 100, 1.0
-
-
-def scores(random, kind, shape, lead=0.0):
-    """[..., tasks, seeds], with half of the variance of training shared by a seed's runs."""
-    by_seed = random.normal(size=(*shape[:-2], 1, shape[-1]))
-    normal = lead + (by_seed + random.normal(size=shape)) / 2**0.5
-    if kind == "success near 1":  # 0.96 on average, with many ties
-        return random.binomial(DIALOGUES, special.expit(3.5 + 0.7 * normal)) / DIALOGUES
-    if kind == "skewed":  # exponential
-        return -special.log_ndtr(-normal)
-    if kind == "rare collapse":  # One run in ten ends ten deviations lower.
-        return normal - 10 * (normal < special.ndtri(0.1))
-    return normal
-
-
-@functools.cache
-def truths(kind):
-    random = np.random.default_rng(1)
-    plain, ahead = (scores(random, kind, (1, 10**6), lead)[0] for lead in (0, 0.5))
-    chance = np.mean((ahead > plain) + (ahead == plain) / 2)
-    return {"mean": plain.mean(), "iqm": stats.trim_mean(plain, 0.25), "improvement": chance}
-
-
-def coverage(kind, tasks, seeds, trials=2_000):
-    """Shares of the intervals that were given, and how often equal learners were separated."""
-    random = np.random.default_rng([tasks, seeds])
-    sides = [scores(random, kind, (trials, tasks, seeds), lead) for lead in (0, 0, 0.5)]
-    is_shared, found = kind == "shared examples", []
-    if is_shared:  # A test split favours all seeds of a learner by the same amount.
-        sides = [side + TEST_ERROR * random.normal(size=(trials, 1, 1)) for side in sides]
-    for ours, equal, ahead in zip(*sides, strict=True):
-        errors = np.full_like(ours, TEST_ERROR * is_shared)
-        if kind == "success near 1":
-            errors = np.sqrt(ours * (1 - ours) / (DIALOGUES - 1))
-        sampling = statistics.Sampling.of(errors, np.full(ours.shape, is_shared))
-        apart = 2**0.5 * sampling.shared
-        found.append(
-            [
-                statistics.mean(ours, 0.95, sampling),
-                statistics.interquartile_mean(ours, 0.95, sampling),
-                statistics.improvement(ahead, ours, 0.95, apart),
-                statistics.improvement(equal, ours, 0.95, apart),
-            ]
-        )
-    _, low, high = np.transpose(found, (2, 0, 1))
-    truth = [*truths(kind).values(), 0.5]
-    held = ((low <= truth) & (truth <= high)).sum(0) / np.isfinite(low).sum(0)
-    row = {"scores": kind, "tasks": tasks, "seeds": seeds, "trials": trials}
-    return row | dict(zip(truths(kind), held[:3], strict=True)) | {"false_wins": 1 - held[3]}
-
+from tests.interval_coverage import KINDS, coverage
 
 if __name__ == "__main__":
     cases = itertools.product(KINDS, (1, 6), range(2, 11))

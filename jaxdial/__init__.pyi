@@ -42,7 +42,7 @@ from .registry.learners import learner as learner
 from .registry.load import load as load
 from .registry.tasks import make as make
 from .results.results import Results as Results
-from .results.results import Run as Run
+from .results.runs import Run as Run
 from .run.distributed import connect as connect
 from .run.sweep import sweep as sweep
 from .run.sweep import train as train

@@ -1,16 +1,25 @@
-"""Files that the user named: reading them, and writing them with no loss of one that was there."""
+"""Users' files and folders: reading them, writing with no loss of what was there, and locking."""
 
 import contextlib
 import os
+import platform
 import re
 import tempfile
+import threading
+import time
 import unicodedata
-from collections.abc import Mapping
+import uuid
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+
+import filelock
 
 from jaxdial.errors import UsageError
 
 MAX_BYTES = 256 * 2**20  # of a file that is read
+TOUCH_SECONDS = 1.0
+WATCH_SECONDS = 10.0  # without a touch, after which a marker's sweep counts as dead
+_CLOCK_SKEW = 3600.0  # seconds by which hosts may differ; an older marker needs no watching
 
 
 def check_file(path: Path) -> None:
@@ -38,9 +47,6 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
-# MERGED: Writing files that the user named, with no loss of one that was there.
-
-
 def require_replaceable(file: Path, kind: str, *marks: bytes) -> None:
     """`file` must be new, or an earlier one of its `kind`, which holds all the `marks`."""
     if file.is_dir():
@@ -55,9 +61,80 @@ def require_replaceable(file: Path, kind: str, *marks: bytes) -> None:
 
 
 def write_all(folder: Path, texts: Mapping[str, str]) -> None:
-    """No file is put in its place until all are written."""
+    """Whatever happens, each file is as it was or whole. None is replaced until all are written."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".jaxdial-") as drafts:
         for name, text in texts.items():
-            Path(drafts, name).write_text(text, "utf-8", "backslashreplace", newline="")
+            with Path(drafts, name).open("wb") as stream:
+                stream.write(text.encode(errors="backslashreplace"))
+                stream.flush()
+                os.fsync(stream.fileno())
         for name in texts:
             Path(drafts, name).replace(folder / name)
+
+
+def require_free(folder: Path, ignored: Collection[Path] = ()) -> list[Path]:
+    """Refuses a folder that a sweep is using. Returns the markers that dead ones have left."""
+    markers = [marker for marker in folder.glob(".lock*") if marker not in ignored]
+    for marker in markers:
+        with contextlib.suppress(FileNotFoundError):  # Its sweep has just ended.
+            if _is_alive(marker):
+                raise UsageError(f"{folder} is in use by another sweep")
+    return markers
+
+
+@contextlib.contextmanager
+def held(folder: Path, dead: Collection[Path]) -> Iterator[Path]:
+    """Keeps other sweeps out, also on shared filesystems whose locks fail or hold on one host only.
+
+    A sweep keeps a marker file of its own in the folder, locks it if it can, and touches it every
+    second. A marker that is neither locked nor touched was left by a killed job. Gives this sweep's
+    marker, which is gone once another sweep has taken it for `dead`.
+    """
+    marker, ended = folder / f".lock-{uuid.uuid4().hex}@{platform.node()}", threading.Event()
+
+    def touch() -> None:
+        while not ended.wait(TOUCH_SECONDS):
+            with contextlib.suppress(OSError):
+                os.utime(marker)
+
+    try:
+        with marker.open("xb") as stream:
+            _locked(stream.fileno())
+            threading.Thread(target=touch, daemon=True).start()
+            # Of two sweeps that come at once, at least one sees the other's marker.
+            for other in [*dead, *require_free(folder, [marker, *dead])]:
+                other.unlink(missing_ok=True)
+            yield marker
+    finally:
+        ended.set()
+        with contextlib.suppress(OSError):
+            marker.unlink()
+
+
+def _is_alive(marker: Path) -> bool:
+    with marker.open("r+b" if os.access(marker, os.W_OK) else "rb") as stream:
+        locked = _locked(stream.fileno())
+    if locked is False:
+        return True
+    host = marker.name.partition("@")[2]  # Format 1 has a plain `.lock`, which is never touched.
+    if not host or (locked and host == platform.node()):
+        return False
+    touched, deadline = _touched(marker), time.monotonic() + WATCH_SECONDS
+    while time.time() - touched < _CLOCK_SKEW and time.monotonic() < deadline:
+        time.sleep(TOUCH_SECONDS / 4)
+        if _touched(marker) != touched:
+            return True
+    return False
+
+
+def _locked(descriptor: int) -> bool | None:
+    """Whether the file could be locked until it is closed. None on a filesystem without locks."""
+    try:
+        return filelock.lock_descriptor(descriptor, blocking=False)
+    except OSError:
+        return None
+
+
+def _touched(marker: Path) -> float:
+    with marker.open("rb") as stream:  # NFS answers from its cache unless the file is opened.
+        return os.fstat(stream.fileno()).st_mtime

@@ -1,4 +1,4 @@
-"""Which CPU this is. Found without JAX, so that the command line can ask before importing it."""
+"""This machine's CPU and free memory. Found without JAX, which the command line imports late."""
 
 import contextlib
 import hashlib
@@ -12,9 +12,16 @@ import psutil
 _DESCRIPTION = Path("/proc/cpuinfo")
 # On x86, then on ARM. The other fields, such as the clock, differ from one reading to the next.
 _LASTING = ("model name", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features")
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, which is "" in version 2: the files of limits and usage, and the prefix of totals.
+_CGROUP_NAMES = {
+    "": (("memory.max", "memory.high"), "memory.current", ""),
+    "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+}
 
 
 def name() -> str:
+    """The CPU's, as a benchmark records it."""
     fields = _fields()
     if {"model name", "cpu family", "model"} <= fields.keys():  # A virtual machine's name is vague.
         return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
@@ -34,16 +41,6 @@ def _fields() -> dict[str, str]:
         return {}
     lines = (line.partition(":") for line in first_core.splitlines())
     return {key.strip(): value.strip() for key, _, value in lines if key.strip() in _LASTING}
-
-
-# MERGED: The host memory that this process may still take.
-
-_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller, which is "" in version 2: the files of limits and usage, and the prefix of totals.
-_CGROUP_NAMES = {
-    "": (("memory.max", "memory.high"), "memory.current", ""),
-    "memory": (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
-}
 
 
 def free_bytes() -> float:

@@ -16,8 +16,7 @@ from toys import QUICK, Corridor, Relay, small_dqn
 
 import jaxdial as jd
 from jaxdial.registry import learners, tasks
-from jaxdial.run import distributed, engine
-from jaxdial.run import grid as stages
+from jaxdial.run import distributed, engine, grid
 from jaxdial.storage import checkpoint
 
 STAGE_UPDATES = 4
@@ -36,16 +35,16 @@ def learner(name):
 
 
 def sweep(name, out, updates=32, seeds=2, **options):
-    own, stages_of = learner(name), stages.stages_of
+    own, stages_of = learner(name), grid.stages_of
 
-    def short_stages(*arguments):
+    def short_stages(*arguments, **keywords):
         return [
             dataclasses.replace(stage, budget=STAGE_UPDATES * stage.learner.units_per_update)
-            for stage in stages_of(*arguments)
+            for stage in stages_of(*arguments, **keywords)
         ]
 
     budget = updates * own.units_per_update
-    with mock.patch.object(stages, "stages_of", short_stages):
+    with mock.patch.object(grid, "stages_of", short_stages):
         return jd.sweep(own, seeds=seeds, budget=budget, out=out, **QUICK | options)
 
 
@@ -103,13 +102,13 @@ def main(name, out, mode="whole", *arguments):
         print("connected", flush=True)
     if mode not in ("joined", "devices"):
         return sweep(name, out)
-    rows, grid = [], {"rate" if name == "relay" else "prize": [0.5, 2, 9]}
+    rows, swept = [], {"rate" if name == "relay" else "prize": [0.5, 2, 9]}
     if mode == "devices":
         assert jax.device_count() == 4
-        sweep(name, f"{out}-vmapped", grid=grid, seeds=3, parallel=2)
+        sweep(name, f"{out}-vmapped", grid=swept, seeds=3, parallel=2)
     # In two sittings, so that a restored state is placed too.
-    sweep(name, out, 10, grid=grid, seeds=3)
-    results = sweep(name, out, grid=grid, seeds=3, callback=rows.append)
+    sweep(name, out, 10, grid=swept, seeds=3)
+    results = sweep(name, out, grid=swept, seeds=3, callback=rows.append)
     print("trained", sum(row["final"] for row in rows), "of", len(results.final))
     print("policies", len([run.policy for run in results]))
 

@@ -22,17 +22,17 @@ MAY_ROUND = r"/optax/|/jaxdial/(nets/|ops/recurrence|learners/reinforce)"
 IN_LANES = r"/jaxdial/ops/lanes"
 
 
-def first_update(wave):
+def first_update(batch):
     # A program with compiler options of its own cannot be traced inside another.
-    return RunBatch.advance.__wrapped__(wave, wave.start(None), 0, 1)
+    return RunBatch.advance.__wrapped__(batch, batch.start(None), 0, 1)
 
 
 def programs(learner):
     """Starting, updating and testing two vmapped runs, which is all that a sweep compiles."""
 
-    def run(wave, tested):
-        carry = first_update(wave)
-        return wave.policies(carry), tested.trial(carry, 0, 0, size=4)
+    def run(batch, tested):
+        carry = first_update(batch)
+        return batch.policies(carry), tested.trial(carry, 0, 0, size=4)
 
     return run, *(RunBatch.of([own], [0, 1], 2, set()) for own in (learner, learner.held_out()))
 
@@ -56,8 +56,8 @@ def gymnasium(task):
 
 
 def stages(task, name):
-    def run(waves):
-        return list(map(first_update, waves))
+    def run(batches):
+        return list(map(first_update, batches))
 
     earlier = stages_of(jd.learner(name, task), started=False)
     return run, [RunBatch.of([stage.learner], [0, 1], 2, set()) for stage in earlier]

@@ -39,7 +39,8 @@ def evaluate(
         json: Print only a JSON list, with one object per setting.
     """
     from jaxdial.registry import tasks
-    from jaxdial.results import compare, format
+    from jaxdial.results import format
+    from jaxdial.results.runs import grouped
     from jaxdial.settings import has, override
 
     if json and transcripts:
@@ -76,7 +77,7 @@ def evaluate(
         made: dict[str, jd.Task] = {}  # Runs may have read their files differently.
         started = (run for run in arguments.saved_runs(policy) if run.spent)
         # Runs that were stopped at different points are not seeds of one experiment.
-        groups = compare.grouped(started, lambda run: repr((run.settings, run.spent)))
+        groups = grouped(started, lambda run: repr((run.settings, run.spent)))
         if not groups:
             raise UsageError(f"{policy} has not been trained yet")
         for runs in groups.values():

@@ -82,12 +82,12 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
         described = describe(learner)
         # A folder's copy of a task lacks some of its data, and says so when that is asked for.
         is_copy = like is None and variant["saved_task"] is not None
-        for name, value in description.other_settings(variant, described):
+        for name, value in description.other_settings(variant, learner):
             now = described.get(name)
             is_data = str(now).startswith(DATA) and str(value).startswith(DATA)
             if name == "ratings" or (is_copy and is_data) or not _needs(use, name, is_data):
                 continue
-            if name in described.parts or variant["settings"].get(f"{name}.version"):
+            if name in description.parts(learner) or variant["settings"].get(f"{name}.version"):
                 raise UsageError(f"this run's {name} is a {value}; pass like= a learner with one")
             raise UsageError(f"this run has another {name}; pass like= a learner with the same")
         if use != "env" and jit.code_in(learner) and "fingerprint" in variant:

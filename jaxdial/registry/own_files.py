@@ -10,7 +10,7 @@ from typing import Any, ClassVar, cast
 
 from jaxdial.core import Task
 from jaxdial.errors import UsageError
-from jaxdial.results.results import Run
+from jaxdial.results.runs import Run
 from jaxdial.seq2seq import own_pairs
 from jaxdial.seq2seq.own_pairs import OwnPairs, PairOptions
 from jaxdial.settings import fields_of, override

@@ -22,7 +22,7 @@ from jaxdial.negotiation.corpus import NegotiationCorpus
 from jaxdial.negotiation.env import Negotiation
 from jaxdial.registry import own_files
 from jaxdial.registry.own_files import Settings
-from jaxdial.results.results import Run
+from jaxdial.results.runs import Run
 from jaxdial.seq2seq import datasets as sequences
 from jaxdial.seq2seq import own_pairs
 from jaxdial.seq2seq.corpus import Corpus

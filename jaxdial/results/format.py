@@ -1,4 +1,4 @@
-"""Figures as people read them, in the terminal and in reports."""
+"""Rows of figures as people read them: as text, HTML, CSV and learning curves."""
 
 import csv
 import math
@@ -7,10 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Row = Mapping[Any, Any]
+MOST_ROWS = 60  # that a notebook shows
+# The class names keep MathJax from reading dollar signs as TeX.
+_TEMPLATE = jinja2.Template(
+    """<div class="tex2jax_ignore mathjax_ignore"><p>{{ caption }}</p>
+{% if rows %}<table>
+<thead><tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}</tr></thead>
+<tbody>{% for row in rows[1:] %}
+<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+</tbody></table><p>± {{ note }}</p>{% endif %}
+{% if hidden > 0 %}<p>{{ hidden }} more settings are in <code>summary()</code>.</p>{% endif %}
+</div>""",
+    autoescape=True,
+)
 
 
 def error_note(rows: Sequence[Row], examples: str = "examples") -> str:
@@ -56,47 +70,17 @@ def is_undefined(value: Any) -> bool:
     return isinstance(value, float) and not math.isfinite(value)
 
 
-# MERGED: Runs and results as they show in a notebook.
-
-
-MOST_ROWS = 60
-# The class names keep MathJax from reading dollar signs as TeX.
-_TEMPLATE = jinja2.Template(
-    """<div class="tex2jax_ignore mathjax_ignore"><p>{{ caption }}</p>
-{% if rows %}<table>
-<thead><tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}</tr></thead>
-<tbody>{% for row in rows[1:] %}
-<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
-</tbody></table><p>± {{ note }}</p>{% endif %}
-{% if hidden > 0 %}<p>{{ hidden }} more settings are in <code>summary()</code>.</p>{% endif %}
-</div>""",
-    autoescape=True,
-)
-
-
 def html(caption: str, rows: Sequence[Row]) -> str:
+    """For a notebook."""
     shown = table(rows[:MOST_ROWS])
     hidden, note = len(rows) - MOST_ROWS, error_note(rows)
     return _TEMPLATE.render(caption=caption, rows=shown, hidden=hidden, note=note)
 
 
-# MERGED: Results as CSV files that a spreadsheet can open safely.
-
-if TYPE_CHECKING:
-    from jaxdial.results.results import Results
-
-
-def csv_files(results: "Results") -> dict[str, str]:
-    """The text of each file, by its name. A table with no rows is an empty file."""
-    tables = {"metrics": results.table, "final": results.final}
-    tables["summary"] = results.final if results.final.empty else results.summary()
-    if stages := results.stages:
-        curves = [stage.table.assign(stage=name) for name, stage in stages.items()]
-        tables["stages"] = pd.concat(curves)
-    return {f"{name}.csv": "" if table.empty else _csv(table) for name, table in tables.items()}
-
-
-def _csv(table: pd.DataFrame) -> str:
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet can open safely. A table with no rows gives none."""
+    if table.empty:
+        return ""
     texts = table.select_dtypes(exclude=["number", "bool"])
     table = table.assign(**{name: texts[name].map(_as_text) for name in texts})
     table = table.rename(columns=_as_text)
@@ -109,11 +93,8 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
-# MERGED: Learning curves, and speed against size.
-
-
 def learning_curves(
-    curves: pd.DataFrame, units: Sequence[str], metric: str, by: Sequence[str], ax: Axes
+    curves: pd.DataFrame, units: Sequence[str], metric: str, by: Sequence[str], ax: "Axes"
 ) -> None:
     """A line of `metric`, in a band from `low` to `high`, for each value of the columns `by`."""
     lines, labels = [], []
@@ -137,30 +118,3 @@ def learning_curves(
         texts += [legend.get_title(), *legend.get_texts()]
     for text in texts:
         text.set_parse_math(False)  # A dollar sign in a name is not TeX.
-
-
-def scaling(rows: pd.DataFrame) -> Figure:
-    """A panel for each benchmark and size that varies in it: medians, with the repeats' range."""
-    panels = [
-        (name, own, axis, other)
-        for name, own in rows.groupby("benchmark", sort=False)
-        for axis, other in (("batch", "width"), ("width", "batch"))
-        if own[axis].nunique() > 1
-    ]
-    across = min(len(panels), 3)
-    down = -(-len(panels) // across)
-    figure = Figure(figsize=(4.5 * across, 3.5 * down), layout="constrained")
-    for place, (name, own, axis, other) in enumerate(panels, 1):
-        ax = figure.add_subplot(down, across, place)
-        for size, line in own.groupby(other, dropna=False):
-            spread = [line.per_second - line.slowest, line.fastest - line.per_second]
-            ax.errorbar(line[axis], line.per_second, spread, marker="o", label=f"{other} {size:g}")
-        ax.set(xscale="log", xlabel=axis, ylabel=f"{own.unit.iloc[0]} a second")
-        ax.set_ylim(0, 1.1 * own.fastest.max())
-        ax.set_xticks(own[axis].unique(), [f"{size:,.0f}" for size in own[axis].unique()])
-        ax.minorticks_off()
-        ax.set_title(str(name), parse_math=False)
-        ax.grid(alpha=0.3)
-        if own[other].nunique() > 1:
-            ax.legend()
-    return figure

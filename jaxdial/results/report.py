@@ -4,8 +4,8 @@ import base64
 import importlib.resources
 import io
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -14,10 +14,17 @@ from matplotlib.figure import Figure
 
 from jaxdial.errors import UsageError
 from jaxdial.evaluation import transcript
-from jaxdial.results import compare, format, statistics
-
-if TYPE_CHECKING:
-    from jaxdial.results.results import Results, Run
+from jaxdial.results import format, statistics
+from jaxdial.results.runs import (
+    Run,
+    by_setting,
+    curve_table,
+    metric_names,
+    setting_names,
+    shares_examples,
+    short,
+    units_in,
+)
 
 LINES = 8  # in one chart; further settings get further charts
 SAMPLED = 4  # settings with samples, since each may need a program of its own
@@ -25,60 +32,61 @@ SAMPLED = 4  # settings with samples, since each may need a program of its own
 MARKS = (b"<!doctype html>", " · jaxdial</title>".encode(), b"<h2>Learning curves</h2>")
 
 
-def page(results: "Results", title: str) -> str:
-    template = (
-        importlib.resources.files("jaxdial.results").joinpath("report.html").read_text("utf-8")
-    )
+def page(
+    title: str,
+    runs: Sequence[Run],
+    stages: Mapping[str, Sequence[Run]],
+    history: Sequence[dict[str, Any]],
+    summary: pd.DataFrame | None = None,
+    intervals: pd.DataFrame | None = None,
+) -> str:
+    """The two tables are those of `Results`, if any run has finished."""
+    template = importlib.resources.files("jaxdial.results").joinpath("report.html")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    results = results._part(results._distinct)
-    settings = compare.by_setting(results)
-    finished = sum(bool(run.metrics) for run in results)
-    summary = results.summary().to_dict("records") if finished else []
-    stages = {f"Stage {name}": stage for name, stage in results.stages.items()}
-    return jinja.from_string(template).render(
+    firsts, headline = [seeds[0] for seeds in by_setting(runs)], metric_names(runs)[:1]
+    has_seeds = len(firsts) < len(runs)
+    headed = {"": runs} | {f"Stage {name}": own for name, own in stages.items()}
+    return jinja.from_string(template.read_text("utf-8")).render(
         title=title,
-        runs=len(results),
-        finished=finished,
-        diverged=[run for run in results if run.diverged],
-        summary=format.table(summary),
-        intervals=format.table(
-            _intervals(results) if finished and len(settings) < len(results) else []
-        ),
-        headline=results.metric_names[:1],
-        curves={name: list(_charts(own)) for name, own in ({"": results} | stages).items()},
-        samples=list(_samples([runs[0] for runs in settings if runs[0].spent][:SAMPLED])),
-        setting_count=len(settings),
-        **_settings([runs[0] for runs in settings]),
-        history=results.history,
+        runs=len(runs),
+        finished=sum(bool(run.metrics) for run in runs),
+        diverged=[run for run in runs if run.diverged],
+        summary=summary is not None and format.table(summary.to_dict("records")),
+        intervals=intervals is not None and has_seeds and _intervals(intervals, *headline),
+        headline=headline,
+        curves={heading: list(_charts(own)) for heading, own in headed.items()},
+        samples=list(_samples([run for run in firsts if run.spent][:SAMPLED])),
+        setting_count=len(firsts),
+        **_settings(firsts),
+        history=history,
     )
 
 
-def _caption(run: "Run") -> str:
+def _caption(run: Run) -> str:
     return ", ".join(
         f"{name} = {value}" for name, value in run.settings.items() if value is not None
     )
 
 
-def _intervals(results: "Results") -> list[dict[str, Any]]:
-    metric = results.metric_names[0]
-    rows: list[Any] = results.intervals(metric).drop(columns="tasks").to_dict("records")
+def _intervals(intervals: pd.DataFrame, metric: str) -> list[list[str]]:
+    rows: list[Any] = intervals.drop(columns="tasks").to_dict("records")
     for row, name in itertools.product(rows, ("mean", "iqm")):
         value, low, high = (row.pop(name + end) for end in ("", "_low", "_high"))
         digits = format.digits_for(metric, value)
         interval = "" if np.isnan(low) else f" [{low:,.{digits}f}, {high:,.{digits}f}]"
         row[name.replace("iqm", "interquartile mean")] = f"{value:,.{digits}f}{interval}"
-    return rows
+    return format.table(rows)
 
 
-def _charts(results: "Results") -> Iterator[dict[str, str]]:
-    table = results.table
+def _charts(runs: Sequence[Run]) -> Iterator[dict[str, str]]:
+    table = curve_table(runs)
     if table.empty:
         return
-    names, shares = results._labels, results._shares(table).to_numpy()
-    units = list(dict.fromkeys(run.unit for run in results if run.unit in table))
+    names, units = setting_names(runs), units_in(table, runs)
+    shares = shares_examples(table, runs).to_numpy()
     setting = table.groupby(names, sort=False, dropna=False).ngroup() if names else 0 * table.run
     parts = [rows for _, rows in table.groupby(setting // LINES)]
-    for metric, rows in itertools.product(results.metric_names, parts):
+    for metric, rows in itertools.product(metric_names(runs), parts):
         if metric not in rows or rows[metric].isna().all():
             continue
         points = rows.groupby([*names, *units], sort=False, dropna=False)
@@ -118,7 +126,7 @@ def _band(rows: pd.DataFrame, metric: str, shares: np.ndarray) -> statistics.Est
     return statistics.mean(rows[metric].to_numpy(float)[None], sampling=sampling)
 
 
-def _samples(runs: Sequence["Run"]) -> Iterator[dict[str, Any]]:
+def _samples(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
     for run in runs:
         try:
             texts = [transcript(run.env, run.policy, episode=number) for number in range(2)]
@@ -128,12 +136,10 @@ def _samples(runs: Sequence["Run"]) -> Iterator[dict[str, Any]]:
         yield {"caption": _caption(run), "run": run, "texts": texts, "problem": problem}
 
 
-def _settings(runs: Sequence["Run"]) -> dict[str, Any]:
+def _settings(runs: Sequence[Run]) -> dict[str, Any]:
     """The settings that all share, and a table of the rest."""
     names = dict.fromkeys(name for run in runs for name in run.description)
-    values = {
-        name: [str(compare.short(r.description.get(name, "-"))) for r in runs] for name in names
-    }
+    values = {name: [str(short(r.description.get(name, "-"))) for r in runs] for name in names}
     common = {name: own[0] for name, own in values.items() if len(set(own)) == 1}
     rows = [
         {name: own[place] for name, own in values.items() if name not in common} | run.settings

@@ -1,117 +1,69 @@
-"""What a sweep gives back: runs, tables and plots."""
+"""`Results`: the runs of a sweep, with their tables, comparisons, plots and report."""
 
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from jaxdial import files as exports
-from jaxdial.core import Learner, Policy
+from jaxdial import files
 from jaxdial.errors import UsageError, unknown
-from jaxdial.files import local_path
-from jaxdial.results import compare, format, statistics
-from jaxdial.storage.checkpoint import Progress
+from jaxdial.results import format, statistics
+from jaxdial.results.runs import (
+    Run,
+    by_setting,
+    curve_table,
+    full_names,
+    grouped,
+    matching,
+    metric_names,
+    over_seeds,
+    plot,
+    setting_names,
+    setting_of,
+    told_apart,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Names = str | Sequence[str]
-# A corpus has one test split for all seeds, and a negotiation one set of held-out scenarios.
-_HELD_OUT = ("env.texts", "env.corpus")
-
-
-@dataclasses.dataclass
-class Run:
-    """One seed of one setting."""
-
-    index: int
-    settings: dict[str, Any]  # the swept ones, and "name" for a named learner
-    seed: int
-    description: dict[str, Any] = dataclasses.field(repr=False)  # of every setting, as plain data
-    unit: str
-    stages: dict[str, "Run"] = dataclasses.field(repr=False)  # the earlier ones, by name
-    _units_per_update: int = dataclasses.field(repr=False)
-    _progress: Progress = dataclasses.field(repr=False)
-    _get_learner: Callable[[], Learner] = dataclasses.field(repr=False)
-    _get_policy: Callable[[], Policy] = dataclasses.field(repr=False)
-    _get_env: Callable[[], Any] = dataclasses.field(repr=False)
-    code: str = dataclasses.field(default="", repr=False)  # a digest of the user's own code in it
-    started: bool = dataclasses.field(default=False, repr=False)  # from the weights of `start`
-    _rescored: bool = dataclasses.field(default=False, repr=False)
-
-    @property
-    def env(self) -> Any:
-        """The task that it was trained on."""
-        return self._get_env()
-
-    @property
-    def learner(self) -> Learner:
-        return self._get_learner()
-
-    @functools.cached_property
-    def policy(self) -> Policy:
-        return jax.device_put(self._get_policy())
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        """The final evaluation. Empty if the run was stopped before its end."""
-        return dict(self._progress.final)
-
-    @property
-    def diverged(self) -> bool:
-        """Whether its weights or training metrics stopped being finite, in any stage."""
-        return any(run._progress.diverged_at is not None for run in (self, *self.stages.values()))
-
-    @property
-    def spent(self) -> int:
-        """The units of budget that it has used."""
-        return self._progress.step * self._units_per_update
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The learning curve: a row per evaluation."""
-        return Results([self]).table
-
-    def plot(self, metric: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        return Results([self]).plot(metric, ax=ax)
-
-    def with_metrics(self, metrics: dict[str, float]) -> "Run":
-        """This run with another evaluation as its final one, on the examples of other seeds."""
-        progress = dataclasses.replace(self._progress, final=metrics)
-        return dataclasses.replace(self, _progress=progress, _rescored=True)
-
-    def _repr_html_(self) -> str:
-        state = "finished" if self.metrics else "stopped"
-        caption = f"Run {self.index}, seed {self.seed}: {state} after {self.spent:,} {self.unit}"
-        row = {**self.settings, **self.metrics, "diverged": self.diverged}
-        return format.html(caption, [row] if self.metrics else [])
-
-    def _shares_examples(self, final: bool) -> bool:
-        """Whether other seeds were scored on the same examples."""
-        return (final and self._rescored) or any(n.endswith(_HELD_OUT) for n in self.description)
-
-    def _row(self, step: int, **metrics: float) -> dict[str, Any]:
-        spent = {self.unit: step * self._units_per_update}
-        flag = {"diverged": self.diverged and step >= (self._progress.diverged_at or 0)}
-        return {"run": self.index, **self.settings, "seed": self.seed, **spent, **metrics, **flag}
+_LOWER_IS_BETTER = ("cer", "perplexity", "turns", "loss", "mistakes", "user_left", "overflow")
+_HIGHER_IS_BETTER = (
+    *("success", "strict_success", "complete", "book_rate", "inform_f1"),
+    *("reward", "reward_per_turn", "bleu", "score", "partner_score", "agreed", "pareto"),
+)
 
 
 class Results:
     """The runs of a sweep, setting by setting and within each by seed.
 
+    `sweep` and `load` give one. It can be indexed and iterated, like a list of `Run`.
+
     `Results([*first, *second])` joins sweeps. Its tables have a row for each learner, task,
     setting and budget, with columns for what differs. A run that is there twice counts once.
+
+    Args:
+        runs: runs of one sweep or of several.
+        history: the library versions and devices that trained them, for a report to show.
+
+    Example:
+        >>> learner, grid = jd.learner("dqn", "zodiac"), {"learning_rate": [1e-3, 1e-2]}
+        >>> results = jd.sweep(learner, grid, seeds=2, budget=20, progress=False)
+        >>> results.summary()[["learning_rate", "seeds"]]
+           learning_rate  seeds
+        0          0.001      2
+        1          0.010      2
+        >>> results.where(learning_rate=1e-2)[1].seed
+        1
     """
 
     def __init__(self, runs: Sequence[Run], history: Sequence[dict[str, Any]] = ()) -> None:
         self._runs = list(runs)
-        self.history = list(history)  # the library versions and devices that trained them
-        self._units = list(dict.fromkeys(run.unit for run in self._runs))
+        self.history = list(history)
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -135,8 +87,13 @@ class Results:
         return format.html(repr(self).strip("<>"), rows)
 
     def where(self, **settings: Any) -> "Results":
-        """The runs with these settings, such as `where(learning_rate=1e-3, diverged=False)`."""
-        return self._part(compare.matching(self._distinct, settings))
+        """Some of the runs, such as `where(learning_rate=1e-3, diverged=False)`.
+
+        Args:
+            **settings: the value that each must have. A name may be that of any setting, swept or
+                not, or `name`, `seed` or `diverged`.
+        """
+        return self._part(matching(self._distinct, settings))
 
     @property
     def stages(self) -> dict[str, "Results"]:
@@ -155,49 +112,72 @@ class Results:
 
     @property
     def metric_names(self) -> list[str]:
-        """What the evaluations measure. The first is the headline."""
-        points = (point for run in self for point in (run.metrics, *run._progress.curve[:1]))
-        names = dict.fromkeys(name for point in points for name in point)
-        return [n for n in names if n != "step" and not n.endswith("_se") and n[:6] != "train_"]
+        """What the evaluations measure. The first is the default of plots and comparisons."""
+        return metric_names(self._runs)
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
         """A row per run and evaluation. `train_*` columns average the training since the last."""
-        return pd.DataFrame(
-            [r._row(**point) for r in self._distinct for point in r._progress.curve]
-        )
+        return curve_table(self._distinct)
 
     @functools.cached_property
     def final(self) -> pd.DataFrame:
         """A row per finished run, from its final evaluation."""
-        rows = [
-            run._row(run._progress.step, **run.metrics) for run in self._distinct if run.metrics
-        ]
-        return pd.DataFrame(rows)
+        finished = (run for run in self._distinct if run.metrics)
+        return pd.DataFrame([run._row(run._progress.step, **run.metrics) for run in finished])
 
     def summary(self) -> pd.DataFrame:
-        """A row per setting: the mean of the final evaluations, and its standard error.
+        """The final evaluations, averaged over seeds.
 
-        The error covers both seeds and test examples; with a single seed, examples alone.
-        `diverged` counts such runs; they stay in the mean, with what their policies scored.
+        Returns:
+            A row per setting, with the mean of each metric `m` and its standard error `m_se`.
+            The error covers both seeds and test examples; with a single seed, examples alone.
+            `diverged` counts such runs; they stay in the mean, with what their policies scored.
         """
         self._require_finished()
-        return self._over_seeds(self.final, self._labels, final=True)
+        return over_seeds(self.final, self._distinct, self._by(None), final=True)
 
     def curves(self) -> pd.DataFrame:
-        """The same for every evaluation along the way."""
-        return self._over_seeds(self.table, self._labels)
+        """The learning curves, averaged over seeds.
+
+        Returns:
+            A row per setting and evaluation, with the columns of `summary`.
+        """
+        return over_seeds(self.table, self._distinct, self._by(None))
 
     def intervals(
         self, metric: str | None = None, by: Names | None = None, confidence: float = 0.95
     ) -> pd.DataFrame:
-        """The final mean and interquartile mean of a metric, with intervals.
+        """The final mean and interquartile mean of a metric, with confidence intervals.
 
-        Gives a row per value of the settings `by`, taken across the rest as across tasks; by
-        default, a row per setting.
+        After Agarwal et al. (2021, arXiv:2108.13264), but with Student's intervals, widened for
+        skew, in place of a bootstrap: they keep their level with few seeds. No interval of the
+        mean can allow for a rare collapse that none of the seeds shows.
+
+        Args:
+            metric: one of `metric_names`. By default, the first.
+            by: the settings whose values get a row each. The rest count as tasks, and a row is
+                taken across those. By default, every setting has a row.
+            confidence: the share of such intervals that should hold the true value.
+
+        Returns:
+            The columns `mean` and `iqm`, each with its `_low` and `_high`, and the counts `tasks`,
+            `seeds` and `diverged`. With a single seed, the bounds are NaN.
         """
-        names = self._labels if by is None else _listed(by)
-        return compare.intervals(self._distinct, self._metric(metric), names, confidence)
+        metric, names = self._metric(metric), full_names(self._distinct, self._by(by))
+        _check_confidence(confidence)
+        measures, rows = {"mean": statistics.mean, "iqm": statistics.interquartile_mean}, []
+        for values, runs in self._split(metric, names).items():
+            tasks = _common_seeds(by_setting(runs))
+            scores, sampling = _scores(tasks, metric), _sampling(tasks, metric)
+            row = dict(zip(names, values, strict=True))
+            row |= {"tasks": len(scores), "seeds": scores.shape[1]}
+            row["diverged"] = sum(run.diverged for task in tasks for run in task)
+            for name, measure in measures.items():
+                columns = (name, f"{name}_low", f"{name}_high")
+                row |= zip(columns, measure(scores, confidence, sampling), strict=True)
+            rows.append(row)
+        return pd.DataFrame(rows)
 
     def beats(
         self,
@@ -207,20 +187,64 @@ class Results:
         lower_is_better: bool | None = None,
         confidence: float = 0.95,
     ) -> statistics.Estimate:
-        """The probability that a run of these ends better than one of `other`, and its interval.
+        """The probability that a run of these ends better than one of `other`.
 
-        Each side holds one setting, or one for each value of the settings `across`. A metric of
-        your own needs `lower_is_better`.
+        This is the probability of improvement of Agarwal et al. (2021, arXiv:2108.13264).
+
+        Args:
+            other: the runs to compare with. Each side holds one setting, or one for each task.
+            metric: one of `metric_names`. By default, the first.
+            across: the settings whose values count as tasks. Runs meet only within a task.
+            lower_is_better: which way is better. Only a metric of your own needs it.
+            confidence: the share of such intervals that should hold the true value.
+
+        Returns:
+            The probability and its interval. These runs are ahead if `low` is above 0.5.
         """
         if not isinstance(other, Results):
             raise UsageError(f"expected results such as results.where(...), not {other!r:.60}")
-        sides, metric = (self._distinct, other._distinct), other._metric(self._metric(metric))
-        return compare.improvement(*sides, metric, _listed(across), lower_is_better, confidence)
+        metric, across = other._metric(self._metric(metric)), self._by(across)
+        _check_confidence(confidence)
+        sides = [each._split(metric, full_names(each._distinct, across)) for each in (self, other)]
+        for task in sides[0].keys() ^ sides[1].keys():
+            raise UsageError(f"only one side has finished runs with {', '.join(across)} = {task}")
+        if any(len(by_setting(runs)) > 1 for side in sides for runs in side.values()):
+            raise UsageError(
+                "a side holds several settings; choose one with where(), or name with across= "
+                "the settings that tell its tasks apart"
+            )
+        sign = -1 if _is_lower_better(metric, lower_is_better) else 1
+        tasks = [_common_seeds([side[task] for task in sides[0]]) for side in sides]
+        ours, theirs = (sign * _scores(own, metric) for own in tasks)
+        shared_error = np.hypot(*(_sampling(own, metric).shared for own in tasks))
+        return statistics.improvement(ours, theirs, confidence, shared_error)
+
+    def plot(
+        self, metric: str | None = None, by: Names | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draws the learning curves, with bands of one standard error.
+
+        Args:
+            metric: a column of `table`. By default, the first metric.
+            by: the settings whose values get a line each. The rest are averaged within each seed.
+                By default, every setting has a line.
+            ax: the matplotlib axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return plot(self._distinct, metric, self._by(by), ax)
 
     def to_csv(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Writes the tables as a run folder holds them. No cell becomes a formula."""
-        folder, files = local_path(folder), format.csv_files(self)
-        for file in (folder / name for name in files):
+        """Writes the tables as a run folder holds them. No cell becomes a spreadsheet's formula.
+
+        Args:
+            folder: where to put metrics.csv, final.csv, summary.csv and, if there were earlier
+                stages, stages.csv. It is made if need be.
+            overwrite: whether to replace files of those names.
+        """
+        folder, texts = files.local_path(folder), self._csv_files()
+        for file in (folder / name for name in texts):
             if file.is_dir():
                 raise UsageError(f"{file} is a folder")
             if os.path.lexists(file) and not overwrite:
@@ -228,62 +252,28 @@ class Results:
         if folder.is_file():
             raise UsageError(f"{folder} is a file; name a folder for the tables")
         folder.mkdir(parents=True, exist_ok=True)
-        exports.write_all(folder, files)
+        files.write_all(folder, texts)
 
     def report(self, file: str | os.PathLike[str], title: str = "Sweep") -> None:
         """Writes one self-contained HTML page: tables, curves, samples and settings.
 
-        It replaces an earlier report, and no other file.
+        Args:
+            file: where to write it. It replaces an earlier report, and no other file.
+            title: the page's heading.
         """
-        from jaxdial.results import report
+        from jaxdial.results import report  # It imports matplotlib, which is slow.
 
-        file = local_path(file)
-        exports.require_replaceable(file, "report", *report.MARKS)
-        file = file.resolve()
-        exports.write_all(file.parent, {file.name: report.page(self, title)})
-
-    def plot(
-        self,
-        metric: str | None = None,
-        by: Names | None = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Learning curves with bands of one standard error, by default of the first metric.
-
-        Draws a line per value of the settings `by`, by default, per setting. The rest are
-        averaged within each seed.
-        """
-        from matplotlib import pyplot as plt
-
-        from jaxdial.results import format
-
-        names = self._labels if by is None else _listed(by)
-        lines = compare.full_names(self._distinct, names, "run")
-        unswept = {
-            name: {run.index: compare.setting_of(run, name) for run in self._distinct}
-            for name in lines
-            if name not in self.table and not self.table.empty
-        }
-        table = self.table.assign(**{n: self.table["run"].map(v) for n, v in unswept.items()})
-        curves = self._over_seeds(table, lines)
-        metrics = [name.removesuffix("_se") for name in curves if name.endswith("_se")]
-        metric = metric or self.metric_names[0]
-        if metric not in metrics:
-            raise unknown("metric", metric, metrics)
-        mean, error = curves[metric], curves[f"{metric}_se"]
-        ax = ax or plt.subplots(figsize=(6.4, 4), layout="constrained")[1]
-        banded = curves.assign(low=mean - error, high=mean + error)
-        format.learning_curves(banded, [u for u in self._units if u in curves], metric, lines, ax)
-        return ax
+        file = files.local_path(file)
+        files.require_replaceable(file, "report", *report.MARKS)
+        stages = {name: stage._distinct for name, stage in self.stages.items()}
+        tables = () if self.final.empty else (self.summary(), self.intervals())
+        page = report.page(title, self._distinct, stages, self.history, *tables)
+        files.write_all(file.resolve().parent, {file.resolve().name: page})
 
     @functools.cached_property
     def _distinct(self) -> list[Run]:
         """The runs as the tables show them."""
-        return compare.told_apart(self._runs)
-
-    @property
-    def _labels(self) -> list[str]:
-        return list(dict.fromkeys(name for run in self._distinct for name in run.settings))
+        return told_apart(self._runs)
 
     def _part(self, runs: list[Run]) -> "Results":
         """Runs that are told apart already."""
@@ -301,39 +291,57 @@ class Results:
             raise unknown("metric", name, self.metric_names)
         return name or self.metric_names[0]
 
-    def _shares(self, rows: pd.DataFrame, final: bool = False) -> pd.Series:
-        """For each row of `table` or `final`, whether other seeds met the same examples."""
-        return rows["run"].map({run.index: run._shares_examples(final) for run in self._distinct})
+    def _by(self, names: Names | None) -> list[str]:
+        if names is None:
+            return setting_names(self._distinct)
+        return [names] if isinstance(names, str) else list(names)
 
-    def _over_seeds(
-        self, rows: pd.DataFrame, by: Sequence[str], final: bool = False
-    ) -> pd.DataFrame:
-        if rows.empty:
-            raise UsageError("no run has been evaluated yet")
-        identity = {"run", "seed", "diverged", *by, *self._labels, *self._units}
-        metrics = [name for name in rows if name not in identity and not name.endswith("_se")]
-        keys = [rows[name] for name in (*by, *(u for u in self._units if u in rows))]
-        groups = rows.groupby(keys, sort=False, dropna=False)
-        group, sizes = groups.ngroup(), groups.size()
-        # Runs of one seed share their keys, so several settings of it are one observation.
-        by_seed = rows[metrics].groupby([group, rows["seed"]]).mean(skipna=False).groupby(level=0)
-        seeds, means, spreads = by_seed.size(), by_seed.mean(skipna=False), by_seed.sem()
-        # A single seed has no spread to hold the error of its examples.
-        shares = self._shares(rows, final) | (group.map(seeds) == 1)
-        columns = {"seeds": seeds, "diverged": rows["diverged"].groupby(group).sum()}
-        for name in metrics:
-            errors = rows.get(f"{name}_se", pd.Series(0.0, rows.index))
-            sampling = statistics.Sampling(
-                np.sqrt((errors.mask(shares, 0) ** 2).groupby(group).sum()) / sizes.to_numpy(),
-                errors.where(shares, 0).groupby(group).mean(skipna=False),
-            )
-            error = sampling.added_to(spreads[name].fillna(0))
-            # With no error of their own, seeds that tie say nothing of how far others may lie.
-            is_known = means[name].notna() & ((error > 0) | (f"{name}_se" in rows))
-            columns |= {name: means[name], f"{name}_se": error.where(is_known)}
-        names = pd.concat(keys, axis=1)[~group.duplicated()].set_axis(group.unique())
-        return pd.concat([names, pd.DataFrame(columns)], axis=1).reset_index(drop=True)
+    def _split(self, metric: str, names: Sequence[str]) -> dict[Any, list[Run]]:
+        """The runs that ended with this metric, by their values of these settings."""
+        scored = (run for run in self._distinct if metric in run.metrics)
+        return grouped(scored, lambda run: tuple(setting_of(run, name) for name in names))
+
+    def _csv_files(self) -> dict[str, str]:
+        """The text of each file, by its name."""
+        tables = {"metrics": self.table, "final": self.final}
+        tables["summary"] = self.final if self.final.empty else self.summary()
+        if stages := self.stages:
+            curves = [stage.table.assign(stage=name) for name, stage in stages.items()]
+            tables["stages"] = pd.concat(curves)
+        return {f"{name}.csv": format.as_csv(table) for name, table in tables.items()}
 
 
-def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _is_lower_better(metric: str, told: bool | None) -> bool:
+    if isinstance(told, bool | np.bool_):
+        return bool(told)
+    if told is not None:
+        raise UsageError(f"lower_is_better must be True or False, not {told!r}")
+    if metric in _LOWER_IS_BETTER or metric.endswith(("_loss", "_cer", "_perplexity")):
+        return True
+    if metric in _HIGHER_IS_BETTER:
+        return False
+    raise UsageError(f"is more or less of {metric!r} better? Pass lower_is_better=False or True")
+
+
+def _check_confidence(confidence: float) -> None:
+    if not isinstance(confidence, float) or not 0 < confidence < 1:
+        raise UsageError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}")
+
+
+def _common_seeds(tasks: Sequence[Sequence[Run]]) -> list[list[Run]]:
+    """The runs of the seeds that every task has finished, in one order."""
+    by_seed = [{run.seed: run for run in runs} for runs in tasks]
+    seeds = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
+    if not seeds:
+        raise UsageError("no seed has finished on all of these tasks")
+    return [[own[seed] for seed in seeds] for own in by_seed]
+
+
+def _scores(tasks: Sequence[Sequence[Run]], metric: str) -> np.ndarray:
+    """[tasks, seeds]"""
+    return np.array([[run.metrics.get(metric, 0) for run in runs] for runs in tasks], float)
+
+
+def _sampling(tasks: Sequence[Sequence[Run]], metric: str) -> statistics.Sampling:
+    shares = np.array([[run._shares_examples(final=True) for run in runs] for runs in tasks])
+    return statistics.Sampling.of(_scores(tasks, f"{metric}_se"), shares)

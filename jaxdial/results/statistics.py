@@ -4,15 +4,35 @@ Scores are [tasks, seeds]. A seed counts once with its scores on all tasks, sinc
 seed share their keys and are not independent. `experiments/sweep_intervals.py` measures coverage.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import pandas as pd
+import scipy  # Its parts load on first use; `stats` is slow to, and a summary does without it.
+
+# A few seeds hide much of a skew: five exponential scores, whose skew is 2, show 0.85 on average.
+_UNSEEN_SKEW = 1.2
 
 
 class Estimate(NamedTuple):
+    """A figure with its confidence interval, as `Results.beats` gives it.
+
+    The bounds are NaN where the scores cannot give an interval, as with a single seed.
+
+    Attributes:
+        value: the figure itself.
+        low: the interval's lower bound.
+        high: its upper bound.
+
+    Example:
+        >>> chance = jd.Estimate(0.9, 0.6, 0.98)
+        >>> chance.low > 0.5
+        True
+    """
+
     value: float
-    low: float  # NaN where the scores cannot give an interval, as with a single seed
+    low: float
     high: float
 
 
@@ -36,9 +56,38 @@ class Sampling(NamedTuple):
 EXACT = Sampling()
 
 
+def over_seeds(
+    rows: pd.DataFrame, by: Sequence[str], metrics: Sequence[str], shares: pd.Series
+) -> pd.DataFrame:
+    """The mean and standard error of each metric, for each value of the columns `by`.
+
+    `shares` says of each row whether other seeds were scored on the same examples.
+    """
+    groups = rows.groupby([rows[name] for name in by], sort=False, dropna=False)
+    group, sizes = groups.ngroup(), groups.size()
+    # Runs of one seed share their keys, so several settings of it are one observation.
+    by_seed = rows[[*metrics]].groupby([group, rows["seed"]]).mean(skipna=False).groupby(level=0)
+    seeds, means, spreads = by_seed.size(), by_seed.mean(skipna=False), by_seed.sem()
+    # A single seed has no spread to hold the error of its examples.
+    shares = shares | (group.map(seeds) == 1)
+    columns = {"seeds": seeds, "diverged": rows["diverged"].groupby(group).sum()}
+    for name in metrics:
+        errors = rows.get(f"{name}_se", pd.Series(0.0, rows.index))
+        sampling = Sampling(
+            np.sqrt((errors.mask(shares, 0) ** 2).groupby(group).sum()) / sizes.to_numpy(),
+            errors.where(shares, 0).groupby(group).mean(skipna=False),
+        )
+        error = sampling.added_to(spreads[name].fillna(0))
+        # With no error of their own, seeds that tie say nothing of how far others may lie.
+        is_known = means[name].notna() & ((error > 0) | (f"{name}_se" in rows))
+        columns |= {name: means[name], f"{name}_se": error.where(is_known)}
+    names = rows[list(by)][~group.duplicated()].set_axis(group.unique())
+    return pd.concat([names, pd.DataFrame(columns)], axis=1).reset_index(drop=True)
+
+
 def mean(scores: np.ndarray, confidence: float = 0.95, sampling: Sampling = EXACT) -> Estimate:
     by_seed = scores.mean(0)
-    return _student(by_seed.mean(), by_seed, len(by_seed) - 1, confidence, sampling)
+    return _student(by_seed.mean(), by_seed, len(by_seed) - 1, confidence, sampling, _UNSEEN_SKEW)
 
 
 def interquartile_mean(
@@ -48,17 +97,14 @@ def interquartile_mean(
 
     Its error is the jackknife's. As in Yuen's test, dropped scores give no degrees of freedom.
     """
-
-    def middle(table: np.ndarray) -> float:
-        ranked, cut = np.sort(table, axis=None), table.size // 4
-        return np.nan if np.isnan(ranked[-1]) else ranked[cut : table.size - cut].mean()
-
+    value = np.nan if np.isnan(scores).any() else float(scipy.stats.trim_mean(scores.ravel(), 0.25))
     seeds, kept = scores.shape[1], scores.size - scores.size // 4 * 2
-    if seeds < 2:
-        return Estimate(float(middle(scores)), np.nan, np.nan)
-    without = np.array([middle(np.delete(scores, seed, 1)) for seed in range(seeds)])
+    if seeds < 2 or np.isnan(value):
+        return Estimate(value, np.nan, np.nan)
+    others = np.array([np.delete(scores, seed, 1).ravel() for seed in range(seeds)])
+    without = scipy.stats.trim_mean(others, 0.25, axis=1)
     freedom = min(seeds - 1, max(kept - 1, 2))
-    return _student(middle(scores), (1 - seeds) * without, freedom, confidence, sampling)
+    return _student(value, (1 - seeds) * without, freedom, confidence, sampling)
 
 
 def improvement(
@@ -79,7 +125,7 @@ def improvement(
     seeds = min(ours.shape[1], theirs.shape[1])
     if seeds < 2 or np.isnan(shared_error):
         return Estimate(chance(0), np.nan, np.nan)
-    z = special.ndtri((1 + confidence) / 2)
+    z = scipy.special.ndtri((1 + confidence) / 2)
     weight = z**2 / (seeds * _independent_tasks(ours, theirs))
 
     def end(side: int) -> float:
@@ -92,33 +138,39 @@ def improvement(
 
 def _independent_tasks(ours: np.ndarray, theirs: np.ndarray) -> float:
     """How many the tasks are worth: from 1, if all rank a side's seeds alike, to their number."""
-    from scipy import stats  # Slow to import, and every sweep writes a summary.
-
-    sides = np.hsplit(stats.rankdata(np.hstack([ours, theirs]), axis=1), [ours.shape[1]])
+    sides = np.hsplit(scipy.stats.rankdata(np.hstack([ours, theirs]), axis=1), [ours.shape[1]])
     ranks = np.hstack([side - side.mean(1, keepdims=True) for side in sides])
     # Few seeds may hide what tasks have in common, so this is an upper 80% bound on it.
     freedom = ranks.shape[1] - 2
-    common = ranks.mean(0).var() * freedom / stats.chi2.ppf(0.2, freedom)
+    common = ranks.mean(0).var() * freedom / scipy.special.chdtri(freedom, 0.8)
     each = ranks.var(1).mean()
     return max(each / max(common, each / len(ranks)), 1.0) if each else 1.0
 
 
 def _student(
-    value: float, by_seed: np.ndarray, freedom: int, confidence: float, sampling: Sampling
+    value: float,
+    by_seed: np.ndarray,
+    freedom: int,
+    confidence: float,
+    sampling: Sampling,
+    unseen_skew: float = 0.0,
 ) -> Estimate:
-    """Student's interval, made longer on the side of a long tail by Johnson's term for skew."""
+    """Student's interval, lengthened by the terms for skew in the Edgeworth expansion of t.
+
+    The first-order term, Johnson's, lengthens the side of a long tail that the seeds show. The
+    second-order term lengthens both sides, for an `unseen_skew` whose sign is not known.
+    """
     seeds = len(by_seed)
     if seeds < 2 or not np.isfinite(by_seed).all():
         return Estimate(float(value), np.nan, np.nan)
     offsets = by_seed - by_seed[0]  # Exactly zero for a tie, which a rounded mean would not give.
-    deviation, skew = offsets.std(ddof=1), 0.0
-    if seeds > 2 and deviation:
-        skew = (((offsets - offsets.mean()) / deviation) ** 3).sum() * seeds
-        skew /= (seeds - 1) * (seeds - 2)
+    deviation = offsets.std(ddof=1)
+    skew = scipy.stats.skew(offsets, bias=False) if seeds > 2 and deviation else 0.0
     level = (1 + confidence) / 2
-    t, z = special.stdtrit(freedom, level), special.ndtri(level)
-    longer = np.maximum([-skew, skew], 0) * (2 * t**2 + 1) / (6 * seeds**0.5)
-    below, above = sampling.added_to((t + longer) * deviation / seeds**0.5, z)
+    t, z = scipy.special.stdtrit(freedom, level), scipy.special.ndtri(level)
+    first = np.maximum([-skew, skew], 0) * (2 * t**2 + 1) / (6 * seeds**0.5)
+    second = t * unseen_skew**2 * max(z**4 + 2 * z**2 - 3, 0) / (18 * seeds)
+    below, above = sampling.added_to((t + first + second) * deviation / seeds**0.5, z)
     if not above > 1e-12 * abs(value):  # A tie says nothing of how far other seeds may lie.
         return Estimate(float(value), np.nan, np.nan)
     return Estimate(float(value), float(value - below), float(value + above))

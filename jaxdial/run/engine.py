@@ -1,4 +1,4 @@
-"""The host side of a sweep: waves, chunks, evaluations and checkpoints."""
+"""The host side of a sweep: it advances batches of runs in chunks, evaluates and saves them."""
 
 import bisect
 import collections
@@ -6,10 +6,12 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import math
+import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import jax
@@ -17,16 +19,17 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxdial.errors import UsageError
+from jaxdial.results.runs import grouped
 from jaxdial.run import distributed
-from jaxdial.run.grid import Job, grouped
-from jaxdial.run.placement import Group, Placer
+from jaxdial.run.grid import Job
+from jaxdial.run.placement import Group, Pool, Resources
 from jaxdial.run.programs import TEST, VALIDATION, Carry, RunBatch, policy_shapes
 from jaxdial.storage.checkpoint import Snapshot
 from jaxdial.storage.folder import Folder
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
 CHECKPOINT_SECONDS = 8.0  # of work that a kill may cost, unless saving is slow
-CHECKPOINT_SHARE = 0.04  # of its time that a wave may spend on saves along the way
+CHECKPOINT_SHARE = 0.04  # of its time that a batch may spend on saves along the way
 
 
 class _Bar(tqdm):
@@ -43,7 +46,9 @@ class _Bar(tqdm):
 
 @dataclasses.dataclass
 class Engine:
-    placer: Placer
+    """Call `plan`, then `run`. Jobs go in levels: all first stages, then all second ones."""
+
+    resources: Resources
     test_size: int  # examples for the final evaluation
     folder: Folder | None
     show_progress: bool
@@ -53,13 +58,14 @@ class Engine:
 
     def plan(self, jobs: Sequence[Job]) -> None:
         """Compiles and sizes all the work, and refuses what cannot be done. Writes nothing."""
-        levels = sorted(grouped(jobs, lambda job: job.depth), key=lambda level: level[0].depth)
+        by_depth = grouped(jobs, lambda job: job.depth)
+        levels = [by_depth[depth] for depth in sorted(by_depth)]
         self._resume(jobs)
         own = [distributed.share([job for job in level if not job.finished]) for level in levels]
         self._pending = {job for share in own for job in share}
-        plans = [self.placer.groups(level, self._pending) for level in levels]
+        plans = [self.resources.groups(level, self._pending) for level in levels]
         kept = sum(g.policy_bytes * len(g.jobs) for groups in plans for g in groups)
-        workers = [self.placer.workers_for(groups, kept) if groups else 0 for groups in plans]
+        workers = [self.resources.workers_for(groups, kept) if groups else 0 for groups in plans]
         self._levels = list(zip(levels, plans, workers, strict=True))
         for group in (group for groups in plans for group in groups):
             for job in self._pending.intersection(group.jobs):
@@ -74,7 +80,7 @@ class Engine:
         for level, groups, count in self._levels:
             with distributed.together(self._raise_interrupt) as check_others:
                 if groups:
-                    self._run_level(groups, self._pending, count, check_others)
+                    self._run_level(groups, count, check_others)
                 self._raise_interrupt()
             if self.folder and jax.process_count() > 1:
                 # None may save or delete while others are reading.
@@ -111,10 +117,10 @@ class Engine:
                 )
 
     def _run_level(
-        self, groups: Sequence[Group], pending: set[Job], workers: int, check: Callable[[], object]
+        self, groups: Sequence[Group], workers: int, check: Callable[[], object]
     ) -> None:
-        shares = [(group, [job for job in group.jobs if job in pending]) for group in groups]
-        waves = collections.deque((g, own) for g, share in shares for own in g.waves(share))
+        shares = [(group, [job for job in group.jobs if job in self._pending]) for group in groups]
+        batches = collections.deque((g, own) for g, share in shares for own in g.batches(share))
         jobs = [job for _, share in shares for job in share]
         self._lock = threading.Lock()
         self._is_left: bool = False
@@ -129,11 +135,11 @@ class Engine:
             disable=not self.show_progress or not distributed.is_leader(),
         )
         ready = threading.Event()
-        with self._bar, distributed.Pool(workers) as pool:
+        with self._bar, Pool(workers) as pool:
             try:
-                # No wave begins until all workers have: the pool does not wait for a thread
+                # No batch begins until all workers have: the pool does not wait for a thread
                 # whose start a Ctrl-C cut into, so its work would not be saved in time.
-                futures = [pool.submit(self._work, waves, ready) for _ in range(workers)]
+                futures = [pool.submit(self._work, batches, ready) for _ in range(workers)]
                 ready.set()
                 while concurrent.futures.wait(futures, timeout=1).not_done:
                     check()
@@ -146,15 +152,15 @@ class Engine:
                     raise self._failures[0]
 
     def _work(
-        self, waves: collections.deque[tuple[Group, Sequence[Job]]], ready: threading.Event
+        self, batches: collections.deque[tuple[Group, Sequence[Job]]], ready: threading.Event
     ) -> None:
         ready.wait()
         while not self._stopping:
             with self._lock:
-                if not waves:
+                if not batches:
                     break
-                group, jobs = waves.popleft()
-            self._guarded(self._run_wave, group, jobs)
+                group, jobs = batches.popleft()
+            self._guarded(self._run_batch, group, jobs)
         if self.folder:
             self._guarded(self.folder.flush)
 
@@ -165,21 +171,21 @@ class Engine:
         except BaseException as error:
             self._failures.append(error)
 
-    def _run_wave(self, group: Group, jobs: Sequence[Job]) -> None:
+    def _run_batch(self, group: Group, jobs: Sequence[Job]) -> None:
         unsaved_since, interval = time.monotonic(), CHECKPOINT_SECONDS
-        wave, lead = group.wave(jobs), jobs[0]
+        batch, lead = group.batch(jobs), jobs[0]
         step = saved_step = lead.progress.step
         if self.folder and step > 0:
             like = group.run_carry
-            carry = wave.stack([self.folder.restore(job.index, "state", like) for job in jobs])
+            carry = batch.stack([self.folder.restore(job.index, "state", like) for job in jobs])
         else:
-            carry = wave.start(wave.stack([job.first_weights(self.folder) for job in jobs]))
+            carry = batch.start(batch.stack([job.first_weights(self.folder) for job in jobs]))
 
         chunk = 1
         while step < lead.updates and not self._stopping:
             evaluation = min(lead.evaluations[bisect.bisect(lead.evaluations, step)], lead.updates)
             last, began = min(step + chunk, evaluation), time.monotonic()
-            carry = jax.block_until_ready(wave.advance(carry, step, last))
+            carry = jax.block_until_ready(batch.advance(carry, step, last))
             fitting = (last - step) * CHUNK_SECONDS / max(time.monotonic() - began, 1e-6)
             chunk = max(1, min(int(fitting), 4 * chunk))  # Early updates may be the cheap ones.
             with self._lock:
@@ -188,11 +194,11 @@ class Engine:
             for job in jobs:
                 job.progress.step, job.progress.final = step, {}
             if step == evaluation:
-                carry = self._validate(wave, jobs, carry)
+                carry = self._validate(batch, jobs, carry)
             if self.folder is None:
                 continue
             if (began := time.monotonic()) - unsaved_since >= interval and step < lead.updates:
-                self._keep(wave, jobs, carry, unsaved_since)
+                self._keep(batch, jobs, carry, unsaved_since)
                 self.folder.flush()
                 unsaved_since, saved_step = time.monotonic(), step
                 interval = max(CHECKPOINT_SECONDS, (unsaved_since - began) / CHECKPOINT_SHARE)
@@ -202,48 +208,75 @@ class Engine:
         if step == lead.updates:
             self._test(group, jobs, carry)
         if step > saved_step or lead.finished:
-            self._keep(wave, jobs, carry, unsaved_since)
+            self._keep(batch, jobs, carry, unsaved_since)
 
-    def _validate(self, wave: RunBatch, jobs: Sequence[Job], carry: Carry) -> Carry:
+    def _validate(self, batch: RunBatch, jobs: Sequence[Job], carry: Carry) -> Carry:
         """Adds a point to each run's curve, and starts its training totals again."""
-        outcomes = wave.trial(carry, VALIDATION, jobs[0].progress.step, self.placer.eval_size)
-        carry, *settled = wave.settle(carry)
+        outcomes = batch.trial(carry, VALIDATION, jobs[0].progress.step, self.resources.eval_size)
+        carry, *settled = batch.take_totals(carry)
         outcomes, (totals, is_finite) = jax.device_get((outcomes, settled))
         for run, job in enumerate(jobs):
-            progress, score = job.progress, job.learner.score(wave.pick(outcomes, run))
+            progress, score = job.progress, job.learner.score(batch.pick(outcomes, run))
             updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
-            means = {f"train_{k}": float(v) / updates for k, v in wave.pick(totals, run).items()}
-            if progress.diverged_at is None and not wave.pick(is_finite, run):
+            means = {f"train_{k}": float(v) / updates for k, v in batch.pick(totals, run).items()}
+            if progress.diverged_at is None and not batch.pick(is_finite, run):
                 progress.diverged_at = progress.step
             progress.curve.append({"step": progress.step, **score, **means})
-            self._announce(job)
+            self._call_back(job)
         return carry
 
     def _test(self, group: Group, jobs: Sequence[Job], carry: Carry) -> None:
         """The final evaluation, in trials of the curve's size so that it needs no new program."""
-        wave, trials = group.wave(jobs, held_out=True), []
+        batch, trials = group.batch(jobs, held_out=True), []
         size, total = group.split_size or group.eval_size, group.split_size or self.test_size
         for number in range(math.ceil(total / size)):
             if self._stopping:
                 return
-            trials.append(jax.device_get(wave.trial(carry, TEST, number, size)))
+            trials.append(jax.device_get(batch.trial(carry, TEST, number, size)))
         for run, job in enumerate(jobs):
-            own = [wave.pick(trial, run) for trial in trials]
+            own = [batch.pick(trial, run) for trial in trials]
             outcomes = jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *own)
             job.progress.final = job.learner.held_out().score(outcomes)
-            self._announce(job)
+            self._call_back(job)
 
-    def _announce(self, job: Job) -> None:
+    def _call_back(self, job: Job) -> None:
         with self._lock:
             self._guarded(self.on_evaluation, job)
 
     def _keep(
-        self, wave: RunBatch, jobs: Sequence[Job], carry: Carry, unsaved_since: float
+        self, batch: RunBatch, jobs: Sequence[Job], carry: Carry, unsaved_since: float
     ) -> None:
-        policies, states = jax.device_get((wave.policies(carry), self.folder and carry))
+        policies, states = jax.device_get((batch.policies(carry), self.folder and carry))
         for run, job in enumerate(jobs):
-            job.policy = wave.pick(policies, run)
+            job.policy = batch.pick(policies, run)
             if self.folder:
-                state = wave.pick(states, run)
+                state = batch.pick(states, run)
                 snapshot = Snapshot.of(job.index, job.progress, state=state, policy=job.policy)
                 self.folder.add(snapshot, unsaved_since)
+
+
+@contextlib.contextmanager
+def deferred_signals(interrupts: list[BaseException]) -> Iterator[None]:
+    """Adds to `interrupts` what Ctrl-C and SIGTERM would raise, and raises the first on leaving.
+
+    An error outranks it, since all would else seem saved.
+    """
+    handlers: dict[int, Any] = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
+    is_main = threading.current_thread() is threading.main_thread()  # Others get no signals.
+    handlers = {n: h for n, h in handlers.items() if is_main and h not in (None, signal.SIG_IGN)}
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        try:
+            if handlers[number] == signal.SIG_DFL:
+                raise SystemExit(128 + number)
+            handlers[number](number, frame)
+        except BaseException as interrupt:
+            interrupts.append(interrupt)
+
+    with contextlib.ExitStack() as stack:
+        for number, handler in handlers.items():
+            stack.callback(signal.signal, number, handler)
+            signal.signal(number, defer)
+        yield
+    if interrupts:
+        raise interrupts[0]

@@ -13,8 +13,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend import core
 
-from jaxdial.core import Learner, PyTree
+from jaxdial.core import Learner, LearnerDefaults, PyTree, with_defaults
 from jaxdial.run import programs
 from jaxdial.storage.description import digest
 from jaxdial.workarounds import jit, own_code, random
@@ -48,14 +49,14 @@ def of_learners(learners: Sequence[Learner], trial_size: int = _TRIAL_SIZE) -> l
 def of_policy(learner: Any) -> Fingerprint:
     """Only the `policy`, which neither a changed loss nor a changed reward alters."""
     policy = programs.policy_shapes(learner)
-    source = _source(policy)
-    if not source or not hasattr(policy, "act") or not hasattr(getattr(learner, "env", 0), "reset"):
+    source, env = _source(policy), with_defaults(learner, LearnerDefaults).env
+    if not source or not hasattr(policy, "act") or not hasattr(env, "reset"):
         return {"platform": _platform()}
 
     def act(policy: Any, timestep: PyTree) -> PyTree:
         return policy.act(random.key_of(0), policy.init(timestep), timestep)
 
-    _, timestep = jax.eval_shape(lambda: learner.env.reset(random.key_of(0)))
+    _, timestep = jax.eval_shape(lambda: env.reset(random.key_of(0)))
     trace = _traced(act, policy, timestep.replace(metrics=dict.fromkeys(timestep.metrics)))
     return {"platform": _platform(), "policy": {"trace": trace, "source": source}}
 
@@ -100,7 +101,7 @@ def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
         numbers: dict[Any, int] = {}
 
         def variable(var: Any) -> Any:
-            if hasattr(var, "val"):
+            if isinstance(var, core.Literal):
                 return own_code.bytes_of(var.val)
             if var not in numbers:
                 numbers[var] = len(numbers)
@@ -110,21 +111,21 @@ def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
         yield [_short(own_code.bytes_of(x)) for x in getattr(closed, "consts", ())]
         yield [*map(variable, (*jaxpr.constvars, *jaxpr.invars))]
         for equation in jaxpr.eqns:
-            name = equation.primitive.name
-            options = [(k, option(name, v)) for k, v in sorted(equation.params.items())]
-            yield name, [each for each in options if each[0] != "name"]
+            name, options = equation.primitive.name, sorted(equation.params.items())
+            # A callback that gives nothing back, such as a logger, cannot change a result.
+            is_read = name in ("pure_callback", "io_callback") and bool(equation.outvars)
+            yield name, [(k, option(v, is_read)) for k, v in options if k != "name"]
             yield [*map(variable, (*equation.invars, *equation.outvars))]
         yield [*map(variable, jaxpr.outvars)]
 
-    def option(primitive: str, value: Any) -> Any:
-        if hasattr(value, "eqns"):
+    def option(value: Any, is_read: bool) -> Any:
+        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             return of_jaxpr(value)
         if type(value) in (tuple, list):
-            return [option(primitive, item) for item in value]
+            return [option(item, is_read) for item in value]
         if isinstance(value, set | frozenset):
             return sorted(map(repr, value))
         if callable(value) and not isinstance(value, type):  # A trace does not enter callbacks.
-            is_read = primitive in ("pure_callback", "io_callback")
             return own_code.digest([value] * is_read, by_source=True)
         return re.sub(r"0x[0-9a-f]+", "", repr(value))
 
@@ -138,7 +139,7 @@ def _source(tree: PyTree) -> str:
 
 def _platform() -> str:
     versions = [importlib.import_module(name).__version__ for name in LIBRARIES]
-    flags = [getattr(jax.config, name, None) for name in _FLAGS]
+    flags = [jax.config.values.get(name) for name in _FLAGS]
     return _short(repr((sys.version_info[:2], versions, flags, jax.default_backend())))
 
 

@@ -1,4 +1,4 @@
-"""From the arguments of a sweep to its list of runs."""
+"""From the arguments of a sweep to its work: a job for each setting, stage and seed."""
 
 import collections
 import dataclasses
@@ -6,22 +6,34 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxdial import settings
-from jaxdial.core import Learner, Policy, PyTree, Stage
+from jaxdial.core import (
+    Learner,
+    LearnerDefaults,
+    Policy,
+    PolicyDefaults,
+    PyTree,
+    Stage,
+    with_defaults,
+)
 from jaxdial.errors import MAX_SEED, UsageError, whole_number
+from jaxdial.results.results import Results
+from jaxdial.results.runs import Run
 from jaxdial.run.fingerprint import computes_alike
 from jaxdial.run.programs import policy_shapes
-from jaxdial.settings import validated
 from jaxdial.storage.checkpoint import Progress
-from jaxdial.storage.description import Description, describe, labelled
+from jaxdial.storage.description import describe, digest, labelled
 from jaxdial.storage.folder import Folder
 
 MAX_RUNS = 100_000
+# Where curves have their points by default: dense at first, and the same for every budget.
+_MARKS = [mark * 10**power for power in range(9) for mark in (10, 15, 20, 30, 40, 50, 75)]
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]]
 
 
@@ -36,12 +48,50 @@ class Variant:
     before: tuple[int, ...] = ()  # the numbers of the variants that lead up to this one
 
     @functools.cached_property
-    def description(self) -> Description:
+    def description(self) -> dict[str, Any]:
         return describe(self.learner)
 
 
+@dataclasses.dataclass(eq=False)
+class Job:
+    """One stage of one run: what to do, and how far it has come."""
+
+    index: int
+    learner: Learner
+    seed: int
+    updates: int  # to reach
+    evaluations: Sequence[int]  # the updates after which to evaluate, ascending
+    stage: str | None = None  # None for the last
+    source: "Job | None" = None  # the stage before
+    weights: PyTree = None  # to start from, if there is no such stage
+    progress: Progress = dataclasses.field(default_factory=Progress)
+    policy: Policy | None = None  # on the host, if this process trained it
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.step == self.updates and bool(self.progress.final)
+
+    @property
+    def depth(self) -> int:
+        return 0 if self.source is None else self.source.depth + 1
+
+    def trained_policy(self, folder: Folder | None) -> Any:
+        if self.policy is not None or folder is None:
+            return self.policy
+        return folder.restore(self.index, "policy", policy_shapes(self.learner))
+
+    def first_weights(self, folder: Folder | None) -> PyTree:
+        return self.source.trained_policy(folder).weights if self.source else self.weights
+
+    def first_weight_shapes(self) -> PyTree:
+        if self.source is None:
+            return jax.eval_shape(lambda weights: weights, self.weights)
+        return _weights_of(policy_shapes(self.source.learner), f"stage {self.source.stage!r}")
+
+
 def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:
-    if not isinstance(seeds, Iterable) or isinstance(seeds, str) or getattr(seeds, "ndim", 1) == 0:
+    is_scalar = isinstance(seeds, np.ndarray | jax.Array) and seeds.ndim == 0
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str) or is_scalar:
         first = whole_number("seed", first, low=0, high=MAX_SEED)
         seeds = range(first, first + whole_number("seeds", seeds, high=MAX_RUNS))
     elif first:
@@ -89,30 +139,30 @@ def _points(grid: Grid, room: int) -> list[Mapping[str, Any]]:
     return list(grid) or [{}]
 
 
-# MERGED: The stages that come before a learner, as further variants of its sweep.
-
-
 def stages_of(learner: Learner, started: bool) -> list[Stage]:
     """The learner's earlier stages, checked. Those with no budget are left out."""
-    stages = list(learner.stages(started)) if hasattr(learner, "stages") else []
+    stages = list(with_defaults(learner, LearnerDefaults).stages(started))
     names = [stage.name for stage in stages]
     if len(set(names)) < len(names) or not all(name and isinstance(name, str) for name in names):
         raise UsageError(f"each stage needs a name of its own, not {names}")
     budgets = [whole_number(f"the budget of stage {s.name!r}", s.budget, low=0) for s in stages]
     return [
-        Stage(stage.name, validated(stage.learner), budget)
+        Stage(stage.name, settings.validated(stage.learner), budget)
         for stage, budget in zip(stages, budgets, strict=True)
         if budget
     ]
 
 
-def with_stages(settings: Sequence[Variant], started: bool) -> list[Variant]:
-    """`settings`, then their earlier stages. Stages that compute the same throughout are shared."""
-    variants = list(settings)
+def with_stages(last: Sequence[Variant], first_policies: Sequence[Policy]) -> list[Variant]:
+    """The `last` variants, then their earlier stages. Those that compute the same are shared."""
+    variants = list(last)
     alike: dict[str, list[int]] = collections.defaultdict(list)  # numbers, by description
-    for place, setting in enumerate(settings):
+    for place, setting in enumerate(last):
+        learner = setting.learner
+        if first_policies:
+            learner = with_defaults(learner, LearnerDefaults).after(first_policies)
         before: tuple[int, ...] = ()
-        for stage in stages_of(setting.learner, started):
+        for stage in stages_of(learner, started=bool(first_policies)):
             variant = Variant({}, stage.learner, stage.name, stage.budget, before)
             numbers = alike[json.dumps([before, stage.name, stage.budget, variant.description])]
             same = (n for n in numbers if computes_alike(variants[n].learner, stage.learner))
@@ -120,52 +170,85 @@ def with_stages(settings: Sequence[Variant], started: bool) -> list[Variant]:
                 numbers.append(number := len(variants))
                 variants.append(variant)
             before += (number,)
-        variants[place] = dataclasses.replace(setting, before=before)
+        variants[place] = dataclasses.replace(setting, learner=learner, before=before)
     return variants
 
 
-# MERGED: A sweep's work: a job for each variant and seed.
+def first_policies(start: Results | Run | None, seeds: Sequence[int]) -> list[Policy]:
+    """The policy that each seed begins from. Empty without a `start`."""
+    if start is None:
+        return []
+    if not isinstance(start, Results | Run):
+        raise UsageError(f"start takes a run or results, such as jd.load(folder), not {start!r}")
+    runs, policies = [start] if isinstance(start, Run) else list(start), []
+    for seed in seeds:
+        matches = runs if len(runs) == 1 else [run for run in runs if run.seed == seed]
+        if len(matches) != 1:
+            raise UsageError(f"start needs one run with seed {seed}, but has {len(matches)}")
+        if not matches[0].metrics:
+            raise UsageError(f"run {matches[0].index} of start is not finished; resume it first")
+        policies.append(matches[0].policy)
+    return policies
 
 
-@dataclasses.dataclass(eq=False)
-class Job:
-    """One stage of one run: what to do, and how far it has come."""
-
-    index: int
-    learner: Learner
-    seed: int
-    updates: int  # to reach
-    evaluations: Sequence[int]  # the updates after which to evaluate, ascending
-    stage: str | None = None  # None for the last
-    source: "Job | None" = None  # the stage before
-    weights: PyTree = None  # to start from, if there is no such stage
-    progress: Progress = dataclasses.field(default_factory=Progress)
-    policy: Policy | None = None  # on the host, if this process trained it
-
-    @property
-    def finished(self) -> bool:
-        return self.progress.step == self.updates and bool(self.progress.final)
-
-    @property
-    def depth(self) -> int:
-        return 0 if self.source is None else self.source.depth + 1
-
-    def trained_policy(self, folder: Folder | None) -> Any:
-        if self.policy is not None or folder is None:
-            return self.policy
-        return folder.restore(self.index, "policy", policy_shapes(self.learner))
-
-    def first_weights(self, folder: Folder | None) -> PyTree:
-        return self.source.trained_policy(folder).weights if self.source else self.weights
-
-    def first_weight_shapes(self) -> PyTree:
-        if self.source is None:
-            return jax.eval_shape(lambda weights: weights, self.weights)
-        return policy_shapes(self.source.learner).weights
+def digest_of_start(policies: Sequence[Policy]) -> str | None:
+    return digest([_weights_of(policy, "start") for policy in policies]) if policies else None
 
 
-def grouped(jobs: Iterable[Job], key: Callable[[Job], Hashable]) -> list[list[Job]]:
-    groups = collections.defaultdict(list)
-    for job in jobs:
-        groups[key(job)].append(job)
-    return list(groups.values())
+def jobs_of(
+    variants: Sequence[Variant],
+    seeds: Sequence[int],
+    first_policies: Sequence[Policy],
+    budget: int | None,
+    eval_every: int | None,
+) -> list[Job]:
+    """A job for each variant and, within it, for each seed."""
+    rows: list[list[Job]] = []
+    for number, variant in enumerate(variants):
+        schedule = _schedule(variant.learner, variant.budget or budget, eval_every)
+        numbered = enumerate(seeds, number * len(seeds))
+        rows.append([Job(i, variant.learner, s, *schedule, variant.stage) for i, s in numbered])
+    for variant, row in zip(variants, rows, strict=True):
+        for place, job in enumerate(row):
+            job.source = rows[variant.before[-1]][place] if variant.before else None
+            if variant.stage is None and first_policies:
+                first = rows[variant.before[0]][place] if variant.before else job
+                first.weights = _adopted(job.learner, first.learner, first_policies[place])
+    return [job for row in rows for job in row]
+
+
+def _adopted(learner: Learner, first_stage: Learner, policy: Policy) -> PyTree:
+    """What the `init` of a learner's first stage gets, for the run to begin as `policy`."""
+    last, first = (with_defaults(each, LearnerDefaults) for each in (learner, first_stage))
+    weights = last.adopt(policy)
+    if (fits := last.accepts(weights)) is None and (fits := first.accepts(weights)) is None:
+        own = _weights_of(policy_shapes(first_stage), type(first_stage).__name__)
+        fits = jax.tree.map(np.shape, own) == jax.tree.map(np.shape, weights)
+    if not fits:
+        raise UsageError("the weights of start do not fit: they are of another network or task")
+    return weights
+
+
+def _weights_of(policy: Policy, owner: str) -> PyTree:
+    if (weights := with_defaults(policy, PolicyDefaults).weights) is None:
+        raise UsageError(f"the policy of {owner} has no `weights`, so none can be handed over")
+    return weights
+
+
+def _schedule(
+    learner: Learner, budget: int | None, eval_every: int | None
+) -> tuple[int, Sequence[int]]:
+    """The updates to make, and those after which to evaluate."""
+
+    def updates(units: int) -> int:
+        return math.ceil(units / learner.units_per_update)
+
+    total = updates(whole_number("budget", learner.default_budget if budget is None else budget))
+    if total < updates(least := with_defaults(learner, LearnerDefaults).least_budget):
+        raise UsageError(
+            f"{type(learner).__name__} learns nothing from a budget under {least:,} {learner.unit}"
+        )
+    if eval_every is None:
+        return total, tuple(map(updates, _MARKS))
+    interval = updates(whole_number("eval_every", eval_every))
+    return total, range(interval, total + interval, interval)

@@ -1,23 +1,29 @@
-"""What a sweep is, as plain data, and its results in those terms."""
+"""A sweep's manifest: writing it, reading results by it, and checking it by computing again."""
 
 import functools
 import importlib
 import json
+import math
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 
-from jaxdial.core import Learner, Policy, Task
+from jaxdial.core import Learner, LearnerDefaults, Policy, Task, with_defaults
 from jaxdial.errors import UsageError
-from jaxdial.results.results import Results, Run
+from jaxdial.results.results import Results
+from jaxdial.results.runs import Run
 from jaxdial.run import fingerprint
-from jaxdial.run.grid import Variant
+from jaxdial.run.grid import Job, Variant
+from jaxdial.run.programs import VALIDATION, Carry, RunBatch, program_of
 from jaxdial.storage.checkpoint import Progress
+from jaxdial.storage.description import Manifest, untraced
+from jaxdial.storage.folder import Folder
 from jaxdial.workarounds import jit, own_code
 
-Manifest = dict[str, Any]
+# Other versions round otherwise, and the difference grows with each update.
+_MOST_UPDATES, _TOLERANCE = 20, 0.02
 
 
 def manifest_of(
@@ -32,9 +38,8 @@ def manifest_of(
     firsts: dict[tuple[str, str], int] = {}
     for number, entry in enumerate(entries):
         if entry["saved_task"] is not None:
-            first = firsts.setdefault(
-                (entry["settings"].get("env.task"), entry["saved_task"]), number
-            )
+            task = entry["settings"].get("env.task"), entry["saved_task"]
+            first = firsts.setdefault(task, number)
             entry["saved_task"] = json.loads(entry["saved_task"]) if first == number else first
     return {
         "history": [_platform()],  # A resume on another platform adds its own.
@@ -56,7 +61,8 @@ def _platform() -> dict[str, Any]:
 
 
 def _entry(variant: Variant) -> dict[str, Any]:
-    task: Any = getattr(variant.learner, "env", None)
+    task = with_defaults(variant.learner, LearnerDefaults).env
+    saved_task = task.saved() if isinstance(task, Task) else None
     return {
         "labels": variant.labels,
         "stage": variant.stage,
@@ -66,14 +72,12 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
         "code": own_code.digest(jit.code_in(variant.learner)),
-        "saved_task": json.dumps(saved)
-        if isinstance(task, Task) and (saved := task.saved())
-        else None,
+        "saved_task": json.dumps(saved_task) if saved_task else None,
     }
 
 
 def task_of(learner: Learner) -> Any:
-    if (env := getattr(learner, "env", None)) is None:
+    if (env := with_defaults(learner, LearnerDefaults).env) is None:
         raise UsageError("its learner has no task")
     return env
 
@@ -120,3 +124,53 @@ def results_of(
         ],
         manifest["history"],
     )
+
+
+def require_same_results(folder: Folder, manifest: Manifest, jobs: Sequence[Job]) -> None:
+    """Refuses a folder from other library versions if its curves do not come out again.
+
+    It tries one run of each program whose saved trace differs from today's, or is missing.
+    """
+    saved, tried = folder.manifest(), set()
+    seeds, eval_size = len(manifest["protocol"]["seeds"]), manifest["protocol"]["eval_episodes"]
+    # An accelerator rounds too coarsely to repeat another device's figures.
+    on_cpu = {entry["device"] for entry in saved["history"] + manifest["history"]} == {"cpu"}
+    for job in jobs:
+        old, new = (m["variants"][job.index // seeds].get("fingerprint") for m in (saved, manifest))
+        is_due = folder.progress(job.index).curve and untraced(old or {}, new)
+        if not is_due or (program := (job.stage, program_of(job.learner))) in tried:
+            continue
+        tried.add(program)
+        is_only_check = old is None and bool(jit.code_in(job.learner))
+        if on_cpu or is_only_check:
+            for name, then, now in _differences(folder, job, eval_size, is_only_check):
+                raise UsageError(
+                    f"{folder.path} holds a sweep that ran other code: where its {name} was "
+                    f"{then:.4g}, it is {now:.4g} now; use another folder"
+                )
+
+
+def _differences(
+    folder: Folder, job: Job, eval_size: int, always_train: bool
+) -> Iterator[tuple[str, float, float]]:
+    """Trains up to the first point of the curve, and tries the saved weights at the last."""
+    progress = folder.progress(job.index)
+    first, last = progress.curve[0], progress.curve[-1]
+    batch = RunBatch.of([job.learner], [job.seed], 1, set(), job.stage)
+    carry = batch.start(batch.stack([job.first_weights(folder)]))
+    shapes = jax.eval_shape(lambda: carry)
+
+    def compared(point: dict[str, Any], carry: Carry, **means: float) -> Iterator[Any]:
+        outcomes = jax.device_get(batch.trial(carry, VALIDATION, point["step"], eval_size))
+        for name, now in (job.learner.score(outcomes) | means).items():
+            if math.isfinite(then := point.get(name, math.nan)) and not name.endswith("_se"):
+                slack = max(1e-4, point.get(f"{name}_se", 0))
+                if not math.isclose(then, now, rel_tol=_TOLERANCE, abs_tol=slack):
+                    yield name, then, now
+
+    if first["step"] <= _MOST_UPDATES or always_train:
+        carry = batch.advance(carry, 0, first["step"])
+        means = {f"train_{name}": float(x) / first["step"] for name, x in carry.totals.items()}
+        yield from compared(first, carry, **means)
+    if last["step"] == progress.step:
+        yield from compared(last, batch.stack([folder.restore(job.index, "state", shapes)]))

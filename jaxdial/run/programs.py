@@ -1,4 +1,4 @@
-"""The compiled side of a sweep: start, advance and try out a wave of runs.
+"""The compiled side of a sweep: start, advance and evaluate a batch of runs.
 
 Keys derive from seed, purpose and step alone, so neither chunking, evaluating, resuming nor
 its neighbours change a run.
@@ -15,7 +15,7 @@ import numpy as np
 from flax import struct
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxdial.core import Array, Key, Learner, Metrics, PyTree, T
+from jaxdial.core import Array, Key, Learner, Metrics, PolicyDefaults, PyTree, T, with_defaults
 from jaxdial.workarounds import jit, random
 from jaxdial.workarounds.jit import Structure, jit_by_class
 
@@ -86,7 +86,7 @@ class Carry(struct.PyTreeNode):
 class RunBatch(struct.PyTreeNode):
     """Runs that advance together: by `shard_map` over devices, and by `vmap` within each.
 
-    A wave of width one has no batch axis.
+    A batch of width one has no batch axis.
     """
 
     width: int = struct.field(pytree_node=False)
@@ -105,17 +105,20 @@ class RunBatch(struct.PyTreeNode):
         swept: set[int],
         stage: str | None = None,
         mesh: Mesh | None = None,
+        structure: Structure | None = None,
     ) -> Self:
-        wave = cls(width, mesh, Structure.of(learners[0]), {}, {}, Seed.of(0, stage))
+        """`swept` holds the positions of the leaves that may differ between its runs."""
+        structure = structure or Structure.of(learners[0])
+        batch = cls(width, mesh, structure, {}, {}, Seed.of(0, stage))
         leaves = [list(map(_strong, jax.tree.leaves(learner))) for learner in learners]
-        return wave.replace(
-            shared=wave.place({i: x for i, x in enumerate(leaves[0]) if i not in swept}, _WHOLE),
-            swept=wave.stack([{i: run[i] for i in swept} for run in leaves]),
-            seeds=wave.stack([Seed.of(seed, stage) for seed in seeds]),
+        return batch.replace(
+            shared=batch.place({i: x for i, x in enumerate(leaves[0]) if i not in swept}, _WHOLE),
+            swept=batch.stack([{i: run[i] for i in swept} for run in leaves]),
+            seeds=batch.stack([Seed.of(seed, stage) for seed in seeds]),
         )
 
     def stack(self, trees: Sequence[PyTree]) -> PyTree:
-        """One tree on the devices from a tree per run. A short wave is padded with its last run."""
+        """One tree on the devices from a tree per run. A short batch repeats its last run."""
         padded = [*trees, *[trees[-1]] * (self.width - len(trees))]
         return self.place(trees[0] if self.width == 1 else jax.tree.map(_stack, *padded))
 
@@ -180,18 +183,18 @@ class RunBatch(struct.PyTreeNode):
         return self._map(functools.partial(trial, **keyed, size=size), carry.state)
 
     @functools.partial(jax.jit, donate_argnames="carry")
-    def settle(self, carry: Carry) -> tuple[Carry, Metrics, Array]:
+    def take_totals(self, carry: Carry) -> tuple[Carry, Metrics, Array]:
         """Starts the totals again. Also gives them, and whether they and the weights are finite."""
 
-        def settle(learner: Learner, _: Seed, carry: Carry) -> tuple[Carry, Metrics, Array]:
-            weights = getattr(learner.policy(carry.state), "weights", None)
+        def take_totals(learner: Learner, _: Seed, carry: Carry) -> tuple[Carry, Metrics, Array]:
+            weights = with_defaults(learner.policy(carry.state), PolicyDefaults).weights
             leaves = [jnp.ravel(x) for x in jax.tree.leaves((carry.totals, weights))]
             floats = [x for x in leaves if jnp.issubdtype(x.dtype, jnp.inexact)]
             is_finite = jnp.isfinite(jnp.concatenate([jnp.zeros(0), *floats])).all()
             zeros = jax.tree.map(jnp.zeros_like, carry.totals)
             return carry.replace(totals=zeros), carry.totals, is_finite
 
-        return self._map(settle, carry)
+        return self._map(take_totals, carry)
 
     @jax.jit
     def policies(self, carry: Carry) -> PyTree:

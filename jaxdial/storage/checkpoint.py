@@ -1,34 +1,37 @@
 """One checkpoint: the progress, states and policies of some runs. It never changes once written.
 
 It is written under another name and then renamed, and every byte of it has a checksum.
+
+Its arrays are in .npz files, with nothing pickled. A replay is mostly zeros, which zlib is slow to
+get through. So a large sparse array NAME is saved as NAME/shape, NAME/mask with a bit for each
+entry, and NAME/values for the bits that are set. Format 1, which orbax wrote, is only read.
 """
 
-import collections
 import dataclasses
 import functools
-import itertools
 import json
-import math
 import os
 import re
 import shutil
 import uuid
+import zipfile
 import zlib
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxdial.core import PyTree, T
 from jaxdial.errors import UsageError
-from jaxdial.run import arrays
 
 ITEMS = ("policy", "state")
 SCRAP = ".scrap-"  # begins the name of a checkpoint that is half written or half deleted
 _RECORD, _ARRAYS = "record.json", "arrays.npz"
+_FORMAT1_INDEX = "manifest.ocdbt"
 _SCAN_BYTES = 2**18
+_LARGE = 2**16  # entries; also the size of the pieces that are worked on, to fit in a cache
 # Fields of states and policies that have been renamed since a release, which saved the other name.
 _STORED_AS = {
     "teacher_action": "advice",
@@ -41,6 +44,8 @@ Arrays = dict[str, np.ndarray]  # the leaves of a tree by path
 
 @dataclasses.dataclass
 class Progress:
+    """How far one run has come."""
+
     step: int = 0  # updates made
     curve: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     final: dict[str, float] = dataclasses.field(default_factory=dict)  # empty until the end
@@ -80,6 +85,8 @@ class DamageError(Exception):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """A folder with a record, and with the arrays of each of the `ITEMS`."""
+
     path: Path
     progress: dict[int, Progress]  # by job, in the order of the arrays' first axis
     layout: dict[str, dict[str, str]]
@@ -97,7 +104,7 @@ class Checkpoint:
                 (draft / item).mkdir()
                 runs = [snapshot.arrays[item] for snapshot in snapshots]
                 stacked = {p: _stacked([own[p] for own in runs]) for p in runs[0]}
-                arrays.save(draft / item / _ARRAYS, stacked)
+                _save_arrays(draft / item / _ARRAYS, stacked)
             record = {
                 "sweep": sweep,
                 "runs": [[snapshot.job, vars(snapshot.progress)] for snapshot in snapshots],
@@ -134,7 +141,7 @@ class Checkpoint:
                 intact = False
             if not intact:
                 raise DamageError(f"its {item} fails its checksum")
-            index = self.path / item / (_ARRAYS if self.sweep else INDEX)
+            index = self.path / item / (_ARRAYS if self.sweep else _FORMAT1_INDEX)
             is_empty = all(re.search(r"[\[,]0[,\]]", form) for form in self.layout[item].values())
             if not is_empty and not index.exists():
                 raise DamageError(f"its {item} has no arrays")
@@ -171,9 +178,7 @@ class Checkpoint:
 def _read(checkpoint: Checkpoint, item: str) -> Arrays:
     checkpoint.verify([item])
     folder = checkpoint.path / item
-    if checkpoint.sweep is None:
-        return _read_format1(folder, _files(folder))
-    return arrays.load(folder / _ARRAYS)
+    return _load_arrays(folder / _ARRAYS) if checkpoint.sweep else _load_format1(folder)
 
 
 def _files(folder: Path) -> list[Path]:
@@ -257,60 +262,57 @@ def _whole(array: np.ndarray | None, like: Any) -> Any:
     return _padded(np.array(array).view(like.dtype), like.shape)
 
 
-# MERGED: Checkpoints of format 1, which orbax wrote and which do not name their sweep.
+def _save_arrays(file: Path, arrays: Arrays) -> None:
+    """Unlike `np.savez`, it takes any name without a slash, and compresses only where that pays."""
+    with zipfile.ZipFile(file, "w", compresslevel=1) as archive:
+        for name, part in (part for each in arrays.items() for part in _parts(*each)):
+            sample = part.reshape(-1)[: _LARGE // 16].tobytes()
+            shrinks = len(zlib.compress(sample, 1)) < len(sample) / 3
+            archive.compression = zipfile.ZIP_DEFLATED if shrinks else zipfile.ZIP_STORED
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, part, allow_pickle=False)
 
-if TYPE_CHECKING:
-    pass
 
-INDEX = "manifest.ocdbt"  # of the arrays in a folder
+def _load_arrays(file: Path) -> Arrays:
+    """Types that NumPy has no name for, such as bfloat16, come back as integers of their bits."""
+    with np.load(file, allow_pickle=False) as archive:
+        arrays = {name: archive[f"{name}.npy"] for name in archive.files}
+    for name in [name.removesuffix("/mask") for name in arrays if name.endswith("/mask")]:
+        shape, mask, values = (arrays.pop(f"{name}/{part}") for part in ("shape", "mask", "values"))
+        arrays[name] = whole = np.zeros(shape, values.dtype)
+        whole.reshape(-1)[np.unpackbits(mask, count=whole.size).view(bool)] = values
+    return arrays
 
 
-def _read_format1(folder: Path, files: Iterable[Path]) -> dict[str, np.ndarray]:
+def _parts(name: str, array: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    if array.dtype.isbuiltin != 1:
+        array = array.view(f"u{min(array.itemsize, 8)}")
+    flat = array.reshape(-1)
+    if flat.size < _LARGE or flat.itemsize > 8 or np.count_nonzero(flat[:_LARGE]) > _LARGE / 2:
+        yield name, array
+        return
+    masks, values = [], []
+    for piece in np.split(flat, range(_LARGE, flat.size, _LARGE)):
+        is_set = piece.view(f"u{piece.itemsize}") != 0  # by its bits, so that -0.0 stays
+        masks.append(np.packbits(is_set))
+        values.append(piece.compress(is_set))
+    yield f"{name}/shape", np.array(array.shape)
+    yield f"{name}/mask", np.concatenate(masks)
+    yield f"{name}/values", np.concatenate(values)
+
+
+def _load_format1(folder: Path) -> Arrays:
     import tensorstore as ts
 
     # By way of memory, as tensorstore takes a backslash or `..` in a path otherwise than the OS.
     context = ts.Context()
     copies = ts.KvStore.open("memory://", context=context).result()
-    for file in files:
+    for file in _files(folder):
         copies[file.relative_to(folder).as_posix()] = file.read_bytes()
-    store = ts.KvStore.open({"driver": "ocdbt", "base": "memory://"}, context=context).result()
-    keys = (key.decode().rpartition("/") for key in store.list().result())
+    saved = ts.KvStore.open({"driver": "ocdbt", "base": "memory://"}, context=context).result()
+    keys = (key.decode().rpartition("/") for key in saved.list().result())
     return {
-        name: ts.open({"driver": "zarr"}, kvstore=store / f"{name}/").result().read().result()
+        name: ts.open({"driver": "zarr"}, kvstore=saved / f"{name}/").result().read().result()
         for name, _, last in keys
         if last == ".zarray"
     }
-
-
-def own(checkpoints: Sequence["Checkpoint"], updates: Mapping[int, int], folder: Path) -> list[str]:
-    """The names of those that belong to the folder's sweep, whose jobs are to reach `updates`.
-
-    A run's curve only grows. Where curves disagree, sweeps are mixed, and the tables decide.
-    """
-    curves, is_mixed = collections.defaultdict(list), False
-    for checkpoint in checkpoints:
-        for job, progress in checkpoint.progress.items():
-            curves[job].append([json.dumps(point) for point in progress.curve])
-            is_mixed |= progress.step > updates.get(job, -1)
-    for first, second in (pair for each in curves.values() for pair in itertools.pairwise(each)):
-        is_mixed |= first[: len(second)] != second[: len(first)]
-    if not is_mixed:
-        return [checkpoint.path.name for checkpoint in checkpoints]
-
-    tables = (file for name in ("metrics", "stages") for file in folder.glob(f"{name}.csv"))
-    cells = {cell for file in tables for cell in re.split(rb"[,\r\n]", file.read_bytes())}
-
-    def is_listed(point: dict[str, float]) -> bool:
-        figures = (x for x in point.values() if isinstance(x, float) and math.isfinite(x))
-        return all(repr(figure).encode() in cells for figure in figures)
-
-    return [
-        checkpoint.path.name
-        for checkpoint in checkpoints
-        if all(
-            progress.curve
-            and progress.step <= updates.get(job, -1)
-            and is_listed(progress.curve[-1])
-            for job, progress in checkpoint.progress.items()
-        )
-    ]

@@ -1,4 +1,4 @@
-"""A learner's settings and data as plain values, for a run folder's manifest."""
+"""A learner's settings and data as plain values, and whether a folder's manifest has the same."""
 
 import dataclasses
 import functools
@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ import jax
 import numpy as np
 
 from jaxdial import settings
+from jaxdial.core import with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.workarounds import own_code
 from jaxdial.workarounds.own_code import PLAIN
 
+Manifest = dict[str, Any]
 DATA, CODE = "sha256:", "code:"  # begin the values that stand for data, and for users' objects
 # Classes that have been renamed since a release, which wrote the other name into digests.
 _STORED_AS = {
@@ -26,48 +28,52 @@ _STORED_AS = {
     "TableOptions": "Reading",
     "UserParams": "Habits",
 }
+# The digests of the data say what these say, however a path is spelt or wherever it has moved.
+_PATHS = ("task", "family", "read_with", "reading.database", "reading.test", "reading.validation")
 _OPAQUE = object()
 _digests: dict[int, str] = {}  # of the frozen dataclasses that hold a task's data, by id
 
 
-class Description(dict[str, Any]):
+class _IdentityDefaults:
+    """What a `Task` has, and a learner, a network or a plain environment may have."""
+
+    task: object = None
+    version: object = 1
+
+
+def describe(learner: Any) -> dict[str, Any]:
     """Every field by dotted name: a part as its type, data as a digest, and code by its name."""
-
-    def __init__(self) -> None:
-        self.parts = {"learner"}
-        # Those that have the value which a folder from before they existed implies.
-        self.implied: set[str] = set()
-
-
-def describe(learner: Any) -> Description:
-    described = Description()
-
-    def add_version(prefix: str, part: Any) -> None:
-        if hasattr(part, "task"):
-            described[f"{prefix}task"] = part.task
-        if hasattr(part, "task") or hasattr(part, "version"):
-            described[f"{prefix}version"] = _plain(getattr(part, "version", 1))
-
-    described["learner"] = type_name(type(learner))
+    described = {"learner": type_name(type(learner))}
     if not dataclasses.is_dataclass(learner):
         described["leaves"] = digest(jax.tree.leaves(learner))
     for name, field, value in settings.walk(learner):
-        if not field.compare:
-            continue
-        if dataclasses.is_dataclass(value) and not field.metadata.get("fixed"):
+        if field.compare and _is_part(field, value):
             described[name] = type_name(type(value))
-            described.parts.add(name)
             if isinstance(known_as := settings.shown(field, value), str):
                 described[f"{name}.named"] = known_as
-            add_version(f"{name}.", value)
-        else:
+            described |= _identity(value, f"{name}.")
+        elif field.compare:
             described[name] = _plain(value)
-        former = field.metadata.get("formerly", field.default)
-        if _plain(former) == _plain(value):
-            described.implied |= {name, f"{name}.named"}
-    if hasattr(learner, "version"):
-        add_version("", learner)
-    return described
+    return described | _identity(learner)
+
+
+def parts(learner: Any) -> set[str]:
+    """The names under which `describe` gives a type."""
+    fields = settings.walk(learner)
+    return {"learner", *(name for name, field, value in fields if _is_part(field, value))}
+
+
+def _is_part(field: dataclasses.Field, value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not field.metadata.get("fixed")
+
+
+def _identity(part: Any, prefix: str = "") -> dict[str, Any]:
+    """Version 1 is written only for a named task, as it was by release 0.1.0."""
+    own = with_defaults(part, _IdentityDefaults)
+    version = {f"{prefix}version": _plain(own.version)}
+    if prefix and isinstance(own.task, str):
+        return {f"{prefix}task": own.task} | version
+    return {} if _plain(own.version) == 1 else version
 
 
 def type_name(kind: Any) -> str:
@@ -90,7 +96,7 @@ def class_name(described: Any) -> Any:
 
 
 def labelled(owner: Any, names: Iterable[str]) -> dict[str, Any]:
-    """These settings under their full names, as cells of a results table."""
+    """These settings under their full names, as a results table shows them."""
     fields = settings.fields_of(owner)
     full_names = (settings.resolve(name, fields) for name in names)
     return {full: _label(settings.shown(*fields[full])) for full in full_names}
@@ -100,10 +106,10 @@ def _label(value: Any) -> Any:
     if isinstance(value, PLAIN):
         return value
     if dataclasses.is_dataclass(value):
-        parts = [f"{name}={_label(part)}" for name, (_, part) in settings.fields_of(value).items()]
+        shown = [f"{name}={_label(part)}" for name, (_, part) in settings.fields_of(value).items()]
         if leaves := [leaf for leaf in jax.tree.leaves(value) if np.ndim(leaf)]:  # as a partner's
-            parts.append(digest(leaves).removeprefix(DATA)[:8])
-        return f"{type(value).__name__}({', '.join(parts)})"
+            shown.append(digest(leaves).removeprefix(DATA)[:8])
+        return f"{type(value).__name__}({', '.join(shown)})"
     if isinstance(_plain(value), list):
         return str(value)
     return f"{getattr(value, '__name__', '')}:{own_code.digest([value])[:8]}"
@@ -151,7 +157,7 @@ def _counts(field: dataclasses.Field, value: Any) -> bool:
 
 def _pieces(value: Any) -> Iterator[Any]:
     """Folders hold digests of these, so they must never change."""
-    parts: Iterable[Any] = ()
+    inner: Iterable[Any] = ()
     if isinstance(value, PLAIN):
         yield value
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -159,60 +165,63 @@ def _pieces(value: Any) -> Iterator[Any]:
         content = np.asarray(jax.random.key_data(jax.device_put(value)) if is_key else value)
         yield from (value.shape, str(value.dtype), content.tobytes())
     elif isinstance(value, Mapping):
-        parts = sorted(value.items(), key=lambda item: str(item[0]))
+        inner = sorted(value.items(), key=lambda item: str(item[0]))
     elif isinstance(value, tuple) and {*map(type, value)} == {str}:  # A table has millions.
         yield "".join(map(repr, value)).encode()
     elif isinstance(value, tuple | list):
-        parts = value
+        inner = value
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield short_class_name(type_name(type(value))), None
         fields = settings.walk(value)
-        parts = [part for name, field, part in fields if "." not in name and _counts(field, part)]
+        inner = [part for name, field, part in fields if "." not in name and _counts(field, part)]
     else:
         yield _OPAQUE
-    for part in parts:
+    for part in inner:
         yield from _pieces(part)
 
 
-# MERGED: Whether a run folder's manifest is that of the sweep that asks for the folder.
-
-# The digests of the data say what these say, however a path is spelt or wherever it has moved.
-_PATHS = ("task", "family", "read_with", "reading.database", "reading.test", "reading.validation")
-
-
-def require_same(path: Path, saved: dict[str, Any], asked: dict[str, Any]) -> None:
-    for difference in _differences(saved, asked):
+def require_same(path: Path, saved: Manifest, asked: Manifest, learners: Sequence[Any]) -> None:
+    """Refuses the folder of another sweep. `learners` are those of the variants `asked` for."""
+    for difference in _differences(saved, asked, learners):
         raise UsageError(f"{path} holds a sweep {difference}; use another folder")
 
 
-def continued(saved: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+def continued(saved: Manifest, asked: Manifest) -> Manifest:
     """The manifest of a folder once a call has resumed it."""
     is_news = saved["history"][-1:] != asked["history"]
     own = {name: _as_json(asked[name]) for name in ("updates", "variants")}
     return saved | own | {"history": saved["history"] + asked["history"] * is_news}
 
 
-def other_settings(saved: dict[str, Any], settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The names in which a description differs from that of a saved variant, with the saved values.
+def other_settings(saved: dict[str, Any], learner: Any) -> Iterator[tuple[str, Any]]:
+    """The names in which a learner differs from a saved variant, with the saved values.
 
     A setting that the folder lacks differs unless it has the value that keeps the old behaviour.
     """
-    old, parts = saved["settings"], getattr(settings, "parts", ())
+    old, types, is_released = saved["settings"], parts(learner), "fingerprint" not in saved
     skipped = [f"env.{name}" for name in _PATHS if saved["saved_task"] is not None]
     versions = {name: 1 for name in old if name.rpartition(".")[2] == "version"}
-    for name, new in (versions | _as_json(settings)).items():
+    for name, new in (versions | _as_json(describe(learner))).items():
         if name in skipped:
             continue
-        if name in old and name in parts:
-            is_same = class_name(old[name]) == class_name(new)
+        then = old.get(name, "its earlier default")
+        if name in old and name in types:
+            is_same = class_name(then) == class_name(new)
         elif name in old:
-            is_same = old[name] == new or ("fingerprint" not in saved and _may_be(old[name], new))
-        elif name.rpartition(".")[2] in ("version", "leaves"):  # which it did not always record
-            is_same = new == 1 or "fingerprint" not in saved
+            is_same = then == new or (is_released and _may_be(then, new))
+        elif name.rpartition(".")[2] in ("version", "leaves"):  # which 0.1.0 did not always record
+            then, is_same = 1, new == 1 or is_released
         else:
-            is_same = name in getattr(settings, "implied", ())
+            is_same = name.removesuffix(".named") in _as_formerly(learner)
         if not is_same:
-            yield name, old.get(name, "its earlier default")
+            yield name, then
+
+
+def _as_formerly(learner: Any) -> Iterator[str]:
+    """The settings that have the value which a folder from before they existed implies."""
+    for name, field, value in settings.walk(learner):
+        if _plain(field.metadata.get("formerly", field.default)) == _plain(value):
+            yield name
 
 
 def _may_be(hashed: Any, described: Any) -> bool:
@@ -223,8 +232,8 @@ def _may_be(hashed: Any, described: Any) -> bool:
     return not is_library or hashed == digest(name)
 
 
-def _differences(saved: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
-    def essentials(manifest: dict[str, Any]) -> dict[str, Any]:
+def _differences(saved: Manifest, asked: Manifest, learners: Sequence[Any]) -> Iterator[str]:
+    def essentials(manifest: Manifest) -> dict[str, Any]:
         count = sum(variant["stage"] is None for variant in manifest["variants"])
         return {"settings": count, **manifest["protocol"]}
 
@@ -232,8 +241,8 @@ def _differences(saved: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
     for name in (name for name in after if before.get(name) != after[name]):
         yield f"with {name}={before.get(name)}, not {after[name]}"
     pairs = list(zip(saved["variants"], asked["variants"], strict=False))
-    for old, new in pairs:
-        for name, value in other_settings(old, new["settings"]):
+    for (old, new), learner in zip(pairs, learners, strict=False):
+        for name, value in other_settings(old, learner):
             yield f"with {name}={value}, not {new['settings'].get(name, 1)}"
     for old, new in pairs:
         for part in changed_code(old.get("fingerprint", {}), new.get("fingerprint", {})):
@@ -249,7 +258,7 @@ def _as_json(value: Any) -> Any:
 
 
 def changed_code(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The parts that are known to compute something else now."""
+    """The parts of a fingerprint that are known to compute something else now."""
     is_upgraded = saved.get("platform") != now.get("platform")
     return [
         part
@@ -260,5 +269,5 @@ def changed_code(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 def untraced(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """The parts that are not known to have the same trace."""
-    parts = (part for part in ("policy", "training", "evaluation") if part in now)
-    return [part for part in parts if saved.get(part, {}).get("trace") != now[part]["trace"]]
+    traced = (part for part in ("policy", "training", "evaluation") if part in now)
+    return [part for part in traced if saved.get(part, {}).get("trace") != now[part]["trace"]]

@@ -1,34 +1,31 @@
-"""Run folders. `docs/run-folders.md` gives the format.
+"""A run folder: its manifest, and which of its checkpoints each run goes on from.
 
 Each run keeps its two newest checkpoints, so that a damaged one has another behind it.
 """
 
 import collections
 import contextlib
+import itertools
 import json
 import math
 import os
-import platform
+import re
 import shutil
 import threading
-import time
 import uuid
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import filelock
 import jax
 import numpy as np
 
-from jaxdial.core import PyTree
+from jaxdial import files
+from jaxdial.core import Learner, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.files import local_path
-from jaxdial.run import distributed
-from jaxdial.storage import checkpoint as format1
 from jaxdial.storage import description
 from jaxdial.storage.checkpoint import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
+from jaxdial.storage.description import Manifest
 
 FORMAT = 2
 BATCH_BYTES = 32 * 10**6  # of snapshots that may wait to be written together
@@ -38,8 +35,10 @@ _STRAYS = {f"{_MANIFEST}.new", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 class Folder:
+    """`load` calls `scan`, then `restore`. A sweep calls `inspect` and `claim`, then `add`."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = local_path(path).resolve()
+        self.path = files.local_path(path).resolve()
         self._checkpoints = self.path / "checkpoints"
         self._kept: dict[int, list[Checkpoint]] = collections.defaultdict(list)  # newest first
         self._updates: list[int] = []  # that each job was last asked to reach
@@ -47,13 +46,13 @@ class Folder:
         self._marker: Path | None = None  # if this process holds the folder
         self._dead_markers: list[Path] = []
         self._damaged: list[Path] = []
-        self._saved: dict[str, Any] | None = None  # the manifest, if there is work to go on from
+        self._saved: Manifest | None = None  # the manifest, if there is work to go on from
         self._waiting: list[Snapshot] = []
         self._waiting_bytes = 0
         self._lock = threading.RLock()
         self.unsaved_since = math.inf  # when the oldest work that is waiting began
 
-    def manifest(self) -> dict[str, Any]:
+    def manifest(self) -> Manifest:
         file = self.path / _MANIFEST
         try:
             manifest = json.loads(file.read_bytes()) if file.is_file() else None
@@ -67,44 +66,42 @@ class Folder:
             raise UsageError(f"{file} is damaged: it has no {part}")
         return manifest
 
-    def inspect(self, asked: dict[str, Any], check: Callable[[], None]) -> None:
+    def inspect(self, asked: Manifest, learners: Sequence[Learner], is_leader: bool) -> None:
         """Reads the folder for a sweep. It must be new, empty or that same sweep's.
 
-        `check` is called if it has saved runs. Nothing is written until `claim`.
+        Nothing is written until `claim`, which only the leader among processes calls.
         """
         names = {entry.name for entry in self.path.glob("[!.]*")}
         if self.path.is_file() or names - _STRAYS:
             self.manifest()
-        if distributed.is_leader():  # The others might meet its marker from the sweep before.
-            self._dead_markers = require_free(self.path)
+        if is_leader:  # The others might meet its marker from the sweep before.
+            self._dead_markers = files.require_free(self.path)
         self._inspected = self._contents()
         has_rows = any(table.stat().st_size for table in self.path.glob("[!.]*.csv"))
         has_runs = any(self._checkpoints.glob("run*/"))
         if has_rows or has_runs:  # Otherwise nothing was saved, so nothing is lost.
             self._saved = self.manifest()
-            description.require_same(self.path, self._saved, asked)
+            description.require_same(self.path, self._saved, asked, learners)
             if not has_runs and not (self.path / "damaged").exists():
                 raise UsageError(
                     f"{self.path} has tables but no checkpoints to resume; use another folder"
                 )
             self._damaged = self.scan(verify=ITEMS)
-            if any(self._kept.values()):
-                check()
         self._updates = _updates_by_job(asked)
 
-    def earlier_budget(self, asked: dict[str, Any]) -> int | None:
+    def earlier_budget(self, asked: Manifest) -> int | None:
         """The budget that the inspected folder had, if it is not the one asked for."""
         if self._saved is None or self._saved["updates"] == asked["updates"]:
             return None
         return self._saved["updates"][0] * self._saved["variants"][0]["units_per_update"]
 
     @contextlib.contextmanager
-    def claim(self, asked: dict[str, Any] | None) -> Iterator[None]:
+    def claim(self, asked: Manifest | None) -> Iterator[None]:
         """Holds the inspected folder, and records the sweep `asked`, if there is one to run."""
         with contextlib.ExitStack() as stack:
             with self._writing():
                 self.path.mkdir(parents=True, exist_ok=True)
-                self._marker = stack.enter_context(held(self.path, self._dead_markers))
+                self._marker = stack.enter_context(files.held(self.path, self._dead_markers))
                 if self._contents() != self._inspected:
                     raise UsageError(f"{self.path} is in use by another sweep, or just was")
                 if asked is not None:
@@ -117,24 +114,24 @@ class Folder:
                     path.rename(f"{place}-{uuid.uuid4().hex}" if place.exists() else place)
             yield
 
-    def join(self, asked: dict[str, Any]) -> None:
+    def join(self, asked: Manifest, learners: Sequence[Learner]) -> None:
         """Lets this process write to the folder that process 0 has claimed."""
         saved = self.manifest()
-        description.require_same(self.path, saved, asked)
+        description.require_same(self.path, saved, asked, learners)
         self._id = saved["id"]
 
     def _contents(self) -> tuple[list[bytes], set[Path]]:
         manifests = [file.read_bytes() for file in self.path.glob(_MANIFEST)]
         return manifests, set(self._checkpoints.glob("run*/"))
 
-    def _record(self, asked: dict[str, Any]) -> None:
+    def _record(self, asked: Manifest) -> None:
         manifest = asked if self._saved is None else description.continued(self._saved, asked)
         if "id" not in manifest:
             inherited = {checkpoint.path.name for own in self._kept.values() for checkpoint in own}
-            head: dict[str, Any] = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
+            head: Manifest = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
             manifest = head | manifest | head | {"inherited": sorted(inherited)}
         if manifest != self._saved:
-            replace_text(self.path / _MANIFEST, json.dumps(manifest, indent=1))
+            files.write_all(self.path, {_MANIFEST: json.dumps(manifest, indent=1)})
         self._id = manifest["id"]
 
     def require_held(self) -> None:
@@ -165,7 +162,7 @@ class Folder:
         self._updates = _updates_by_job(manifest)
         if (inherited := manifest.get("inherited")) is None:
             nameless = [checkpoint for checkpoint in opened if checkpoint.sweep is None]
-            inherited = format1.own(nameless, dict(enumerate(self._updates)), self.path)
+            inherited = _own_of_format1(nameless, dict(enumerate(self._updates)), self.path)
         for checkpoint in opened:
             if checkpoint.sweep == manifest.get("id", "") or checkpoint.path.name in inherited:
                 for job in checkpoint.progress:
@@ -205,6 +202,10 @@ class Folder:
         if progress.step < self._updates[job]:
             progress.final = {}
         return progress
+
+    @property
+    def has_runs(self) -> bool:
+        return any(self._kept.values())
 
     def require_fit(self, job: int, item: str, like: PyTree) -> None:
         """Refuses at once what `restore` would refuse later for its shapes."""
@@ -269,91 +270,42 @@ class Folder:
             ) from error
 
 
-def replace_text(file: Path, text: str) -> None:
-    """Whatever happens, `file` is either as it was or whole."""
-    draft = file.with_name(f"{file.name}.new")
-    try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _updates_by_job(manifest: dict[str, Any]) -> list[int]:
+def _updates_by_job(manifest: Manifest) -> list[int]:
     return [updates for updates in manifest["updates"] for _ in manifest["protocol"]["seeds"]]
 
 
-# MERGED: One sweep to a folder, also on shared filesystems whose locks fail or hold on one host only.
-#
-# A sweep keeps a marker file of its own in the folder, locks it if it can, and touches it every
-# second. A marker that is neither locked nor touched was left by a killed job.
+def _own_of_format1(
+    checkpoints: Sequence[Checkpoint], updates: Mapping[int, int], folder: Path
+) -> list[str]:
+    """The names of those that belong to the folder's sweep, whose jobs are to reach `updates`.
 
-TOUCH_SECONDS = 1.0
-WATCH_SECONDS = 10.0  # without a touch, after which a marker's sweep counts as dead
-_CLOCK_SKEW = 3600.0  # seconds by which hosts may differ; an older marker needs no watching
+    Format 1 does not say. But a run's curve only grows, so where curves disagree, sweeps are
+    mixed, and the tables decide.
+    """
+    curves, is_mixed = collections.defaultdict(list), False
+    for checkpoint in checkpoints:
+        for job, progress in checkpoint.progress.items():
+            curves[job].append([json.dumps(point) for point in progress.curve])
+            is_mixed |= progress.step > updates.get(job, -1)
+    for first, second in (pair for each in curves.values() for pair in itertools.pairwise(each)):
+        is_mixed |= first[: len(second)] != second[: len(first)]
+    if not is_mixed:
+        return [checkpoint.path.name for checkpoint in checkpoints]
 
+    tables = (file for name in ("metrics", "stages") for file in folder.glob(f"{name}.csv"))
+    written = {field for file in tables for field in re.split(rb"[,\r\n]", file.read_bytes())}
 
-def require_free(folder: Path, ignored: Collection[Path] = ()) -> list[Path]:
-    """Refuses a folder that a sweep is using. Returns the markers that dead ones have left."""
-    markers = [marker for marker in folder.glob(".lock*") if marker not in ignored]
-    for marker in markers:
-        with contextlib.suppress(FileNotFoundError):  # Its sweep has just ended.
-            if _is_alive(marker):
-                raise UsageError(f"{folder} is in use by another sweep")
-    return markers
+    def is_listed(point: dict[str, float]) -> bool:
+        figures = (x for x in point.values() if isinstance(x, float) and math.isfinite(x))
+        return all(repr(figure).encode() in written for figure in figures)
 
-
-@contextlib.contextmanager
-def held(folder: Path, dead: Collection[Path]) -> Iterator[Path]:
-    """Gives this sweep's marker, which is gone once another sweep has taken it for dead."""
-    marker, ended = folder / f".lock-{uuid.uuid4().hex}@{platform.node()}", threading.Event()
-
-    def touch() -> None:
-        while not ended.wait(TOUCH_SECONDS):
-            with contextlib.suppress(OSError):
-                os.utime(marker)
-
-    try:
-        with marker.open("xb") as stream:
-            _locked(stream.fileno())
-            threading.Thread(target=touch, daemon=True).start()
-            # Of two sweeps that come at once, at least one sees the other's marker.
-            for other in [*dead, *require_free(folder, [marker, *dead])]:
-                other.unlink(missing_ok=True)
-            yield marker
-    finally:
-        ended.set()
-        with contextlib.suppress(OSError):
-            marker.unlink()
-
-
-def _is_alive(marker: Path) -> bool:
-    with marker.open("r+b" if os.access(marker, os.W_OK) else "rb") as stream:
-        locked = _locked(stream.fileno())
-    if locked is False:
-        return True
-    host = marker.name.partition("@")[2]  # Format 1 has a plain `.lock`, which is never touched.
-    if not host or (locked and host == platform.node()):
-        return False
-    touched, deadline = _touched(marker), time.monotonic() + WATCH_SECONDS
-    while time.time() - touched < _CLOCK_SKEW and time.monotonic() < deadline:
-        time.sleep(TOUCH_SECONDS / 4)
-        if _touched(marker) != touched:
-            return True
-    return False
-
-
-def _locked(descriptor: int) -> bool | None:
-    """Whether the file could be locked until it is closed. None on a filesystem without locks."""
-    try:
-        return filelock.lock_descriptor(descriptor, blocking=False)
-    except OSError:
-        return None
-
-
-def _touched(marker: Path) -> float:
-    with marker.open("rb") as stream:  # NFS answers from its cache unless the file is opened.
-        return os.fstat(stream.fileno()).st_mtime
+    return [
+        checkpoint.path.name
+        for checkpoint in checkpoints
+        if all(
+            progress.curve
+            and progress.step <= updates.get(job, -1)
+            and is_listed(progress.curve[-1])
+            for job, progress in checkpoint.progress.items()
+        )
+    ]

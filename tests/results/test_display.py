@@ -16,7 +16,7 @@ def cells(shown):
 
 
 def test_results_and_runs_show_their_final_figures():
-    results = jd.load(Path(__file__).parent / "stored")
+    results = jd.load(Path(__file__).parents[1] / "storage/stored")
     header, *rows = cells(results)
     expected = [
         f"{row.success:.3f} ± {row.success_se:.3f}" for row in results.summary().itertuples()

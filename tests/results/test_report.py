@@ -13,9 +13,8 @@ from toys import QUICK, Drift, Relay
 
 import jaxdial as jd
 from jaxdial.cli import main
-from jaxdial.results import format
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "storage/stored"
 MARKUP = '<script>alert("$x_{")</script> {{ 7 * 7 }}'
 
 
@@ -99,7 +98,7 @@ def run():
 def test_no_cell_becomes_a_formula_and_no_text_is_lost(run, text):
     run.settings.clear()
     run.settings.update({"name": text, f"{text}!": -1.5})
-    files = format.csv_files(jd.Results([run]))
+    files = jd.Results([run])._csv_files()
     assert len(files) == 4
     for content in files.values():
         header, *rows = csv.reader(io.StringIO(content, newline=""))
@@ -161,8 +160,8 @@ def test_to_csv_writes_all_files_or_none(run, tmp_path, monkeypatch):
     (tmp_path / "stages.csv").mkdir()
     with pytest.raises(jd.UsageError, match="is a folder"):
         results.to_csv(tmp_path, overwrite=True)
-    monkeypatch.setattr(format, "csv_files", lambda _: {"summary.csv": "new", "final.csv": None})
-    with pytest.raises(TypeError):
+    monkeypatch.setattr(results, "_csv_files", lambda: {"summary.csv": "new", "final.csv": None})
+    with pytest.raises(AttributeError):
         results.to_csv(tmp_path, overwrite=True)
     assert files_under(tmp_path) == before
 

@@ -1,7 +1,6 @@
 import dataclasses
 import itertools
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from interval_coverage import coverage
 from matplotlib import pyplot as plt
 from scipy import stats
 from toys import QUICK, Drift, Relay
@@ -18,8 +18,7 @@ import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.results import statistics
 
-RELEASED = Path(__file__).parent / "released"
-SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "experiments/sweep_intervals.py"))
+RELEASED = Path(__file__).parents[1] / "storage/released"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -53,14 +52,20 @@ def test_the_probability_of_improvement_is_mann_and_whitneys(ours, theirs):
     assert value + statistics.improvement(theirs, ours).value == pytest.approx(1)
 
 
-def test_the_interval_is_students_and_longer_only_towards_a_long_tail():
-    for sample in ([1.0, 4], [1.0, 2, 4, 6, 7]):
-        exact = stats.ttest_1samp(sample, 0).confidence_interval(0.9)
-        assert statistics.mean(np.array([sample]), 0.9)[1:] == pytest.approx(exact)
-    skewed = [1.0, 1, 2, 3, 9]
-    exact = stats.ttest_1samp(skewed, 0).confidence_interval()
-    _, low, high = statistics.mean(np.array([skewed]))
-    assert low == pytest.approx(exact.low) and high > exact.high + 1
+def test_the_interval_is_students_with_room_for_skew_that_vanishes_with_more_seeds():
+    def reach(sample):
+        """Each side of the interval, in units of Student's."""
+        exact = stats.ttest_1samp(sample, 0).confidence_interval()
+        value, low, high = statistics.mean(np.array([sample]))
+        return np.array([value - low, high - value]) / (exact.high - value)
+
+    # At 95%, the second-order term for a skew of 1.2 is 1.2 ** 2 * 19.44 / 18 = 1.555, over n.
+    for seeds in (2, 5, 1_000):
+        assert reach(np.arange(seeds)) == pytest.approx([1 + 1.555 / seeds] * 2, rel=1e-3)
+    below, above = reach([1.0, 1, 2, 3, 9])
+    assert below == pytest.approx(1 + 1.555 / 5, rel=1e-3) and above > below + 0.5
+    exact = stats.ttest_1samp([1.0, 4], 0).confidence_interval(0.9)
+    assert statistics.interquartile_mean(np.array([[1.0, 4]]), 0.9)[1:] == pytest.approx(exact)
 
 
 def test_on_one_task_the_interval_of_improvement_is_wilsons():
@@ -69,19 +74,14 @@ def test_on_one_task_the_interval_of_improvement_is_wilsons():
     assert statistics.improvement(ours, theirs) == pytest.approx((0.8, *exact))
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("kind", "tasks"),
-    [
-        ("normal", 1),
-        *(
-            pytest.param(*case, marks=pytest.mark.medium)
-            for case in [("normal", 6), ("success near 1", 1), ("shared examples", 1)]
-        ),
-    ],
+    [("normal", 1), ("normal", 6), ("success near 1", 1), ("shared examples", 1), ("skewed", 1)],
 )
 def test_intervals_hold_the_truth_as_often_as_they_say(kind, tasks):
     for seeds in (2, 3, 4, 5, 10):
-        found = SIMULATION["coverage"](kind, tasks, seeds, trials=1_000)
+        found = coverage(kind, tasks, seeds, trials=1_000)
         assert min(found[name] for name in ("mean", "iqm", "improvement")) >= 0.93, found
         assert found["false_wins"] <= 0.07, found
 
@@ -197,7 +197,7 @@ def test_a_lead_within_the_error_of_a_shared_test_split_separates_nothing():
 
 @pytest.mark.medium
 def test_eval_of_a_folder_counts_the_dialogues_that_its_seeds_share(capsys):
-    folder = Path(__file__).parent / "stored"
+    folder = Path(__file__).parents[1] / "storage/stored"
     command = ["eval", "zodiac", "--policy", str(folder), "--episodes", "100"]
     assert main([*command, "--json"]) == 0
     row = json.loads(capsys.readouterr().out)[0]

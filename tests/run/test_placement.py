@@ -18,12 +18,12 @@ MB = 10**6
 
 @pytest.fixture
 def planned(monkeypatch):
-    """Plans a sweep without running it, and gives its lanes and workers."""
+    """Plans a sweep without running it, and gives its runs per device and workers."""
     plans = []
     monkeypatch.setattr(
         engine.Engine,
         "_run_level",
-        lambda _, groups, __, n, ___: plans.append((groups[0].lanes, n)),
+        lambda _, groups, n, __: plans.append((groups[0].runs_per_device, n)),
     )
     monkeypatch.setattr(machine, "free_bytes", lambda: 100_000 * MB)
 
@@ -68,14 +68,14 @@ def test_a_sweep_that_cannot_fit_says_so_before_any_of_it_starts(tmp_path):
     assert jd.train(Drift(), out=tmp_path, **QUICK).metrics  # The folder is still free.
 
 
-def test_on_an_accelerator_waves_are_as_wide_as_fit(planned, monkeypatch):
+def test_on_an_accelerator_batches_are_as_wide_as_fit(planned, monkeypatch):
     monkeypatch.setattr(placement, "_on_cpu", lambda: False)
     monkeypatch.setattr(placement, "_device_bytes", lambda: 1_000 * MB)
     assert planned(Drift(), seeds=100) == (100, 1)
     large = Drift(size=5 * MB)
-    lanes, _ = planned(large, seeds=100)
+    width, _ = planned(large, seeds=100)
     jobs = [engine.Job(0, large, 0, 1, [1])]
-    need, twice = (placement.Group(jobs, n, 1, 50).device_bytes for n in (lanes, 2 * lanes))
+    need, twice = (placement.Group(jobs, n, 1, 50).device_bytes for n in (width, 2 * width))
     assert need <= 850 * MB < twice
     with pytest.raises(jd.UsageError, match=r"100 runs at a time .* each device, but has 0.85 GB"):
         planned(large, seeds=100, parallel=100)

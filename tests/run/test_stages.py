@@ -87,3 +87,21 @@ def test_stages_need_distinct_names():
 
     with pytest.raises(jd.UsageError, match="a name of its own"):
         jd.train(Twice())
+
+
+def test_a_policy_without_weights_cannot_be_handed_over():
+    class Bare(Drift):
+        def policy(self, state):
+            return state["weights"]
+
+        def trial(self, key, policy, size):
+            return policy[0] + np.zeros(size)
+
+    class Staged(Drift):
+        def stages(self, started):
+            return [Stage("first", Bare(), 1)]
+
+    with pytest.raises(jd.UsageError, match="stage 'first' has no `weights`"):
+        jd.train(Staged(), **QUICK)
+    with pytest.raises(jd.UsageError, match="start has no `weights`"):
+        jd.train(Drift(), start=jd.train(Bare(), **QUICK), **QUICK)

@@ -20,7 +20,7 @@ def results():
 
 
 def test_a_run_in_a_vmapped_sweep_matches_the_same_run_alone():
-    # Eight runs in waves of three, so that the last wave is padded.
+    # Eight runs in batches of three, so that the last batch is padded.
     for run in jd.sweep(LEARNER, GRID, seeds=2, parallel=3, **OPTIONS):
         env = jd.make("zodiac", off_topic_rate=run.settings["env.off_topic_rate"])
         learner = small_dqn(env, learning_rate=run.settings["learning_rate"])
@@ -82,9 +82,9 @@ def test_a_hundred_subclasses_never_meet_one_anothers_traces():
 
 
 def test_the_replay_is_updated_in_place():
-    wave = RunBatch.of([small_dqn(jd.make("zodiac"), capacity=500_000)] * 2, [0, 1], 2, set())
+    batch = RunBatch.of([small_dqn(jd.make("zodiac"), capacity=500_000)] * 2, [0, 1], 2, set())
     memory = (
-        RunBatch.advance.lower(wave, jax.eval_shape(wave.start, None), 0, 1)
+        RunBatch.advance.lower(batch, jax.eval_shape(batch.start, None), 0, 1)
         .compile()
         .memory_analysis()
     )
@@ -153,7 +153,7 @@ def test_a_run_that_diverges_is_flagged_and_counted_while_the_others_go_on(resul
         ]
 
 
-def test_weights_that_overflow_are_flagged_from_then_on_and_spare_their_wave():
+def test_weights_that_overflow_are_flagged_from_then_on_and_spare_their_batch():
     with pytest.warns(UserWarning, match="run 1 .* after 4 updates"):
         grid, options = {"rate": [1, 1e38]}, {**QUICK, "eval_episodes": 1, "test_episodes": 1}
         results = jd.sweep(Drift(noise=0.0), grid, budget=5, eval_every=1, parallel=2, **options)

@@ -19,7 +19,7 @@ from jaxdial.registry.learners import LEARNERS
 from jaxdial.run import engine, sweep
 from jaxdial.run.programs import RunBatch
 from jaxdial.storage import checkpoint
-from jaxdial.storage import folder as store
+from jaxdial.storage.folder import Folder
 
 KILLS = 20
 # A child is killed up to so many seconds after it has printed such a line, up to so many times.
@@ -35,7 +35,7 @@ EVERY_LEARNER = [pytest.param(name, marks=pytest.mark.slow) for name in LEARNERS
 
 def saved_bits(path):
     """The progress and every byte of the state, for each stage of each run."""
-    folder, found = store.Folder(path), {}
+    folder, found = Folder(path), {}
     folder.scan()
     for job, (newest, *_) in folder._kept.items():
         row = list(newest.progress).index(job)
@@ -47,7 +47,7 @@ def saved_bits(path):
 
 
 def updates_saved(path):
-    folder = store.Folder(path)
+    folder = Folder(path)
     folder.scan(verify=checkpoint.ITEMS)
     return sum(folder.progress(job).step for job in folder._kept)
 
@@ -130,7 +130,7 @@ def test_one_fault_after_another_changes_nothing(name, tmp_path, monkeypatch, ct
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert updates_saved(out) == 3
-    assert not [*out.glob("*.new"), *out.glob(f"checkpoints/{checkpoint.SCRAP}*")]
+    assert not [*out.glob(".jaxdial-*"), *out.glob(f"checkpoints/{checkpoint.SCRAP}*")]
 
     # A damaged newest checkpoint.
     children.sweep(name, out, 6, workers=1)

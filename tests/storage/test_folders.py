@@ -9,17 +9,16 @@ import optax
 import pandas as pd
 import pytest
 from flax import linen as nn
-from hypothesis import given
-from hypothesis import strategies as st
 from toys import QUICK, Corridor, Drift, assert_same, small_dqn, weights_of
 
 import jaxdial as jd
+from jaxdial import files
+from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.zodiac import Zodiac
 from jaxdial.registry import tasks
-from jaxdial.run import arrays, engine
+from jaxdial.run import engine
 from jaxdial.settings import fixed
 from jaxdial.storage import checkpoint
-from jaxdial.storage import folder as locks
 
 LEARNER = small_dqn(jd.make("zodiac", leave_rate=0.1))
 GRID = {"learning_rate": [3e-4, 1e-3]}
@@ -96,48 +95,6 @@ def test_short_runs_share_a_checkpoint_and_each_keeps_its_newest_two(tmp_path):
     assert_same(jd.load(tmp_path, like=Drift()), results)
 
 
-@given(
-    used=st.lists(st.integers(0, 3_000), min_size=1, max_size=3),
-    dtype=st.sampled_from(
-        [np.float32, np.bool_, np.uint8, jax.numpy.bfloat16, jax.numpy.float8_e5m2]
-    ),
-)
-def test_arrays_come_back_bit_for_bit(tmp_path_factory, used, dtype):
-    def tree(rows):
-        replay = np.zeros((3_000, 200), dtype)
-        replay[: rows // 2] = 1
-        replay[max(rows - 1, 0) : rows, -1] = 1 if dtype in (np.bool_, np.uint8) else -0.0
-        return {
-            "replay": replay,
-            "file": np.zeros(0),
-            "allow_pickle": np.True_,
-            "a.b": np.int32(rows),
-            "a": {"b": np.float32("nan")},
-        }
-
-    snapshots = [
-        checkpoint.Snapshot.of(job, checkpoint.Progress(1), state=tree(rows), policy=None)
-        for job, rows in enumerate(used)
-    ]
-    assert snapshots[0].nbytes < tree(0)["replay"][: used[0] + 1].nbytes + 2**18 + 9
-    written = checkpoint.Checkpoint.write(tmp_path_factory.mktemp("arrays"), snapshots, "id")
-    for job, rows in enumerate(used):
-        trees = written.restore(job, "state", tree(0)), tree(rows)
-        restored, expected = ([x.tobytes() for x in jax.tree.leaves(each)] for each in trees)
-        assert restored == expected
-
-
-@pytest.mark.parametrize("share", [0, 0.1, 1])
-@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.complex128, jax.numpy.bfloat16])
-def test_an_array_takes_room_only_for_what_is_not_zero(tmp_path, share, dtype):
-    rng, shape = np.random.default_rng(0), (1_001, 201)
-    array = (rng.normal(0, 1e6, shape) * (rng.random(shape) < share) + 0.0).astype(dtype).T
-    arrays.save(file := tmp_path / "arrays.npz", {"a": array})
-    (loaded,) = arrays.load(file).values()
-    assert (loaded.shape, loaded.tobytes()) == (array.shape, array.tobytes())
-    assert file.stat().st_size < share * array.nbytes + array.size / 2
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -167,7 +124,7 @@ def test_tables_are_safe_from_another_sweep_even_once_the_checkpoints_are_delete
 
 
 def test_a_folder_in_use_is_refused(copy):
-    with locks.held(copy, []), pytest.raises(jd.UsageError, match="in use"):
+    with files.held(copy, []), pytest.raises(jd.UsageError, match="in use"):
         jd.sweep(LEARNER, GRID, out=copy, **OPTIONS)
 
 
@@ -199,11 +156,15 @@ class Line(nn.Module):
 
 
 def test_any_exported_network_and_a_saved_task_are_rebuilt(tmp_path, monkeypatch):
-    monkeypatch.setattr(Corridor, "task", "my/corridor.csv", raising=False)
-    monkeypatch.setattr(Corridor, "saved", lambda env: {"words": ["é"]}, raising=False)
-    results = jd.sweep(small_dqn(Corridor(7.0), net=Line()), out=tmp_path, **OPTIONS)
+    class Named(Corridor, DialogueTask):
+        task = "my/corridor.csv"
+
+        def saved(self):
+            return {"words": ["é"]}
+
+    results = jd.sweep(small_dqn(Named(7.0), net=Line()), out=tmp_path, **OPTIONS)
     asked = []
-    restore = lambda *arguments: asked.append(arguments) or Corridor()  # noqa: E731
+    restore = lambda *arguments: asked.append(arguments) or Named()  # noqa: E731
     monkeypatch.setattr(tasks, "restore", restore)
     monkeypatch.setattr(jd, "Line", Line, raising=False)
     monkeypatch.setattr(jd, "__all__", [*jd.__all__, "Line"])

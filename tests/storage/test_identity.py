@@ -15,13 +15,15 @@ import optax
 import pytest
 from flax import linen as nn
 from flax import struct
+from jax.experimental import io_callback
 from toys import QUICK, Corridor, Drift, assert_same, small_dqn
 
 import jaxdial as jd
 from jaxdial.core import Stage
 from jaxdial.run import fingerprint
+from jaxdial.run.programs import RunBatch
 from jaxdial.settings import setting
-from jaxdial.storage.description import labelled
+from jaxdial.storage.description import describe, labelled
 
 
 class Pushed(Drift):
@@ -143,6 +145,32 @@ def test_evaluate_sees_a_changed_class_attribute_but_does_not_retrace_for_a_log(
     assert (per_turn(), len(traces)) == (0, count)
     Tipped.tip = 7.0
     assert per_turn() == pytest.approx(7)
+
+
+def test_a_log_that_grows_during_a_sweep_neither_compiles_again_nor_counts_as_other_code(tmp_path):
+    log = []
+
+    def push(step):
+        io_callback(lambda step: log.append(int(step)), None, step)
+        return 1.0
+
+    options = {"seeds": 3, "workers": 1, "out": tmp_path, **QUICK}
+    compiled = RunBatch.advance._cache_size()
+    jd.sweep(Pushed(push=push), budget=2, **options)
+    assert (log, RunBatch.advance._cache_size()) == ([0, 1] * 3, compiled + 1)
+    assert jd.sweep(Pushed(push=push), budget=3, **options).final.distance.tolist() == [3] * 3
+
+
+def test_a_version_is_described_as_the_release_did_and_a_raised_one_always():
+    def versions(**members):
+        env = type("Hall", (Corridor,), members)()
+        return {
+            n: v for n, v in describe(small_dqn(env)).items() if n.endswith(("task", "version"))
+        }
+
+    assert versions() == versions(version=1) == {}
+    assert versions(version=2) == {"env.version": 2}
+    assert versions(task="hall") == {"env.task": "hall", "env.version": 1}
 
 
 def test_a_method_that_is_assigned_to_one_of_our_classes_runs(monkeypatch):

@@ -52,6 +52,12 @@ def test_the_unfinished_sweep_resumes_to_the_scores_of_one_that_was_left_alone()
         pd.testing.assert_frame_equal(results.final[expected.columns], expected, rtol=0.05)
 
 
+def test_a_new_seed_joins_the_released_seeds_of_its_setting():
+    saved = jd.load("dqn").where(learning_rate=3e-3)
+    new = jd.train(saved[0].learner, 1000, seed=2, **OPTIONS)
+    assert jd.Results([*saved, new]).summary().seeds.tolist() == [3]
+
+
 def test_own_code_resumes_unless_it_has_changed(monkeypatch):
     def train(optimizer):
         learner = small_dqn(Corridor(), optimizer=optimizer, learning_rate=0.1)

@@ -19,9 +19,9 @@ import pytest
 from toys import QUICK, Drift, Relay, assert_same
 
 import jaxdial as jd
-from jaxdial.run import arrays, engine
+from jaxdial import files
+from jaxdial.run import engine
 from jaxdial.storage import checkpoint
-from jaxdial.storage import folder as locks
 
 STORED = Path(__file__).parent / "stored"
 
@@ -218,17 +218,17 @@ def poor_locks(request, monkeypatch):
             raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(locks, "TOUCH_SECONDS", 0.01)
+    monkeypatch.setattr(files, "TOUCH_SECONDS", 0.01)
 
 
 def test_without_locks_a_live_sweep_keeps_its_folder(finished, poor_locks, monkeypatch):
-    with locks.held(finished, []), pytest.raises(jd.UsageError, match="in use"):
+    with files.held(finished, []), pytest.raises(jd.UsageError, match="in use"):
         monkeypatch.setattr(platform, "node", lambda: "elsewhere")
         drift(finished, 20)
 
 
 def test_without_locks_a_killed_sweep_is_resumed(finished, poor_locks, monkeypatch):
-    monkeypatch.setattr(locks, "WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(files, "WATCH_SECONDS", 0.05)
     for name in (".lock", ".lock-0@elsewhere", f".lock-1@{platform.node()}"):
         (finished / name).write_text("1\nelsewhere\n")
     assert_same(drift(finished, 20), drift(None, 20))
@@ -252,7 +252,7 @@ def test_a_sweep_that_ran_while_this_one_compiled_is_left_alone(finished, tmp_pa
     ],
 )
 def test_no_number_of_signals_loses_the_save(tmp_path, monkeypatch, number, handler, raised):
-    save = arrays.save
+    save = checkpoint._save_arrays
 
     def signal_thrice(*_):
         for _ in range(3):
@@ -260,7 +260,7 @@ def test_no_number_of_signals_loses_the_save(tmp_path, monkeypatch, number, hand
             signal.pthread_kill(threading.main_thread().ident, number)
             time.sleep(0.02)
 
-    monkeypatch.setattr(arrays, "save", lambda *a: signal_thrice() or save(*a))
+    monkeypatch.setattr(checkpoint, "_save_arrays", lambda *a: signal_thrice() or save(*a))
     before = signal.signal(number, handler)
     try:
         with pytest.raises(raised, match="is saved in"):
