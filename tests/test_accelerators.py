@@ -147,7 +147,7 @@ def test_it_stays_on_the_device_and_only_networks_round(build, task, arguments, 
 def test_only_networks_round_within_a_planned_turn():
     def turn(learner, key):
         planner = jd.planner("badp", learner.policy(learner.init(key)))
-        timestep = learner.env.view(learner.env.deal(key)[0], 0)
+        timestep = learner.env.view(learner.env.new_game(key)[0], 0)
         return planner.act(key, planner.init(timestep), timestep)
 
     assert not rounding_products(turn, jd.learner("likelihood", "negotiation"), jax.random.key(0))

@@ -1,9 +1,10 @@
-"""Negotiations over three kinds of item, as text and as arrays."""
+"""A negotiation corpus: its `Records` as a reader gives them, and as arrays on the device."""
 
 import collections
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import jax
@@ -21,6 +22,9 @@ WORTH = 10  # of the whole pool, to either player
 MARKS = ("<eos>", "<selection>", "<unk>")  # in the places of END, START and UNKNOWN
 SELECTION = 1  # a whole turn, which ends the talk
 UNSETTLED, DEAL, NO_DEAL = range(3)  # how a recorded dialogue came out
+SPLITS = ("train", "validation", "test", "selfplay")
+_LEAST_COUNT = 21  # of a word that is kept, as in the original
+_LONGEST = 144  # tokens of a training dialogue; about 2% of the human ones are cut
 
 Triple = tuple[int, ...]
 Scenario = tuple[Triple, Triple, Triple]  # the pool, our values and the partner's
@@ -59,7 +63,7 @@ class Records:
 
 
 class DialogueBatch(struct.PyTreeNode):
-    """Views as arrays."""
+    """Dialogues as arrays, each as one of its players saw it."""
 
     words: Array  # [N, T]
     length: Array  # [N]
@@ -91,7 +95,8 @@ class DialogueBatch(struct.PyTreeNode):
         )
 
     @property
-    def live(self) -> Array:
+    def mask(self) -> Array:
+        """[N, T], false for padding."""
         return np.arange(self.words.shape[1]) < self.length[:, None]  # type: ignore[return-value]
 
     @property
@@ -101,21 +106,9 @@ class DialogueBatch(struct.PyTreeNode):
         return ((ends.cumsum(1) - ends) % 2 == 0) == self.opens[:, None]
 
 
-def vocabulary_of(views: Iterable[View], least: int) -> Vocabulary:
-    """The words that are seen at `least` so many times, commonest first."""
-    counts = collections.Counter(itertools.chain.from_iterable(view.words for view in views))
-    words = (word for word, count in counts.most_common() if count >= least and word not in MARKS)
-    return Vocabulary((*MARKS, *words), "tokens", lowercase=True)
-
-
-# MERGED: A negotiation corpus on the device: dialogues to learn from, and scenarios to play.
-
-SPLITS = ("train", "validation", "test", "selfplay")
-_LEAST_COUNT = 21  # of a word that is kept, as in the original
-_LONGEST = 144  # tokens of a training dialogue; about 2% of the human ones are cut
-
-
 class NegotiationCorpus(struct.PyTreeNode):
+    """Dialogues to learn from, and scenarios to play."""
+
     vocabulary: Vocabulary = struct.field(pytree_node=False)
     buckets: tuple[Bucket, ...] = struct.field(pytree_node=False)  # of `train`
     train: DialogueBatch
@@ -128,7 +121,11 @@ class NegotiationCorpus(struct.PyTreeNode):
     @classmethod
     def of(cls, records: Records) -> Self:
         train, validation, test = (records.views[split] for split in SPLITS[:3])
-        vocabulary = vocabulary_of(train, _LEAST_COUNT)
+        counts = collections.Counter(itertools.chain.from_iterable(view.words for view in train))
+        words = [
+            word for word, n in counts.most_common() if n >= _LEAST_COUNT and word not in MARKS
+        ]
+        vocabulary = Vocabulary((*MARKS, *words), "tokens", lowercase=True)
         lengths = np.array([(1, min(len(view.words), _LONGEST)) for view in train])
         order, arranged = arrange(lengths, most=3)
 
@@ -152,23 +149,21 @@ class NegotiationCorpus(struct.PyTreeNode):
             jnp.int32(np.stack([sizes.cumsum() - sizes, sizes], 1)),
         )
 
-    def renamed(self, key: Key, views: DialogueBatch) -> DialogueBatch:
+    def renamed(self, key: Key, batch: DialogueBatch) -> DialogueBatch:
         """Each dialogue with the kinds of item in a random order."""
         orders = np.array(list(itertools.permutations(range(3))))
-        words, known = (
-            np.tile(np.arange(len(self.vocabulary)), (len(orders), 1)),
-            self.vocabulary.tokens,
-        )
+        words = np.tile(np.arange(len(self.vocabulary)), (len(orders), 1))
         for plural in ("", "s"):
-            names = np.array([known.index(item + plural) for item in ITEMS])
+            names = np.array([self.vocabulary.tokens.index(item + plural) for item in ITEMS])
             words[:, names] = names[orders.argsort()]
-        drawn = jax.random.randint(key, views.length.shape, 0, len(orders))
-        order = jnp.asarray(orders)[drawn]
-        moved = {
-            n: jnp.take_along_axis(getattr(views, n), order, 1)
-            for n in ("counts", "values", "share")
-        }
-        return views.replace(words=jnp.asarray(words)[drawn[:, None], views.words], **moved)
+        drawn = jax.random.randint(key, batch.length.shape, 0, len(orders))
+        moved = functools.partial(jnp.take_along_axis, indices=jnp.asarray(orders)[drawn], axis=1)
+        return batch.replace(
+            words=jnp.asarray(words)[drawn[:, None], batch.words],
+            counts=moved(batch.counts),
+            values=moved(batch.values),
+            share=moved(batch.share),
+        )
 
 
 def _both_ways(scenario: Scenario) -> list[Scenario]:

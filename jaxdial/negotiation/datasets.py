@@ -1,4 +1,4 @@
-"""The Deal or No Deal corpus (Lewis et al. 2017)."""
+"""The two corpora that come with the library: `dealornodeal` by people, and a `scripted` one."""
 
 import dataclasses
 import functools
@@ -12,29 +12,18 @@ from jaxdial import downloads
 from jaxdial.core import T
 from jaxdial.errors import UsageError
 from jaxdial.negotiation import corpus
-from jaxdial.negotiation.corpus import (
-    DEAL,
-    ITEMS,
-    MARKS,
-    NO_DEAL,
-    POOLS,
-    UNSETTLED,
-    WORTH,
-    Records,
-    Scenario,
-    Triple,
-    View,
-)
+from jaxdial.negotiation.corpus import ITEMS, MARKS, WORTH, Records, Scenario, Triple, View
 
 _FILES = {"train": "train.txt", "validation": "val.txt", "test": "test.txt"}
 _FIELDS = ("input", "dialogue", "output", "partner_input")
 _LINE = re.compile(" ".join(f"<{field}> ([^<]*|.*) </{field}>" for field in _FIELDS))
 _SHARES = re.compile(" ".join([r"item0=(\d) item1=(\d) item2=(\d)"] * 2))
-_FAILURES = {"<no_agreement>": NO_DEAL, "<disagree>": UNSETTLED, "<disconnect>": UNSETTLED}
+_FAILURES = ("<no_agreement>", "<disagree>", "<disconnect>")
 _SPEAKERS = ("YOU:", "THEM:")
 
 
 def dealornodeal() -> Records:
+    """The corpus of Lewis et al. (2017)."""
     views = {split: _read(file, view) for split, file in _FILES.items()}
     contexts = _read("selfplay.txt", context)
     pairs = zip(contexts[::2], contexts[1::2], strict=True)
@@ -47,7 +36,7 @@ def context(text: str) -> tuple[Triple, Triple]:
     if len(numbers) != 6 or not all(map(str.isdecimal, numbers)):
         raise ValueError(f"a context is six whole numbers, not {text[:40]!r}")
     counts, values = (tuple(map(int, numbers[first::2])) for first in (0, 1))
-    if counts not in POOLS or sum(map(int.__mul__, counts, values)) != WORTH:
+    if counts not in corpus.POOLS or sum(map(int.__mul__, counts, values)) != WORTH:
         raise ValueError(f"{text!r} is not a pool of 5 to 7 items that is worth {WORTH}")
     return counts, values
 
@@ -71,11 +60,11 @@ def view(line: str) -> View:
 
 def _outcome(output: str, counts: Triple) -> tuple[int, Triple]:
     if (failure := output.partition(" ")[0]) in _FAILURES:
-        return _FAILURES[failure], (0, 0, 0)
+        return corpus.NO_DEAL if failure == _FAILURES[0] else corpus.UNSETTLED, (0, 0, 0)
     shares = [int(n) for n in match.groups()] if (match := _SHARES.fullmatch(output)) else []
     if tuple(map(int.__add__, shares[:3], shares[3:])) != counts:
         raise ValueError(f"the output {output[:60]!r} does not divide the pool")
-    return DEAL, tuple(shares[:3])
+    return corpus.DEAL, tuple(shares[:3])
 
 
 def _read(file: str, parse: Callable[[str], T]) -> list[T]:
@@ -91,11 +80,6 @@ def _read(file: str, parse: Callable[[str], T]) -> list[T]:
     return parsed
 
 
-# MERGED: The built-in negotiation corpus: scripted bargainers whose offers follow from their goals.
-#
-# A bargainer has a demand, which falls with each turn. It takes an offer that nearly meets it, and
-# otherwise asks for a share that does, leaving out what the other has asked for where it can.
-
 _SCENARIOS = {"train": 1_800, "validation": 150, "test": 200}  # each is played twice
 _PATIENCE = 10  # utterances, after which a bargainer may walk away
 _NUMBERS = ("no", "one", "two", "three")
@@ -109,7 +93,24 @@ _CONSENTS = ("deal", "ok , deal", "that works", "fine by me")
 _FAREWELLS = ("no deal", "we can't agree , no deal")
 
 
-class _Dice:
+@functools.cache
+def scripted() -> Records:
+    """Dialogues of scripted bargainers, whose offers follow from their goals.
+
+    A bargainer has a demand, which falls with each turn. It takes an offer that nearly meets it,
+    and otherwise asks for a share that does, leaving out what the other has asked for if it can.
+    """
+    rng = _StableRandom()
+    scenarios = _scenarios()
+    rng.shuffle(scenarios)
+    left, views = iter(scenarios), {}
+    for split, size in _SCENARIOS.items():
+        played = 2 * list(itertools.islice(left, size))
+        views[split] = [view for scenario in played for view in _bargain(scenario, rng)]
+    return Records(views, list(left))
+
+
+class _StableRandom:
     """Draws that no upgrade changes, since trained negotiators depend on the very same corpus.
 
     NumPy keeps the stream of `RandomState` frozen. Python makes no such promise of `choice`.
@@ -151,7 +152,7 @@ class _Bargainer:
     def worth(self, share: Triple) -> int:
         return sum(map(int.__mul__, share, self.values))
 
-    def claim(self, rng: _Dice) -> Triple:
+    def claim(self, rng: _StableRandom) -> Triple:
         def cost(share: Triple) -> float:
             excess = self.worth(share) - self.demand
             return abs(excess) + sum(map(float.__mul__, self.wanted, map(float, share)))
@@ -159,18 +160,6 @@ class _Bargainer:
         shares = itertools.product(*(range(count + 1) for count in self.counts))
         fitting = (s for s in shares if any(s) and self.worth(s) >= self.demand - 1)
         return min(fitting, key=lambda share: cost(share) + rng.random())
-
-
-@functools.cache
-def scripted() -> Records:
-    rng = _Dice()
-    scenarios = _scenarios()
-    rng.shuffle(scenarios)
-    left, views = iter(scenarios), {}
-    for split, size in _SCENARIOS.items():
-        played = 2 * list(itertools.islice(left, size))
-        views[split] = [view for scenario in played for view in _bargain(scenario, rng)]
-    return Records(views, list(left))
 
 
 def _scenarios() -> list[Scenario]:
@@ -183,21 +172,21 @@ def _scenarios() -> list[Scenario]:
     return found
 
 
-def _bargain(scenario: Scenario, rng: _Dice) -> list[View]:
+def _bargain(scenario: Scenario, rng: _StableRandom) -> list[View]:
     """One dialogue, as each player saw it."""
     counts, *goals = scenario
     players = [
         _Bargainer(counts, goal, rng.uniform(7, 10), rng.uniform(0.7, 2), [0.2] * 3)
         for goal in goals
     ]
-    first, outcome, has_offer = rng.below(2), NO_DEAL, False
+    first, outcome, has_offer = rng.below(2), corpus.NO_DEAL, False
     said: list[str] = []
     shares: list[Triple] = [(0, 0, 0)] * 2
     for turn in itertools.count():
         side = (first + turn) % 2
         me, other = players[side], players[1 - side]
         if has_offer and me.worth(shares[side]) >= me.demand - 2:
-            said, outcome = [*said, rng.choice(_CONSENTS)], DEAL
+            said, outcome = [*said, rng.choice(_CONSENTS)], corpus.DEAL
             break
         if turn >= _PATIENCE and rng.random() < 0.7:
             said.append(rng.choice(_FAREWELLS))
@@ -221,7 +210,7 @@ def _bargain(scenario: Scenario, rng: _Dice) -> list[View]:
     words = [*(word for line in said for word in (*line.split(), MARKS[0])), MARKS[1]]
     return [
         View((counts, goals[side], goals[1 - side]), side == first, words, outcome, share)
-        for side, share in enumerate(shares if outcome == DEAL else [(0, 0, 0)] * 2)
+        for side, share in enumerate(shares if outcome == corpus.DEAL else [(0, 0, 0)] * 2)
     ]
 
 

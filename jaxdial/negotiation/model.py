@@ -1,10 +1,10 @@
 """A negotiator's two attention RNNs: one writes utterances, and one names the final split.
 
-Each GRU reads the dialogue alone, and the goal enters after it. So one reading serves every goal
-that a belief holds, and a reading has a fixed size however long the dialogue is.
+Each GRU reads the dialogue alone, and the goal enters after it. So one pass serves every goal
+that a belief holds, and what it keeps has a fixed size however long the dialogue is.
 """
 
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from flax import struct
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.negotiation.corpus import MOST, WORTH, DialogueBatch
 from jaxdial.ops.choice import BLOCK
-from jaxdial.settings import fixed, setting
+from jaxdial.settings import documented, fixed, setting
 from jaxdial.text import rnn
 from jaxdial.text.tokens import END
 from jaxdial.workarounds import loops
@@ -28,7 +28,7 @@ _SHARPNESS = 3.0  # A mean of claims is flatter than any of them.
 _REACH = 8.0  # bounds the selector's attention scores, so that a running sum of them is safe
 
 
-class Reader(struct.PyTreeNode):
+class Encoder(struct.PyTreeNode):
     """A GRU with its input layer worked out for every token."""
 
     start: Array  # [3, counts, H]
@@ -41,7 +41,7 @@ class Reader(struct.PyTreeNode):
     def read(self, state: Array, token: Array) -> Array:
         return rnn.gru(state, self.gates[token], state @ self.matrix)
 
-    def follow(self, counts: Array, tokens: Array) -> Array:
+    def teacher_force(self, counts: Array, tokens: Array) -> Array:
         """The states [T + 1, B, H] before each of the tokens [B, T], and after the last."""
 
         def step(times: loops.Product, _: PyTree, state: Array, gates: Array) -> PyTree:
@@ -55,7 +55,7 @@ class Reader(struct.PyTreeNode):
 class Generator(struct.PyTreeNode):
     """p(word | history, goal). The state attends to the goal's three items."""
 
-    reader: Reader
+    encoder: Encoder
     items: Array  # [3, counts, values, _KEY + 2 * E]: key, value, and what is there regardless
     speaker: Array  # [2, E]
     head: Array  # [H, _KEY + E]
@@ -63,12 +63,19 @@ class Generator(struct.PyTreeNode):
     bias: Array  # [V]
 
     def read(self, state: Array, word: Array, is_own: Array | bool) -> Array:
-        return self.reader.read(state, word + len(self.bias) * is_own)
+        return self.encoder.read(state, word + len(self.bias) * is_own)
 
-    def follow(self, views: DialogueBatch) -> Array:
+    def teacher_force(self, batch: DialogueBatch) -> Array:
         """The states [B, T, H] before each token."""
-        words = views.words + len(self.bias) * jnp.int32(views.is_own)
-        return self.reader.follow(views.counts, words[:, :-1]).swapaxes(0, 1)
+        words = batch.words + len(self.bias) * jnp.int32(batch.is_own)
+        return self.encoder.teacher_force(batch.counts, words[:, :-1]).swapaxes(0, 1)
+
+    def batch_logits(
+        self, batch: DialogueBatch, dropout: float = 0, key: Key | None = None
+    ) -> Array:
+        """[B, T, V], before each token. A `key` turns dropout on."""
+        states = rnn.dropped(self.teacher_force(batch), dropout, key)
+        return self.logits(states, batch.counts[:, None], batch.values[:, None], batch.is_own)
 
     def logits(self, state: Array, counts: Array, values: Array, is_own: Array | bool) -> Array:
         """[..., V]. The arguments' leading axes broadcast."""
@@ -82,7 +89,7 @@ class Generator(struct.PyTreeNode):
 
 
 class SelectorState(struct.PyTreeNode):
-    """The selector's reading: its state, and a running attention over the words."""
+    """The GRU's state, and a running attention over the words so far."""
 
     state: Array  # [S]
     total: Array  # [2, 3, counts], of the words' claims times their weights
@@ -97,7 +104,7 @@ class Selector(struct.PyTreeNode):
     other gets. Attention weighs the claims, favouring later turns. The goal tilts the result.
     """
 
-    reader: Reader
+    encoder: Encoder
     head: Array  # [S, 3 + 2 * 3 * counts]: attention scores, then claims
     fading: Array  # [3], taken off a score with each turn that passes
     greed: Array  # [], per point
@@ -106,37 +113,40 @@ class Selector(struct.PyTreeNode):
 
     def begin(self, counts: Array) -> SelectorState:
         total = jnp.zeros((2, _KINDS, _COUNTS))
-        return SelectorState(self.reader.begin(counts), total, jnp.zeros(_KINDS), jnp.int32(0))
+        return SelectorState(self.encoder.begin(counts), total, jnp.zeros(_KINDS), jnp.int32(0))
 
-    def read(self, gist: SelectorState, word: Array, is_own: Array | bool) -> SelectorState:
-        state = self.reader.read(gist.state, word)
+    def read(self, summary: SelectorState, word: Array, is_own: Array | bool) -> SelectorState:
+        state = self.encoder.read(summary.state, word)
         weight, claims = self._claims(state, jnp.asarray(is_own))
         kept = jnp.exp(-self.fading * (word == END))
-        total = kept[:, None] * (gist.total + weight[:, None] * claims)
-        return SelectorState(
-            state, total, kept * (gist.weight + weight), gist.turns + (word == END)
-        )
+        total = kept[:, None] * (summary.total + weight[:, None] * claims)
+        weight = kept * (summary.weight + weight)
+        return SelectorState(state, total, weight, summary.turns + (word == END))
 
-    def follow(self, views: DialogueBatch) -> SelectorState:
-        """The gists [B] of whole dialogues."""
-        states = self.reader.follow(views.counts, views.words)
-        weights, claims = self._claims(states[1:], views.is_own.T)
-        ends_to_come = jax.lax.cumsum(jnp.int32((views.words == END) & views.live), 1, reverse=True)
-        weights *= views.live.T[..., None] * jnp.exp(-self.fading * ends_to_come.T[..., None])
+    def teacher_force(self, batch: DialogueBatch) -> SelectorState:
+        """The summaries [B] of whole dialogues."""
+        states = self.encoder.teacher_force(batch.counts, batch.words)
+        weights, claims = self._claims(states[1:], batch.is_own.T)
+        ends_to_come = jax.lax.cumsum(jnp.int32((batch.words == END) & batch.mask), 1, reverse=True)
+        weights *= batch.mask.T[..., None] * jnp.exp(-self.fading * ends_to_come.T[..., None])
         total = (weights[:, :, None, :, None] * claims).sum(0)
-        last = states[views.length, jnp.arange(len(total))]
+        last = states[batch.length, jnp.arange(len(total))]
         return SelectorState(last, total, weights.sum(0), ends_to_come[:, 0])
 
-    def log_chances(self, gist: SelectorState, counts: Array, values: Array) -> tuple[Array, Array]:
+    def log_chances(
+        self, summary: SelectorState, counts: Array, values: Array
+    ) -> tuple[Array, Array]:
         """Of no deal and a deal [2], and in a deal, of taking each number of each kind [3, n]."""
-        own, others = gist.total / jnp.maximum(gist.weight, 1e-9)[:, None]
+        own, others = summary.total / jnp.maximum(summary.weight, 1e-9)[:, None]
         taken = jnp.arange(_COUNTS)
         left = counts[:, None] - taken
         others = jnp.where(left[..., None] == taken, others[:, None], 0).sum(-1)
         logits = _SHARPNESS * (own + others) + self.greed * values[:, None] * taken
-        no_deal = (gist.state * self.no_deal).sum() + self.patience[gist.turns.clip(max=_TURNS - 1)]
+        no_deal = (summary.state * self.no_deal).sum() + self.patience[
+            summary.turns.clip(max=_TURNS - 1)
+        ]
         deals = nn.log_sigmoid(jnp.array([1, -1]) * no_deal)
-        return deals, nn.log_softmax(jnp.where(left >= 0, logits, -1e9))
+        return deals, nn.log_softmax(jnp.where(left >= 0, logits, BARRED))
 
     def _claims(self, state: Array, is_own: Array) -> tuple[Array, Array]:
         """Weights [..., 3], and logits [..., 2, 3, counts] for our share and the partner's."""
@@ -146,18 +156,26 @@ class Selector(struct.PyTreeNode):
         return jnp.exp(_REACH * jnp.tanh(scores / _REACH)), claims
 
 
+@documented
 class NegotiatorRNN(nn.Module):
-    """Calling it builds both models from the weights, once for any number of words."""
+    """A negotiator's two attention RNNs, after Lewis et al. (2017), for a learner's `net`.
+
+    The generator writes utterances, and the selection model names the share to take. Unlike in the
+    paper, the goal enters after each GRU, which makes an exact belief over goals cheap.
+
+    Example:
+        >>> net = jd.NegotiatorRNN(embedding=32, hidden=64)
+    """
 
     embedding: int = setting(96, "size of a word's vector", low=1, high=4096, static=True)
     hidden: int = setting(128, "GRU units of the generator", low=1, high=4096, static=True)
     selector: int = setting(64, "GRU units of the selection model", low=1, high=4096, static=True)
-    dropout: float = setting(0.05, "rate, in the likelihood loss", low=0, high=0.9, static=True)
+    dropout: float = setting(0.05, "its rate in the likelihood loss", low=0, high=0.9, static=True)
     vocabulary_size: int = fixed(default=0, static=True)
 
     @nn.compact
     def __call__(self, key: Key | None = None) -> tuple[Generator, Selector]:
-        """A `key` drops out parts of the words' vectors."""
+        """Builds both models, once for any number of words. A `key` turns dropout on."""
         width, size = self.embedding, self.vocabulary_size
         words = self._table("word_embedding", size, width)
         read = rnn.dropped(words * width**0.5, self.dropout, key)
@@ -165,7 +183,7 @@ class NegotiatorRNN(nn.Module):
         spare = -size % BLOCK  # places that are never said
         words, read = (jnp.pad(table, ((0, spare), (0, 0))) for table in (words, read))
         generator = Generator(
-            reader=self._reader("generator", read, self.hidden, knows_speaker=True),
+            encoder=self._encoder("generator", read, self.hidden, knows_speaker=True),
             items=self._items(_KEY + 2 * width),
             speaker=self._table("speaker_embedding", 2, width),
             head=self._matrix("generator_head", self.hidden, _KEY + width),
@@ -174,7 +192,7 @@ class NegotiatorRNN(nn.Module):
         )
         claims = _KINDS * (1 + 2 * _COUNTS)
         selector = Selector(
-            reader=self._reader("selector", read, self.selector, knows_speaker=False),
+            encoder=self._encoder("selector", read, self.selector, knows_speaker=False),
             head=self._matrix("selector_head", self.selector, claims) / _SHARPNESS,
             fading=self.param("selector_fading", nn.initializers.constant(0.7), (_KINDS,)),
             greed=self.param("selector_greed", nn.initializers.zeros, ()),
@@ -183,7 +201,11 @@ class NegotiatorRNN(nn.Module):
         )
         return generator, selector
 
-    def _reader(self, name: str, words: Array, units: int, knows_speaker: bool) -> Reader:
+    def models(self, weights: PyTree, key: Key | None = None) -> tuple[Generator, Selector]:
+        """The generator and the selection model of these `weights`. A `key` turns dropout on."""
+        return cast(tuple[Generator, Selector], self.apply(weights, key))
+
+    def _encoder(self, name: str, words: Array, units: int, knows_speaker: bool) -> Encoder:
         """One that `knows_speaker` has the partner's words as tokens, and then one's own."""
 
         def layer(part: str) -> Array:
@@ -196,7 +218,7 @@ class NegotiatorRNN(nn.Module):
             contrast = layer("speaker_input") / 2
             gates = jnp.concatenate([gates - contrast, gates + contrast])
         start = self._table(f"{name}_start_embedding", _KINDS, _COUNTS, units)
-        return Reader(start, gates, self._matrix(f"{name}_state", units, 3 * units))
+        return Encoder(start, gates, self._matrix(f"{name}_state", units, 3 * units))
 
     def _items(self, width: int) -> Array:
         """An item's vector is linear in its count and in smooth features of its value."""
@@ -209,5 +231,5 @@ class NegotiatorRNN(nn.Module):
     def _matrix(self, name: str, *shape: int) -> Array:
         return self.param(name, nn.initializers.lecun_uniform(), shape)
 
-    def _table(self, name: str, *shape: int) -> Any:
+    def _table(self, name: str, *shape: int) -> Array:
         return self.param(name, jax.nn.initializers.normal(shape[-1] ** -0.5), shape)

@@ -1,6 +1,6 @@
-"""One side of a negotiation, word by word."""
+"""One side of a negotiation, word by word: a `Speaker`, and the `Negotiator` policy on it."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class EncoderState(struct.PyTreeNode):
     """What one side has made of the dialogue so far. It does not depend on that side's goal."""
 
     state: Array
-    gist: SelectorState
+    summary: SelectorState
 
 
 def sayable(logits: Array, place: Array, width: int) -> Array:
@@ -39,22 +39,29 @@ def sayable(logits: Array, place: Array, width: int) -> Array:
     return jnp.where(jnp.where(place >= width - 1, word != END, is_barred), BARRED, logits)
 
 
+def sample_word(seed: PyTree, number: Array, logits: Array) -> Array:
+    """Draw `number` of the generator with this `seed`."""
+    return choice.categorical(CounterRNG(seed).fork(number).uniform(), logits)
+
+
 def ends_turn(word: Array) -> Array:
     return (word == END) | (word == SELECTION)
 
 
 class Speaker(struct.PyTreeNode):
+    """Both models of one side, and the temperature at which it speaks."""
+
     generator: Generator
     selector: Selector
     temperature: Array | float
 
     def begin(self, counts: Array) -> EncoderState:
-        return EncoderState(self.generator.reader.begin(counts), self.selector.begin(counts))
+        return EncoderState(self.generator.encoder.begin(counts), self.selector.begin(counts))
 
-    def read(self, reading: EncoderState, word: Array, is_own: Array | bool) -> EncoderState:
+    def read(self, encoded: EncoderState, word: Array, is_own: Array | bool) -> EncoderState:
         return EncoderState(
-            self.generator.read(reading.state, word, is_own),
-            self.selector.read(reading.gist, word, is_own),
+            self.generator.read(encoded.state, word, is_own),
+            self.selector.read(encoded.summary, word, is_own),
         )
 
     def logits(
@@ -63,21 +70,21 @@ class Speaker(struct.PyTreeNode):
         return self.generator.logits(state, counts, values, is_own) / self.temperature
 
     def hear(
-        self, reading: EncoderState, utterance: Array, length: Array, is_own: bool = False
+        self, encoded: EncoderState, utterance: Array, length: Array, is_own: bool = False
     ) -> EncoderState:
         """Reads the first `length` tokens of an utterance."""
 
         def step(constants: tuple[Self, Array], so_far: tuple[EncoderState, Array, Array]) -> tuple:
-            (speaker, utterance), (reading, place, length) = constants, so_far
-            return speaker.read(reading, utterance[place], is_own), place + 1, length
+            (speaker, utterance), (encoded, place, length) = constants, so_far
+            return speaker.read(encoded, utterance[place], is_own), place + 1, length
 
-        start = reading, jnp.int32(0), length
+        start = encoded, jnp.int32(0), length
         return loops.ragged_while_loop(lambda s: s[1] < s[2], step, (self, utterance), start)[0]
 
     def log_likelihood(
         self, state: Array, counts: Array, goals: Array, utterance: Array, length: Array
     ) -> Array:
-        """[G], that this side would say the first `length` tokens under each of `goals` [G, 3].
+        """sum_t log p(word_t | history, g) over the first `length` tokens, for `goals` [G, 3].
 
         A word that it can never say, such as an unknown one, counts the same under every goal.
         """
@@ -95,29 +102,28 @@ class Speaker(struct.PyTreeNode):
         # The goals make the batch, so one dialogue at a time is enough.
         return loops.ragged_while_loop(lambda s: s[2] < s[3], step, constants, start, lanes=1)[1]
 
-    def choose(self, reading: EncoderState, counts: Array, values: Array) -> tuple[Array, Array]:
+    def choose(self, encoded: EncoderState, counts: Array, values: Array) -> tuple[Array, Array]:
         """The likeliest share [3] or no deal, and the probability of that choice."""
-        (no_deal, deal), shares = self.selector.log_chances(reading.gist, counts, _TILT * values)
+        (no_deal, deal), shares = self.selector.log_chances(encoded.summary, counts, _TILT * values)
         walks_away = jnp.exp(no_deal) > _SURE
         chance = jnp.exp(jnp.where(walks_away, no_deal, deal + shares.max(1).sum()))
         return jnp.where(walks_away, WALK_AWAY, shares.argmax(1)), chance
 
 
-# MERGED: The policy that says what its generator samples, and takes what its selection model names.
-
-
-class _Speaking(struct.PyTreeNode):
-    reading: EncoderState
+class _Utterance(struct.PyTreeNode):
+    encoded: EncoderState
     words: Array  # [U]
     place: Array
-    goes_on: Array
+    is_open: Array
 
 
 class Negotiator(struct.PyTreeNode):
+    """The policy that says what its generator samples, and takes what its selector names."""
+
     weights: dict[str, PyTree] = fixed()  # "actor", and the frozen "likelihood" model
     net: NegotiatorRNN = fixed(static=True)
     vocabulary: Vocabulary = fixed(static=True)
-    temperature: float = setting(0.5, "at which it speaks", low=0.01)
+    temperature: float = setting(0.5, "of the softmax that it samples words from", low=0.01)
 
     @property
     def likelihood_model(self) -> Self:
@@ -126,8 +132,7 @@ class Negotiator(struct.PyTreeNode):
 
     @property
     def speaker(self) -> Speaker:
-        models: Any = self.net.apply(self.weights["actor"])
-        return Speaker(models[0], models[1], self.temperature)
+        return Speaker(*self.net.models(self.weights["actor"]), self.temperature)
 
     @in_default_modes
     def init(self, timestep: TimeStep) -> EncoderState:
@@ -138,13 +143,13 @@ class Negotiator(struct.PyTreeNode):
     @in_default_modes
     def act(self, key: Key, carry: EncoderState, timestep: TimeStep) -> tuple[EncoderState, Array]:
         obs, speaker = timestep.obs, self.speaker
-        reading = speaker.hear(carry, obs.heard, obs.heard_length * ~timestep.done)
+        encoded = speaker.hear(carry, obs.heard, obs.heard_length * ~timestep.done)
         speaks = ~obs.choosing & ~timestep.done
-        start = _Speaking(reading, jnp.zeros_like(obs.heard), jnp.int32(0), speaks)
+        start = _Utterance(encoded, jnp.zeros_like(obs.heard), jnp.int32(0), speaks)
         constants = speaker, obs.counts, obs.values, CounterRNG.of(key).seed
-        said = loops.ragged_while_loop(lambda so_far: so_far.goes_on, _say_word, constants, start)
-        share = speaker.choose(reading, obs.counts, obs.values)[0]
-        return said.reading, action(obs, said.words, share)
+        said = loops.ragged_while_loop(lambda so_far: so_far.is_open, _say_word, constants, start)
+        share = speaker.choose(encoded, obs.counts, obs.values)[0]
+        return said.encoded, action(obs, said.words, share)
 
 
 def action(obs: Observation, utterance: Array, share: Array) -> Array:
@@ -152,14 +157,13 @@ def action(obs: Observation, utterance: Array, share: Array) -> Array:
     return jnp.where(obs.choosing, jnp.pad(share, (0, len(utterance) - len(share))), utterance)
 
 
-def _say_word(constants: PyTree, so_far: _Speaking) -> _Speaking:
+def _say_word(constants: PyTree, so_far: _Utterance) -> _Utterance:
     speaker, counts, values, seed = constants
-    logits = speaker.logits(so_far.reading.state, counts, values)
-    draw = CounterRNG(seed).fork(so_far.place).uniform()
-    word = choice.categorical(draw, sayable(logits, so_far.place, len(so_far.words)))
-    return _Speaking(
-        reading=speaker.read(so_far.reading, word, True),
+    logits = speaker.logits(so_far.encoded.state, counts, values)
+    word = sample_word(seed, so_far.place, sayable(logits, so_far.place, len(so_far.words)))
+    return _Utterance(
+        encoded=speaker.read(so_far.encoded, word, True),
         words=jnp.where(jnp.arange(len(so_far.words)) == so_far.place, word, so_far.words),
         place=so_far.place + 1,
-        goes_on=~ends_turn(word),
+        is_open=~ends_turn(word),
     )

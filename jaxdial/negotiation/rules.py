@@ -1,4 +1,7 @@
-"""The rules of Deal or No Deal (Lewis et al. 2017). Side 0 is ours, and side 1 the partner's."""
+"""The rules of Deal or No Deal (Lewis et al. 2017), and how a game reads as text.
+
+Side 0 is ours, and side 1 the partner's. An utterance is U numbers, padded with zeros.
+"""
 
 import functools
 import re
@@ -18,6 +21,8 @@ from jaxdial.text.vocabulary import Vocabulary
 
 MOST_GOALS = 26
 WALK_AWAY = np.full(3, -1, np.int32)  # the choice of no deal
+_NUMBERS = {"no": 0, "zero": 0, "a": 1, "one": 1, "two": 2, "both": 2, "three": 3, "four": 4}
+_FILLERS = {"i", "ll", "will", "take", "get", "the", "and", "all", "of"}
 
 
 class Observation(struct.PyTreeNode):
@@ -45,7 +50,7 @@ class GameState(struct.PyTreeNode):
         return cls(scenario[0], scenario[1:], speaker, silence, jnp.int32(0), jnp.int32(turns))
 
     def after(self, utterance: Array) -> Self:
-        """The table once the speaker has said this."""
+        """The state once the speaker has said this."""
         selects = utterance[0] == SELECTION
         return self.replace(
             speaker=1 - self.speaker,
@@ -75,9 +80,8 @@ def well_formed(utterance: Array, vocabulary_size: int) -> Array:
     """Any row of numbers [U] as an utterance: it ends in time, and holds only words."""
     place = jnp.arange(len(utterance))
     is_word = (utterance < vocabulary_size) & (utterance >= 0)
-    words = jnp.where(
-        is_word & ((utterance != SELECTION) | (place == 0)), utterance, tokens.UNKNOWN
-    )
+    is_word &= (utterance != SELECTION) | (place == 0)
+    words = jnp.where(is_word, utterance, tokens.UNKNOWN)
     size = jnp.minimum(spoken_length(words), len(words) - 1)
     return jnp.where(place < size, words, tokens.END)
 
@@ -121,18 +125,10 @@ def _goal_table() -> np.ndarray:
     return table
 
 
-# MERGED: A negotiation in words.
-
-SIDES = ("system", "partner")
-_NUMBERS = {"no": 0, "zero": 0, "a": 1, "one": 1, "two": 2, "both": 2, "three": 3, "four": 4}
-_FILLERS = {"i", "ll", "will", "take", "get", "the", "and", "all", "of"}
-
-
 def encode(vocabulary: Vocabulary, line: str, width: int) -> np.ndarray:
-    """[width]. A word that the vocabulary lacks becomes <unk>."""
-    row = (
-        np.array([SELECTION]) if line.strip() == MARKS[SELECTION] else vocabulary.encode([line])[0]
-    )
+    """A line as an utterance [width]. A word that the vocabulary lacks becomes <unk>."""
+    selects = line.strip() == MARKS[SELECTION]
+    row = np.array([SELECTION]) if selects else vocabulary.encode([line])[0]
     if len(row) > width:
         raise UsageError(f"an utterance has at most {width - 1} words, not {len(row) - 1:,}")
     return np.pad(row.astype(np.int32), (0, width - len(row)))
@@ -145,9 +141,9 @@ def pool(counts: Array, values: Array) -> str:
     )
 
 
-def ending(names: Sequence[str], table: GameState, shares: Array) -> Iterator[str]:
+def ending(names: Sequence[str], game: GameState, shares: Array) -> Iterator[str]:
     """What each side chose, and what came of it."""
-    agreed, points = scores(table.counts, table.values, shares)
+    agreed, points = scores(game.counts, game.values, shares)
     for name, share, earned in zip(names, shares.tolist(), points.tolist(), strict=True):
         taken = ", ".join(_items(kind, count) for kind, count in enumerate(share) if count)
         choice = "no deal" if min(share) < 0 else taken or "nothing"

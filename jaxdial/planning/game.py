@@ -1,7 +1,8 @@
-"""What a planner needs to know of a game. The partner has one of G goals, which are numbered."""
+"""Games against a partner with one of G numbered goals, and beliefs [G] about which it has."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -14,63 +15,80 @@ OURS, THEIRS, OVER = range(3)
 
 
 class Game(Protocol):
-    """A game whose moves can only be sampled, such as utterances.
+    """What `Search` and `Rollouts` need of a game whose moves are sampled, such as utterances.
 
-    It is a pytree that holds the models of both players. A state is all that we know: the history
-    and our own goal, and never the partner's. Our own moves may not depend on `goal`.
+    It is a pytree that holds the models of both players. A `state` is all that we know: the history
+    and our own goal, and never the partner's. A `goal` is the number of one of the partner's G
+    possible goals; our own moves may not depend on it. A `key` is a JAX random key.
+
+    Example:
+        >>> from jaxdial.planning.game import OURS, OVER, THEIRS  # what `turn` returns
     """
 
     def turn(self, state: PyTree) -> Array:
-        """`OURS`, `THEIRS` or `OVER`."""
+        """Whose turn it is: `OURS`, `THEIRS`, or `OVER` if the game has ended."""
 
     def step(self, key: Key, state: PyTree, goal: Array) -> tuple[PyTree, PyTree]:
         """The state after a sampled move, and that move. A finished game stays as it is."""
 
     def log_likelihood(self, state: PyTree, move: PyTree) -> Array:
-        """[G], that the partner makes this move in `state`."""
+        """The log-probability [G], under each goal, that the partner makes `move` in `state`."""
 
     def payoff(self, state: PyTree, goal: Array) -> Array:
-        """Ours, for the whole of a finished game."""
+        """Our payoff for the whole of a finished game."""
 
     def rollout(self, key: Key, state: PyTree, goal: Array) -> Array:
-        """The payoff after sampled moves to the end."""
-
-
-def require_game(game: Any) -> None:
-    members = "turn", "step", "log_likelihood", "payoff", "rollout"
-    require(game, "a game such as a ListedGame", *members)
+        """Our payoff after sampled moves to the end."""
 
 
 class ListedGame(struct.PyTreeNode):
-    """A game with M numbered moves, such as dialogue acts, all of which the search weighs exactly.
+    """A `Game` with M numbered moves, such as dialogue acts, all of which `Search` weighs exactly.
 
-    A subclass gives `turn`, `payoff`, `chances` and `after`.
+    A subclass defines `turn`, `payoff`, `chances` and `after`.
+
+    Example:
+        >>> from jaxdial.planning.game import OURS, OVER
+        >>> class Guess(jd.ListedGame):  # The state is our guess at the goal, or -1 before it.
+        ...     def turn(self, state): return jnp.where(state < 0, OURS, OVER)
+        ...     def payoff(self, state, goal): return 1.0 * (state == goal)
+        ...     def chances(self, state): return jnp.full((2, 2), 0.5)
+        ...     def after(self, state, move): return move
+        >>> int(Guess().play(-1, 1))
+        1
     """
 
     def turn(self, state: PyTree) -> Array:
+        """Whose turn it is: `OURS`, `THEIRS`, or `OVER` if the game has ended."""
         raise NotImplementedError
 
     def payoff(self, state: PyTree, goal: Array) -> Array:
+        """Our payoff for the whole of a finished game, if the partner has this `goal`."""
         raise NotImplementedError
 
     def chances(self, state: PyTree) -> Array:
-        """[G, M], of each move. On our turn they are alike for all goals, and lead rollouts."""
+        """Each move's probability [G, M]. Ours are alike for all goals, and lead rollouts."""
         raise NotImplementedError
 
     def after(self, state: PyTree, move: Array) -> PyTree:
+        """The state after a `move` by whoever's turn it is."""
         raise NotImplementedError
 
     def play(self, state: PyTree, move: Array) -> PyTree:
+        """As `after`, but a finished game stays as it is."""
         return select(self.turn(state) == OVER, state, self.after(state, move))
 
     def step(self, key: Key, state: PyTree, goal: Array) -> tuple[PyTree, Array]:
+        """The state after a move that is drawn from `chances`, and that move."""
         move = jax.random.categorical(key, jnp.log(self.chances(state)[goal]))
         return self.play(state, move), move
 
     def log_likelihood(self, state: PyTree, move: Array) -> Array:
+        """The log-probability [G] of `move` under each goal."""
         return jnp.log(self.chances(state)[:, move])
 
     def rollout(self, key: Key, state: PyTree, goal: Array) -> Array:
+        """Our payoff after moves that are drawn from `chances` to the end."""
+
         def move(now: tuple[Key, PyTree]) -> tuple[Key, PyTree]:
             key, move_key = jax.random.split(now[0])
             return key, self.step(move_key, now[1], goal)[0]
@@ -89,14 +107,17 @@ class Plan(struct.PyTreeNode):
     values: Array  # [K]
 
 
-# MERGED: A belief about the partner's goal, as log-probabilities [G].
+def check_arguments(game: Game, log_belief: Array) -> None:
+    members = "turn", "step", "log_likelihood", "payoff", "rollout"
+    require(game, "a game such as a ListedGame", *members)
+    chex.assert_rank(jnp.asarray(log_belief), 1)
 
 
 def posterior(log_belief: Array, log_likelihood: Array) -> Array:
-    """Bayes' rule. What no goal can explain leaves the belief as it was."""
+    """Bayes' rule, b'(g) = b(g) p(move | g) / Z. What no goal can explain leaves b as it was."""
     joint = log_belief + log_likelihood
     return jnp.where(jnp.isfinite(joint.max()), jax.nn.log_softmax(joint), log_belief)
 
 
-def draw(key: Key, log_belief: Array) -> Array:
+def sample_goal(key: Key, log_belief: Array) -> Array:
     return choice.categorical(random.uniform(key), log_belief)

@@ -1,7 +1,11 @@
-"""The nodes of a Bayes-adaptive tree. A node is a history with its posterior, never one goal.
+"""Bayes-adaptive Monte-Carlo tree search (Jang, Lee and Kim 2020), on mctx.
 
-A reply is drawn under a goal from the posterior of the node above it. That gives histories the
-distribution that they have when each simulation draws one goal at the root.
+A node is a history with its posterior, never one goal. A reply is drawn under a goal from the
+posterior of the node above it. That gives histories the distribution that they have in the paper,
+where each simulation draws one goal at the root.
+
+An mctx action is a slot, which expansion fills with a move. A slot's prior logit holds the log of
+its weight: a listed move's chance, or how often a sampled one was drawn. A repeat has none.
 """
 
 import functools
@@ -14,11 +18,13 @@ import mctx
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree, select
-from jaxdial.planning import game as belief
-from jaxdial.planning.game import OURS, OVER, THEIRS, Game, ListedGame, Plan, require_game
+from jaxdial.planning import game as games
+from jaxdial.planning.game import OURS, OVER, THEIRS, Game, ListedGame, Plan
 from jaxdial.settings import Configurable, setting, validated
 from jaxdial.workarounds import loops, random
 from jaxdial.workarounds.jit import in_default_modes
+
+_ROOT = 0
 
 
 class Node(struct.PyTreeNode):
@@ -29,7 +35,7 @@ class Node(struct.PyTreeNode):
     move: PyTree  # that led here
     before: PyTree  # the state in which that move was made
     log_belief: Array  # [G]
-    is_behind: Array  # whether the belief has yet to take in that move
+    is_stale: Array  # whether the belief has yet to take in that move
     payoff: Array  # expected under the belief, if the game is over
 
     @classmethod
@@ -42,115 +48,70 @@ class Node(struct.PyTreeNode):
         )
 
 
-class _Pending(struct.PyTreeNode):
-    is_due: Array
-    log_belief: Array
-    payoff: Array
-
-
-def expand(game: Game, key: Key, parent: Node, slot: Array) -> tuple[Node, Array]:
-    """A new child, and its value: a rollout's, or the expected payoff if the game is over."""
-    goal_key, move_key, leaf_key, rollout_key = random.split(key, 4)
-    is_reply = parent.turn == THEIRS
-    if isinstance(game, ListedGame):
-        state, move, goal = game.play(parent.state, slot), slot, jnp.int32(0)
-    else:
-        goal = jnp.where(is_reply, belief.draw(goal_key, parent.log_belief), 0)
-        state, move = game.step(move_key, parent.state, goal)
-    turn = game.turn(state)
-
-    # The goal that drew a reply is a draw from the posterior after it, and serves the rollout.
-    can_wait = is_reply & (turn == OURS) & (not isinstance(game, ListedGame))
-    evidence = select(is_reply, (parent.state, move), (parent.before, parent.move))
-    has_evidence = is_reply | parent.is_behind
-    is_due = (has_evidence & ~can_wait) | ((turn == OVER) & (parent.turn != OVER))
-    constants = game, evidence, has_evidence, state
-    start = _Pending(is_due, parent.log_belief, parent.payoff)
-    settled = loops.ragged_while_loop(lambda each: each.is_due, _settle, constants, start, lanes=1)
-
-    goal = jnp.where(can_wait, goal, belief.draw(leaf_key, settled.log_belief))
-    value = jnp.where(turn == OVER, settled.payoff, game.rollout(rollout_key, state, goal))
-    return Node(
-        state, turn, move, parent.state, settled.log_belief, can_wait, settled.payoff
-    ), value
-
-
-def _settle(constants: PyTree, pending: _Pending) -> _Pending:
-    game, evidence, has_evidence, state = constants
-    goals = jnp.arange(len(pending.log_belief))
-
-    def posterior() -> Array:
-        return belief.posterior(pending.log_belief, game.log_likelihood(*evidence))
-
-    def payoff() -> Array:
-        return (jnp.exp(log_belief) * jax.vmap(game.payoff, (None, 0))(state, goals)).sum()
-
-    log_belief = jax.lax.cond(has_evidence, posterior, lambda: pending.log_belief)
-    expected = jax.lax.cond(game.turn(state) == OVER, payoff, lambda: pending.payoff)
-    return _Pending(jnp.bool_(False), log_belief, expected)
-
-
-def first_weights(game: Game, node: Node, width: int) -> Array:
-    """[K], of a node's children: listed moves by their chances; sampled ones start at zero."""
-    if not isinstance(game, ListedGame):
-        return jnp.zeros(width)
-    return (jnp.exp(node.log_belief)[:, None] * game.chances(node.state)).sum(0)
-
-
-# MERGED: Bayes-adaptive Monte-Carlo tree search (Jang, Lee and Kim 2020), on mctx.
-#
-# An mctx action is a slot, which expansion fills with a move. A slot's prior logit holds the log of
-# its weight: a listed move's chance, or how often a sampled one was drawn. A repeat has none.
-
-_ROOT = 0
-
-
 class Search(Configurable):
-    """UCT with progressive widening over our moves and over the partner's replies.
+    """Bayes-adaptive tree search (Jang, Lee and Kim 2020): UCT with progressive widening.
 
-    A node with n visits samples another move while it has fewer than `least_moves` distinct ones,
-    or at most n ** `alpha`. Replies widen by `least_replies` and `beta`, and may repeat.
+    A node of ours with N visits samples another move while it has fewer than `least_moves` distinct
+    ones, or at most N ** `alpha`. Otherwise it takes the move with the highest
+    Q + `exploration` * sqrt(ln N / n), where n counts that move's visits. The partner's replies
+    widen by `least_replies` and `beta`, and may repeat.
+
+    Example:
+        >>> planning = jd.Planning(jd.Search(simulations=50, backup="max"))
     """
 
     simulations: int = setting(150, "rollouts for each decision", low=1, high=2**16, static=True)
     width: int = setting(16, "most sampled children of a node", low=1, high=256, static=True)
     backup: str = setting(
-        "mean", "our turn's value, from its moves'", choices=("mean", "max"), static=True
+        "mean", "how our moves' values give their node's", choices=("mean", "max"), static=True
     )
     exploration: float = setting(5.0, "UCT's constant, on the scale of payoffs", low=0)
-    least_moves: int = setting(10, "of ours at a node", low=1)
+    least_moves: int = setting(10, "moves that a node of ours samples before it selects", low=1)
     root_share: float = setting(
-        0.0, "of the simulations, for more moves at the root", low=0, high=1
+        0.0, "the root samples until its moves are this share of simulations", low=0, high=1
     )
-    least_replies: int = setting(10, "of the partner's at a node", low=1)
-    alpha: float = setting(0.5, "the rate of widening over our moves", low=0, high=1)
-    beta: float = setting(0.5, "and over replies", low=0, high=1)
-    caution: float = setting(0.0, "taken off a final value, over the root of its visits", low=0)
+    least_replies: int = setting(10, "replies that a node samples before it reuses one", low=1)
+    alpha: float = setting(0.5, "the exponent of widening over our moves", low=0, high=1)
+    beta: float = setting(0.5, "the exponent of widening over replies", low=0, high=1)
+    caution: float = setting(0.0, "the move played has the best Q - caution / sqrt(n)", low=0)
 
     @in_default_modes
     def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
-        """Plans our move in one `state`; vmap it for many."""
+        """Plans our move in one state; vmap it for many.
+
+        Args:
+            key: a JAX random key.
+            game: a `Game` or a `ListedGame`.
+            state: one of its states, in which it is our turn.
+            log_belief: the log-probabilities [G] of the partner's goals, up to a constant.
+
+        Returns:
+            The `move`, the `state` after it, and all `candidates` with `visits` and `values`.
+        """
         tree = self.grow(key, game, state, log_belief)
         children = tree.children_index[_ROOT]
         visits = tree.children_visits[_ROOT] * jnp.isfinite(tree.children_prior_logits[_ROOT])
         values = self._values(tree)[children]
-        sure_values = values - self.caution * _doubt(tree, children, visits)
-        best = children[jnp.argmax(jnp.where(visits > 0, sure_values, -jnp.inf))]
+        lower_bounds = values - self.caution * _uncertainty(tree, children, visits)
+        best = children[jnp.argmax(jnp.where(visits > 0, lower_bounds, -jnp.inf))]
         move, state = _at(best, (tree.embeddings.move, tree.embeddings.state))
         return Plan(move, state, _at(children, tree.embeddings.move), visits, values * (visits > 0))
 
     @in_default_modes
     def grow(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> mctx.Tree:
-        """The whole tree, with no batch axis. Its embeddings are `Node`s."""
+        """The whole tree that a call with these arguments grows. Its embeddings are nodes."""
         validated(self)
-        require_game(game)
-        is_listed = isinstance(game, ListedGame)
+        games.check_arguments(game, log_belief)
+        listed = game if isinstance(game, ListedGame) else None
+        is_listed = listed is not None
 
         def logits(node: Node) -> Array:
-            return jnp.log(first_weights(game, node, self.width))
+            if listed is None:
+                return jnp.full(self.width, -jnp.inf, jnp.float32)
+            return jnp.log((jnp.exp(node.log_belief)[:, None] * listed.chances(node.state)).sum(0))
 
         def recurrent(_: None, key: Key, slot: Array, parent: Node) -> PyTree:
-            child, value = expand(game, key, *_at(0, (parent, slot)))
+            child, value = _expand(game, listed, key, *_at(0, (parent, slot)))
             output = mctx.RecurrentFnOutput(
                 reward=jnp.float32(0),
                 discount=jnp.float32(1),
@@ -160,23 +121,23 @@ class Search(Configurable):
             return _batch_of_one((output, child))
 
         def loop(first: int, last: int, simulate: Callable[..., Any], carry: PyTree) -> PyTree:
-            # mctx's carry is (key, tree), and simulation i makes node i + 1.
+            # Undocumented, so tested: the carry is (key, tree), and simulation i makes node i + 1.
             def step(number: Array, carry: PyTree) -> PyTree:
                 key, tree = simulate(number, carry)
-                return key, jax.vmap(lambda t: self._note(t, number + 1, is_listed))(tree)
+                return key, jax.vmap(lambda t: self._complete(t, number + 1, is_listed))(tree)
 
             return jax.lax.fori_loop(first, last, step, carry)
 
         root = Node.root(game, state, log_belief)
-        select = functools.partial(self._select, is_listed)
+        choose = functools.partial(self._select, is_listed)
         output = mctx.RootFnOutput(prior_logits=logits(root), value=jnp.float32(0), embedding=root)
         tree = mctx.search(
             None,
             jax.random.wrap_key_data(jnp.stack(random.words_of(key)), impl="threefry2x32"),
             root=_batch_of_one(output),
             recurrent_fn=recurrent,
-            root_action_selection_fn=select,
-            interior_action_selection_fn=select,
+            root_action_selection_fn=choose,
+            interior_action_selection_fn=choose,
             num_simulations=self.simulations,
             extra_data=jnp.zeros((1, self.simulations + 1)),  # the values under a max backup
             loop_fn=loop,
@@ -184,15 +145,16 @@ class Search(Configurable):
         return _at(0, tree)
 
     def _select(self, is_listed: bool, key: Key, tree: mctx.Tree, node: Array, *_: Array) -> Array:
+        """The slot by which a simulation leaves `node`."""
         children, visits = tree.children_index[node], tree.children_visits[node]
         weights, turn = jnp.exp(tree.children_prior_logits[node]), tree.embeddings.turn[node]
         total = tree.node_visits[node]
 
-        bonus = self.exploration * jnp.sqrt(jnp.log(total)) * _doubt(tree, children, visits)
+        bonus = self.exploration * jnp.sqrt(jnp.log(total)) * _uncertainty(tree, children, visits)
         bounds = jnp.where(visits > 0, self._values(tree)[children] + bonus, jnp.inf)
         # Replies are visited in proportion to their weights.
-        merits = jnp.where(turn == OURS, bounds, weights / (visits + 0.5))
-        slot = jnp.argmax(jnp.where(weights > 0, merits, -jnp.inf))
+        scores = jnp.where(turn == OURS, bounds, weights / (visits + 0.5))
+        slot = jnp.argmax(jnp.where(weights > 0, scores, -jnp.inf))
         if not is_listed:
             filled = (children >= 0).sum()
             moves = (weights > 0).sum()
@@ -206,7 +168,7 @@ class Search(Configurable):
         # Each simulation must make a node. Spreading those below an ending keeps the tree shallow.
         return jnp.where(turn == OVER, jnp.argmin(visits), slot)
 
-    def _note(self, tree: mctx.Tree, node: Array, is_listed: bool) -> mctx.Tree:
+    def _complete(self, tree: mctx.Tree, node: Array, is_listed: bool) -> mctx.Tree:
         """What mctx leaves to do once a simulation has made `node`."""
         if not is_listed:
             tree = _share_belief(_count_draw(tree, node), node)
@@ -216,7 +178,59 @@ class Search(Configurable):
         return tree.extra_data if self.backup == "max" else tree.node_values
 
 
-def _doubt(tree: mctx.Tree, children: Array, visits: Array) -> Array:
+class _Pending(struct.PyTreeNode):
+    is_due: Array
+    log_belief: Array
+    payoff: Array
+
+
+def _expand(
+    game: Game, listed: ListedGame | None, key: Key, parent: Node, slot: Array
+) -> tuple[Node, Array]:
+    """A new child, and its value: a rollout's, or the expected payoff if the game is over."""
+    goal_key, move_key, leaf_key, rollout_key = random.split(key, 4)
+    is_reply = parent.turn == THEIRS
+    if listed is not None:
+        state, move, goal = listed.play(parent.state, slot), slot, jnp.int32(0)
+    else:
+        goal = jnp.where(is_reply, games.sample_goal(goal_key, parent.log_belief), 0)
+        state, move = game.step(move_key, parent.state, goal)
+    turn = game.turn(state)
+
+    # The goal that drew a reply is a draw from the posterior after it, and serves the rollout.
+    can_wait = is_reply & (turn == OURS) & (listed is None)
+    evidence = select(is_reply, (parent.state, move), (parent.before, parent.move))
+    has_evidence = is_reply | parent.is_stale
+    is_due = (has_evidence & ~can_wait) | ((turn == OVER) & (parent.turn != OVER))
+    constants = game, evidence, has_evidence, state
+    start = _Pending(is_due, parent.log_belief, parent.payoff)
+    # A loop of at most one step, since under vmap a `cond` would run for every tree.
+    known = loops.ragged_while_loop(
+        lambda each: each.is_due, _update_pending, constants, start, lanes=1
+    )
+
+    goal = jnp.where(can_wait, goal, games.sample_goal(leaf_key, known.log_belief))
+    value = jnp.where(turn == OVER, known.payoff, game.rollout(rollout_key, state, goal))
+    child = Node(state, turn, move, parent.state, known.log_belief, can_wait, known.payoff)
+    return child, value
+
+
+def _update_pending(constants: PyTree, pending: _Pending) -> _Pending:
+    game, evidence, has_evidence, state = constants
+    goals = jnp.arange(len(pending.log_belief))
+
+    def posterior() -> Array:
+        return games.posterior(pending.log_belief, game.log_likelihood(*evidence))
+
+    def payoff() -> Array:
+        return (jnp.exp(log_belief) * jax.vmap(game.payoff, (None, 0))(state, goals)).sum()
+
+    log_belief = jax.lax.cond(has_evidence, posterior, lambda: pending.log_belief)
+    expected = jax.lax.cond(game.turn(state) == OVER, payoff, lambda: pending.payoff)
+    return _Pending(jnp.bool_(False), log_belief, expected)
+
+
+def _uncertainty(tree: mctx.Tree, children: Array, visits: Array) -> Array:
     """[K], 1 / sqrt(visits). The value of an ending is exact."""
     return (tree.embeddings.turn[children] != OVER) / jnp.sqrt(jnp.maximum(visits, 1))
 
@@ -235,11 +249,11 @@ def _count_draw(tree: mctx.Tree, node: Array) -> mctx.Tree:
 def _share_belief(tree: mctx.Tree, node: Array) -> mctx.Tree:
     """Our move tells nothing, so the posterior that was worked out for it is its parent's too."""
     known, parent = tree.embeddings, tree.parents[node]
-    row = jnp.where(known.is_behind[parent], parent, len(tree.parents))
+    row = jnp.where(known.is_stale[parent], parent, len(tree.parents))
     return tree.replace(
         embeddings=known.replace(
             log_belief=known.log_belief.at[row].set(known.log_belief[node], mode="drop"),
-            is_behind=known.is_behind.at[row].set(False, mode="drop"),
+            is_stale=known.is_stale.at[row].set(False, mode="drop"),
         )
     )
 

@@ -14,9 +14,9 @@ from jaxdial.learners.dqn import DQN
 from jaxdial.learners.imitation import Imitation
 from jaxdial.learners.ppo import A2C, PPO
 from jaxdial.negotiation.badp import BADP
-from jaxdial.negotiation.env import Negotiation
 from jaxdial.negotiation.likelihood import NegotiationLikelihood
 from jaxdial.negotiation.reinforce import NegotiationReinforce
+from jaxdial.negotiation.task import Negotiation
 from jaxdial.nets.gnn import GNN
 from jaxdial.registry import tasks
 from jaxdial.seq2seq.actor_critic import ActorCritic

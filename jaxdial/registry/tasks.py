@@ -19,7 +19,7 @@ from jaxdial.envs.zodiac import Zodiac
 from jaxdial.errors import UsageError, unknown
 from jaxdial.negotiation import datasets as bargains
 from jaxdial.negotiation.corpus import NegotiationCorpus
-from jaxdial.negotiation.env import Negotiation
+from jaxdial.negotiation.task import Negotiation
 from jaxdial.registry import own_files
 from jaxdial.registry.own_files import Settings
 from jaxdial.results.runs import Run

@@ -10,7 +10,7 @@ from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.negotiation.env import Negotiation
+from jaxdial.negotiation.task import Negotiation
 from jaxdial.seq2seq import presets
 from jaxdial.seq2seq.corpus import Corpus, Pairs
 from jaxdial.seq2seq.model import AttentionRNN, TokenValues

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial import downloads
-from jaxdial.negotiation import corpus as bargains
-from jaxdial.negotiation import datasets, rules
+from jaxdial.negotiation import corpus, datasets, rules
 
 LINE = (
     "<input> 2 1 1 2 2 3 </input> <dialogue> THEM: hats for me <eos> YOU: fine <eos> "
@@ -22,7 +21,7 @@ LINE = (
 def test_a_line_is_read_whole():
     words = ["hats", "for", "me", "<eos>", "fine", "<eos>", "<selection>"]
     scenario = (2, 1, 2), (1, 2, 3), (0, 8, 1)
-    assert datasets.view(LINE) == bargains.View(scenario, False, words, bargains.DEAL, (2, 0, 2))
+    assert datasets.view(LINE) == corpus.View(scenario, False, words, corpus.DEAL, (2, 0, 2))
 
 
 @pytest.mark.parametrize(
@@ -47,13 +46,13 @@ def test_a_malformed_line_is_named_with_its_file(old, new, cause, tmp_path, monk
 
 def test_the_real_corpus_has_its_published_counts(needs_data):
     needs_data("dealornodeal")
-    corpus = jd.make("dealornodeal").corpus
-    test = corpus.held_out[np.asarray(corpus.is_test)]
-    assert (len(corpus.train.length), len(test.length)) == (10_095, 1_052)
-    assert len(corpus.vocabulary) == 463 - 3  # with no tags for speakers, and no padding
-    assert (test.length + ((test.words == 0) & test.live).sum(1) + 1).sum() == 57_638
+    data = jd.make("dealornodeal").corpus
+    test = data.held_out[np.asarray(data.is_test)]
+    assert (len(data.train.length), len(test.length)) == (10_095, 1_052)
+    assert len(data.vocabulary) == 463 - 3  # with no tags for speakers, and no padding
+    assert (test.length + ((test.words == 0) & test.mask).sum(1) + 1).sum() == 57_638
     assert np.bincount(test.outcome).tolist() == [142 + 10, 804, 96]
-    assert corpus.spans[3, 1] == 4_086
+    assert data.spans[3, 1] == 4_086
 
 
 def test_windows_line_ends_change_nothing(needs_data, tmp_path, monkeypatch):
@@ -72,9 +71,9 @@ def test_windows_line_ends_change_nothing(needs_data, tmp_path, monkeypatch):
 def test_no_training_sees_a_test_scenario_and_each_is_in_the_prior(task, needs_data):
     if task == "dealornodeal":
         needs_data(task)
-    corpus = jd.make(task).corpus
+    data = jd.make(task).corpus
     train, validation, test, selfplay = (
-        set(corpus.numbers[a : a + n].tolist()) for a, n in corpus.spans
+        set(data.numbers[a : a + n].tolist()) for a, n in data.spans
     )
     assert len(test) == 200 and not test & (train | validation | selfplay)
 
@@ -82,7 +81,7 @@ def test_no_training_sees_a_test_scenario_and_each_is_in_the_prior(task, needs_d
         counts, ours, theirs = scenario
         return rules.prior(counts, ours) @ (rules.goals(counts) == theirs).all(1)
 
-    assert jax.jit(jax.vmap(chance))(corpus.scenarios).min() >= 1 / 26
+    assert jax.jit(jax.vmap(chance))(data.scenarios).min() >= 1 / 26
 
 
 def test_the_scripted_corpus_is_the_one_that_released_negotiators_learnt():
@@ -96,7 +95,7 @@ def test_the_scripted_corpus_is_the_one_that_released_negotiators_learnt():
 
 
 def test_scripted_bargainers_take_what_they_value():
-    deals = [view for view in datasets.scripted().views["train"] if view.outcome == bargains.DEAL]
+    deals = [view for view in datasets.scripted().views["train"] if view.outcome == corpus.DEAL]
     own = np.mean([np.dot(view.share, view.scenario[1]) for view in deals])
     others = np.mean([np.dot(view.share, view.scenario[2]) for view in deals])
     assert own > 6.5 and others < 4
@@ -108,7 +107,7 @@ def test_renaming_items_keeps_words_and_numbers_together(env):
     assert not np.array_equal(renamed.words, views.words)
 
     def facts(views):
-        names = [env.vocabulary.tokens.index(f"{item}s") for item in bargains.ITEMS]
+        names = [env.vocabulary.tokens.index(f"{item}s") for item in corpus.ITEMS]
         said = (np.asarray(views.words)[..., None] == names).sum(1)
         return np.sort(((said * 11 + views.values) * 5 + views.counts) * 5 + views.share, 1)
 

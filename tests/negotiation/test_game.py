@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
-from jaxdial import evaluation as transcripts
 from jaxdial.agents import dialogues
+from jaxdial.agents.evaluation import replayed
 from jaxdial.negotiation import evaluation, rules
 
 
@@ -102,13 +102,13 @@ def test_turns_alternate_and_each_side_hears_each_utterance_once(env, ours, thei
             for s in (ours, theirs)
         ]
         assert [history.state.partner_carry[row, -1], history.carry[row, -1]] == sizes
-    table, last = history.state.table, history.outcome()
+    game, last = history.state.game, history.outcome()
     np.testing.assert_array_equal(
-        last["reward"][:, -1], table.counts[:, 0, 0] * table.values[:, 0, 0, 0]
+        last["reward"][:, -1], game.counts[:, 0, 0] * game.values[:, 0, 0, 0]
     )
     np.testing.assert_array_equal(last["reward"][:, -1], last["score"][:, -1])
     np.testing.assert_array_equal(
-        last["partner_score"][:, -1], 10 - table.counts[:, 0, 0] * table.values[:, 0, 1, 0]
+        last["partner_score"][:, -1], 10 - game.counts[:, 0, 0] * game.values[:, 0, 1, 0]
     )
 
 
@@ -133,8 +133,8 @@ def test_only_an_oracle_is_shown_the_other_sides_values(env, kinds):
     ours, theirs = (kind(env.utterance("deal"), jnp.array([1, 0, 0])) for kind in kinds)
     # A game that was once set up for an oracle shows nothing to the next policy.
     env = env.replace(partner=theirs).facing(Oracle(ours.utterance, ours.kinds))
-    history, _ = transcripts.replayed(env, ours, 0, 0)
-    values = history.state.table.values[0, 0]
+    history, _ = replayed(env.facing(ours), ours, jax.random.key(0), 0)
+    values = history.state.game.values[0, 0]
     for side, (seen, scenario) in enumerate((history.carry, history.state.partner_carry)):
         assert (seen == (values[1 - side] if kinds[side] is Oracle else -1)).all()
         assert (scenario == -1).all()
@@ -142,7 +142,7 @@ def test_only_an_oracle_is_shown_the_other_sides_values(env, kinds):
 
     chat = jd.Bargain(env, ours)
     shown = chat.carry[0].tolist()
-    assert shown == (chat._table.values[1].tolist() if kinds[0] is Oracle else [-1] * 3)
+    assert shown == (chat._game.values[1].tolist() if kinds[0] is Oracle else [-1] * 3)
 
 
 def test_a_chat_takes_127_words_and_ends_with_the_verdict_and_the_points():
@@ -150,13 +150,13 @@ def test_a_chat_takes_127_words_and_ends_with_the_verdict_and_the_points():
     policy = Script(env.utterance("deal"), jnp.array([1, 0, 0]))
 
     def ended(share):
-        chat = jd.Bargain(env, policy)
+        chat = env.chat(policy, 0)
         with pytest.raises(jd.UsageError, match="at most 127 words, not 128"):
             chat.reply("hats " * 128)
         assert chat.reply("hats " * 127) == chat.reply("hats") == "deal"
         assert chat.carry == 128 + 2
         chat.reply("/done")
-        return chat.reply(share), chat._table.counts[0] * chat._table.values[:, 0]
+        return chat.reply(share), chat._game.counts[0] * chat._game.values[:, 0]
 
     ending, (systems_books, our_books) = ended("the hats and the balls")
     assert f"a deal. Points: {10 - our_books} for you, {systems_books} for the system" in ending

@@ -9,7 +9,7 @@ import pytest
 
 import jaxdial as jd
 from jaxdial.cli import main
-from jaxdial.negotiation import analysis, evaluation
+from jaxdial.negotiation import evaluation
 from jaxdial.storage.description import describe
 
 
@@ -56,6 +56,25 @@ def test_a_start_must_have_our_words_and_network(kind, env, babbler):
             learner.adopt(policy)
 
 
+def test_defaults_follow_the_corpus_and_not_its_name(env):
+    tokens = (*env.vocabulary.tokens, *(f"word{number}" for number in range(100)))
+    vocabulary = dataclasses.replace(env.vocabulary, tokens=tokens)
+    small = jd.BADP(env.replace(task="mine"))
+    large = jd.BADP(env.replace(corpus=env.corpus.replace(vocabulary=vocabulary)))
+    assert (small.net.hidden, small.pretraining_updates, small.default_budget) == (64, 600, 900)
+    assert (large.net.hidden, large.pretraining_updates, large.default_budget) == (128, 2500, 4500)
+
+
+def test_a_planner_takes_a_person_to_be_less_predictable(env, babbler):
+    def assumed(settings, meets_person):
+        return env.player(
+            babbler, settings, "badp", meets_person=meets_person
+        ).planning.assumed_temperature
+
+    assert (assumed({}, False), assumed({}, True)) == (0.5, 1.0)
+    assert assumed({"assumed_temperature": 0.7}, True) == 0.7
+
+
 def test_bad_settings_are_refused_by_name(babbler):
     with pytest.raises(jd.UsageError, match="multiple of dialogues_per_update"):
         jd.learner("badp", "negotiation", dialogues_per_round=150)
@@ -72,10 +91,10 @@ def test_reinforce_scores_words_by_the_distribution_that_drew_them(env, babbler)
 
     @jax.jit
     def gradients(key):
-        views, _ = analysis.played(env, babbler, jax.random.split(key, 2_000), 48)
+        batch, _ = evaluation.record(env, babbler, jax.random.split(key, 2_000), 48)
 
         def of_bias(weights):
-            return jax.grad(learner.game_loss)(weights, views, jnp.ones(2_000))["params"][
+            return jax.grad(learner.game_loss)(weights, batch, jnp.ones(2_000))["params"][
                 "word_bias"
             ]
 
@@ -92,24 +111,24 @@ def test_a_fit_learns_our_words_and_not_the_partners(env, babbler):
         env, net=babbler.net, fit_updates=60, learning_rate=0.03, mixing=0.0, batch_size=8
     )
     games = env.corpus.train[:8].cut(32)
-    own = games.is_own & games.live
+    own = games.is_own & games.mask
     # The partner's words are replaced by one that we do not say.
     rare = env.vocabulary.tokens.index("hello")
     games = games.replace(words=jnp.where(games.words == rare, rare + 1, games.words))
     games = games.replace(words=jnp.where(~games.is_own & (games.words > 1), rare, games.words))
 
     @jax.jit
-    def surprises():
+    def nlls():
         before = babbler.weights["actor"]
         after = learner.fit(jax.random.key(0), before, games)
-        generators = [babbler.net.apply(weights)[0] for weights in (before, after)]
+        generators = [babbler.net.models(weights)[0] for weights in (before, after)]
         return [
-            evaluation.surprise(g, games, part).sum()
+            evaluation.nll(g, games, part).sum()
             for g in generators
             for part in (own, games.words == rare)
         ]
 
-    own_before, theirs_before, own_after, theirs_after = surprises()
+    own_before, theirs_before, own_after, theirs_after = nlls()
     assert own_after < own_before / 2 and theirs_after > theirs_before
 
 

@@ -5,6 +5,7 @@ import functools
 import chex
 import jax
 import jax.numpy as jnp
+import mctx
 import numpy as np
 import pytest
 from flax import struct
@@ -19,7 +20,7 @@ ASK, SMALL_TALK, OFFER = range(3)
 TURNS = 4
 
 
-class TopValue(jd.ListedGame):
+class Guess(jd.ListedGame):
     """Asking costs 1 and small talk 0.25. An offer of the partner's goal pays 10, another -10."""
 
     ours: tuple = struct.field(pytree_node=False, default=(0.2,) * 5)
@@ -46,7 +47,7 @@ class TopValue(jd.ListedGame):
 class Sampled(struct.PyTreeNode):
     """The same game, to a search that may only sample its moves."""
 
-    game: TopValue
+    game: Guess
 
     def __getattr__(self, name):
         return getattr(self.game, name)
@@ -74,13 +75,50 @@ def many(function, game, beliefs):
     return jax.device_get(jax.jit(lambda: jax.lax.map(one, (keys, jnp.array(beliefs))))())
 
 
+def test_mctx_keeps_the_undocumented_behaviour_that_the_search_relies_on():
+    changed = "mctx has changed its loop; adapt `loop` in Search.grow before raising its version"
+    zero, logits = jnp.zeros(1), jnp.zeros((1, 2))
+
+    def recurrent(params, key, action, depth):
+        return mctx.RecurrentFnOutput(
+            reward=zero, discount=zero, prior_logits=logits, value=zero
+        ), depth + 1
+
+    def least_visited(key, tree, node, depth=0):
+        return tree.children_visits[node].argmin()
+
+    def loop(first, last, simulate, carry):
+        assert (first, last) == (0, 4), changed
+        assert len(carry) == 2 and isinstance(carry[1], mctx.Tree), changed
+        simulate = jax.jit(simulate)
+        for number in range(first, last):
+            key, tree = simulate(number, carry)
+            made = np.flatnonzero(tree.parents[0] != carry[1].parents[0])
+            assert made.tolist() == [number + 1], changed
+            carry = key, tree.replace(extra_data=tree.extra_data + 1)
+        return carry
+
+    tree = mctx.search(
+        None,
+        jax.random.key(0),
+        root=mctx.RootFnOutput(prior_logits=logits, value=zero, embedding=zero),
+        recurrent_fn=recurrent,
+        root_action_selection_fn=least_visited,
+        interior_action_selection_fn=least_visited,
+        num_simulations=4,
+        extra_data=zero,
+        loop_fn=loop,
+    )
+    assert tree.extra_data == 4 and tree.embeddings.tolist() == [[0, 1, 1, 2, 2]], changed
+
+
 def test_the_oracle_has_the_known_values():
     assert exact(PRIOR, TURNS) == pytest.approx([6.048, 4.875, -2, -3, -5], abs=1e-3)
 
 
 def test_it_finds_the_question_and_its_exact_value_where_one_goal_per_tree_fails():
     search = jd.Search(simulations=4096, backup="max", exploration=30.0)
-    plans = many(search, TopValue(), [PRIOR, PRIOR, 10 * PRIOR, *np.eye(3)])
+    plans = many(search, Guess(), [PRIOR, PRIOR, 10 * PRIOR, *np.eye(3)])
     assert (plans.move[:3] == ASK).all()
     np.testing.assert_allclose(plans.values[:3, ASK], exact(PRIOR, TURNS)[ASK], atol=1e-3)
     np.testing.assert_allclose(plans.values[2, OFFER:], [-2, -3, -5], atol=1e-4)
@@ -92,7 +130,7 @@ def test_it_finds_the_question_and_its_exact_value_where_one_goal_per_tree_fails
 @pytest.mark.parametrize("backup", ["mean", "max"])
 def test_with_sampled_moves_it_asks_too(backup):
     search = jd.Search(simulations=2048, width=24, backup=backup, exploration=20.0)
-    plans = many(search, Sampled(TopValue()), [PRIOR] * 12)
+    plans = many(search, Sampled(Guess()), [PRIOR] * 12)
     assert (plans.move == ASK).mean() >= 0.75
     # Repeats are merged, so each candidate stands once.
     assert all(
@@ -106,7 +144,7 @@ def questioning_trees():
     """Trees in which we only ask, so that a history is the partner's replies."""
     search = jd.Search(simulations=60, width=4, least_moves=1, least_replies=4, alpha=0.0)
     keys = jax.random.split(jax.random.key(1), 400)
-    game = Sampled(TopValue(ours=(1.0, 0.0, 0.0, 0.0, 0.0)))
+    game = Sampled(Guess(ours=(1.0, 0.0, 0.0, 0.0, 0.0)))
     grow = jax.vmap(lambda key: search.grow(key, game, START, jnp.log(PRIOR)))
     return jax.device_get(jax.jit(grow)(keys))
 
@@ -154,8 +192,8 @@ def test_widening_follows_its_rule():
         def log_likelihood(self, state, move):
             return jnp.zeros(3)
 
-    plans = many(jd.Search(simulations=150, width=32), Noise(TopValue()), [PRIOR])
-    wider = many(jd.Search(simulations=150, width=32, root_share=0.125), Noise(TopValue()), [PRIOR])
+    plans = many(jd.Search(simulations=150, width=32), Noise(Guess()), [PRIOR])
+    wider = many(jd.Search(simulations=150, width=32, root_share=0.125), Noise(Guess()), [PRIOR])
     assert (wider.visits > 0).sum() == 19
     assert (plans.visits > 0).sum() == 13 and plans.visits.sum() == 150  # 12 <= sqrt(150) < 13
 
@@ -163,13 +201,13 @@ def test_widening_follows_its_rule():
 def test_bad_settings_and_games_are_refused():
     arguments = START, jnp.log(PRIOR)
     with pytest.raises(jd.UsageError, match="backup"):
-        jd.Search(backup="maximum")(jax.random.key(0), TopValue(), *arguments)
+        jd.Search(backup="maximum")(jax.random.key(0), Guess(), *arguments)
     with pytest.raises(jd.UsageError, match="expected a game"):
         jd.Search()(jax.random.key(0), object(), *arguments)
 
 
 def test_rollouts_estimate_the_value_of_an_offer():
-    plans = many(jd.Rollouts(candidates=20, repeats=2000), TopValue(), [PRIOR])
+    plans = many(jd.Rollouts(candidates=20, repeats=2000), Guess(), [PRIOR])
     offers = plans.candidates[0] >= OFFER
     expected = exact(PRIOR, TURNS)[plans.candidates[0, offers]]
     assert offers.any() and plans.move[0] == plans.candidates[0, plans.values[0].argmax()]
@@ -181,7 +219,7 @@ def test_rollouts_estimate_the_value_of_an_offer():
 )
 def test_a_plan_is_the_same_with_64_bits_and_other_keys(planner):
     def plan():
-        arguments = jax.random.key(3), Sampled(TopValue()), START, jnp.asarray(np.log(PRIOR))
+        arguments = jax.random.key(3), Sampled(Guess()), START, jnp.asarray(np.log(PRIOR))
         return jax.device_get(jax.jit(planner.__call__)(*arguments))
 
     usual = plan()
