@@ -58,7 +58,7 @@ def rows():
         corpus = jd.make(task, **settings)
         net = jd.AttentionRNN(size, size, size, tied=tied)
         learner = jd.Likelihood(corpus, net, BATCH, optimizer="adam", validate_every=10**9)
-        weights = jax.tree.leaves(jax.eval_shape(learner.first_weights, jax.random.key(0)))
+        weights = jax.tree.leaves(jax.eval_shape(learner.init, jax.random.key(0)).weights)
         ours = workloads.measure(workloads.reading(learner))
         yield {"work": work, "program": "jaxdial", "weights": sum(x.size for x in weights), **ours}
         # As it comes, its batches are random. Helped, each holds pairs of one length.

@@ -48,6 +48,7 @@ from .run.sweep import sweep as sweep
 from .run.sweep import train as train
 from .seq2seq.actor_critic import ActorCritic as ActorCritic
 from .seq2seq.actor_critic import Critic as Critic
+from .seq2seq.corpus import Corpus as Corpus
 from .seq2seq.likelihood import Likelihood as Likelihood
 from .seq2seq.model import AttentionRNN as AttentionRNN
 from .seq2seq.reinforce import Reinforce as Reinforce

@@ -1,74 +1,37 @@
-"""What a model was trained on, so that it is not tested on the same inputs."""
+"""A sequence task: pairs of texts in three splits, and the score of a model on them."""
 
-import base64
 import dataclasses
 import functools
 import hashlib
-import unicodedata
+import itertools
+import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from flax.core import FrozenDict
 from numpy.typing import ArrayLike
 
-from jaxdial.core import Array, Conversation, Key, Task, TextModel
-from jaxdial.errors import UsageError, check_range
+from jaxdial.core import Array, Conversation, Key, Task, TextModel, with_defaults
+from jaxdial.errors import UsageError, check_range, unknown
 from jaxdial.seq2seq import scores
+from jaxdial.seq2seq.policy import Provenance, Seq2SeqPolicy
 from jaxdial.settings import Configurable, fixed, override, setting, validated
 from jaxdial.text import tokens
 from jaxdial.text.trainer import Bucket, arrange
-from jaxdial.text.vocabulary import Codec, Pair
+from jaxdial.text.vocabulary import UNSPACED, Codec, Pair, units_for
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
 
-_HASH = np.dtype("<u8")
+if TYPE_CHECKING:
+    import pandas as pd
 
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Provenance:
-    """The training inputs of a model and of the models that it started from."""
-
-    hashes: bytes = b""  # sorted, eight bytes for each input
-    # Fingerprints of further corpora, whose inputs the folders of version 0.1 do not list.
-    unlisted: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()  # for training, validation and the test; "" for a drawn split
-
-    @classmethod
-    def of(cls, inputs: Iterable[str]) -> Self:
-        return cls(np.unique(_hashed(inputs)).tobytes())
-
-    @classmethod
-    def restore(cls, saved: dict[str, Any]) -> Self:
-        hashes = base64.b64decode(saved["hashes"])
-        return cls(hashes, tuple(saved["unlisted"]), tuple(saved["files"]))
-
-    def saved(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"hashes": base64.b64encode(self.hashes).decode()}
-
-    def __repr__(self) -> str:
-        return f"<Provenance of {len(self.hashes) // _HASH.itemsize:,} inputs>"
-
-    def __or__(self, other: Self) -> Self:
-        """The inputs of both, with the files of this one."""
-        hashes = np.unique(np.frombuffer(self.hashes + other.hashes, _HASH)).tobytes()
-        unlisted = tuple(sorted({*self.unlisted, *other.unlisted}))
-        return dataclasses.replace(self, hashes=hashes, unlisted=unlisted)
-
-    def holds(self, inputs: Iterable[str]) -> np.ndarray:
-        """For each input, whether it was trained on."""
-        return np.isin(_hashed(inputs), np.frombuffer(self.hashes, _HASH))
-
-
-def _hashed(inputs: Iterable[str]) -> np.ndarray:
-    texts = (unicodedata.normalize("NFC", text).encode(errors="surrogatepass") for text in inputs)
-    return np.frombuffer(b"".join(hashlib.sha256(t).digest()[:8] for t in texts), _HASH)
-
-
-# MERGED: A sequence task: pairs of texts in three splits, and the score of an output.
-
+SPLITS = ("train", "validation", "test")
+LONGEST_INPUT = 200  # tokens that a trained model accepts, unless its corpus says otherwise
 SLACK = 3  # tokens by which an output may outrun its reference
 _PROBES = 128  # references against which a reward of one's own is tried
 
@@ -94,11 +57,26 @@ class Texts:
     references: tuple[tuple[str, ...], ...]
 
 
+class TextModelDefaults:
+    """The optional member of a model of texts."""
+
+    trained_on: Provenance | None = None  # If it does not say, it is the corpus that scores it.
+
+
 class Corpus(Task, Configurable):
-    """Training pairs, and validation and test inputs with all of their references.
+    """A sequence task: training pairs, and held-out inputs with all of their references.
+
+    `make` gives one for a named corpus or for a file of pairs, and `Corpus.of` for pairs in memory.
 
     `reward` names what `ActorCritic` and `Reinforce` maximise, or is a JAX function
     `(output, reference) -> score` of two rows of token numbers, both padded with zeros.
+
+    Example:
+        >>> pairs = [(word, word.upper()) for word in ("one", "two", "ten", "net")]
+        >>> splits = {"train": pairs[:2], "validation": pairs[2:3], "test": pairs[3:]}
+        >>> corpus = jd.Corpus.of("capitals", splits)
+        >>> jd.evaluate(corpus, lambda texts: [text.upper() for text in texts])["cer"]
+        0.0
     """
 
     task: str = fixed(static=True)
@@ -110,10 +88,10 @@ class Corpus(Task, Configurable):
     longest_input: int = fixed(static=True)  # that a trained model accepts, in tokens
 
     reward: str | scores.Score = setting(
-        "bleu", "a name, or a function of your own", choices=tuple(scores.NAMED), static=True
+        "bleu", "the score of an output, or a function", choices=tuple(scores.NAMED), static=True
     )
     split: str = setting(
-        "test", "of the final evaluation", choices=("test", "validation"), static=True
+        "test", "the split of the final evaluation", choices=("test", "validation"), static=True
     )
     seen: str = setting(
         "skip",
@@ -123,48 +101,35 @@ class Corpus(Task, Configurable):
     )
     # Of the model that is scored. It is no part of what makes two experiments the same.
     trained_on: Provenance = fixed(default=Provenance(), static=True, compare=False)
+    tuned: Mapping[str, Any] = fixed(default=FrozenDict(), static=True, compare=False)  # see `of`
 
     episode_name: ClassVar[str] = "examples"
     benchmarks: ClassVar[tuple[str, ...]] = ("greedy", "beam")
 
-    def evaluate(self, policy: TextModel, key: Key, count: int) -> dict[str, float]:
-        return _evaluate(self, policy, key, count)
-
-    def episodes(self, policy: TextModel, key: Key, count: int) -> "pd.DataFrame":
-        return _table(self, policy, key, count)
-
-    def transcript(self, policy: TextModel, key: Key, episode: int) -> str:
-        return _transcript(self, policy, key, episode)
-
-    def facing(self, policy: Any) -> Any:
-        return _met(self, policy)
-
-    def episode_count(self, asked: int) -> int:
-        return min(asked, self.size(self.split))
-
-    def with_settings(
-        self, settings: Mapping[str, Any], meets_person: bool = False
-    ) -> tuple[Self, dict[str, Any]]:
-        """A chat uses none of a corpus's settings."""
-        return (self, dict(settings)) if meets_person else super().with_settings(settings)
-
-    def player(
-        self,
-        policy: Any,
-        settings: Mapping[str, Any],
-        planner: str | None = None,
-        preset: str = "tuned",
-        meets_person: bool = False,
-    ) -> Any:
-        return validated(override(super().player(policy, {}, planner, preset), settings))
-
-    def chat(self, policy: Any, seed: int | None) -> Conversation:
-        return _Writing(policy)
-
     @classmethod
     def of(
-        cls, task: str, codec: Codec, splits: Mapping[str, Sequence[Pair]], **fields: Any
+        cls,
+        task: str,
+        splits: Mapping[str, Sequence[Pair]],
+        codec: Codec | None = None,
+        tuned: Mapping[str, Mapping[str, Any]] | None = None,
+        **fields: Any,
     ) -> Self:
+        """A corpus of pairs in memory. The learners' defaults follow from what it holds.
+
+        Args:
+            task: its name.
+            splits: a list of (source, target) strings for each of "train", "validation" and "test".
+            codec: its vocabularies. By default they hold the training pairs' words, or their
+                characters if targets average under three words.
+            tuned: other defaults for the learners: settings under "likelihood" for `Likelihood`
+                and pre-training, and under "fine_tuning" for `ActorCritic` and `Reinforce`.
+            **fields: settings, a `metric`, or the `longest_input` that a trained model accepts.
+        """
+        _require_splits(splits)
+        if others := set(tuned or ()) - {"likelihood", "fine_tuning"}:
+            raise UsageError(f"tuned takes likelihood and fine_tuning, not {others.pop()!r}")
+        codec = codec or Codec.of(splits["train"], units_for([t for _, t in splits["train"]]), 1)
         train = Pairs.of(codec, splits["train"])
         lengths = [(side != tokens.END).sum(1) + 1 for side in (train.source, train.target)]
         order, train_buckets = arrange(np.stack(lengths, 1))
@@ -177,6 +142,7 @@ class Corpus(Task, Configurable):
             # Every input's first reference, then every second one, and so on.
             ranked = [(n, (s, t)) for s in grouped for n, t in enumerate(grouped[s])]
             pairs[split] = Pairs.of(codec, [pair for _, pair in sorted(ranked, key=lambda r: r[0])])
+        longest = max(LONGEST_INPUT, *(split.source.shape[1] - 1 for split in pairs.values()))
         return cls(
             task=task,
             codec=codec,
@@ -184,28 +150,88 @@ class Corpus(Task, Configurable):
             texts=tuple(texts),  # type: ignore[arg-type]
             train_buckets=train_buckets,
             trained_on=Provenance.of(source for source, _ in splits["train"]),
-            **fields,
+            tuned=FrozenDict(tuned or {}),
+            **scoring_for(codec) | {"longest_input": longest} | fields,
         )
+
+    def evaluate(self, policy: TextModel, key: Key, count: int) -> dict[str, float]:
+        """The metrics of `policy` on `count` held-out inputs, with any noise from `key`."""
+        return self.score(*self._try(policy, key, count))
+
+    def episodes(self, policy: TextModel, key: Key, count: int) -> "pd.DataFrame":
+        """As `evaluate` with this `policy`, `key` and `count`, but with a row for each input."""
+        import pandas as pd
+
+        examples, outputs = self._try(policy, key, count)
+        metrics = map(self.metric.of_totals, self.metric.statistics(outputs, examples.references))
+        columns = {"input": examples.inputs, "output": outputs, "references": examples.references}
+        return pd.DataFrame(columns | {self.metric.name: list(metrics)}).rename_axis("episode")
+
+    def transcript(self, policy: TextModel, key: Key, episode: int) -> str:
+        """Input number `episode`, with any noise from `key`, and the output of `policy` for it."""
+        examples = self.facing(policy).examples(key, self.split, episode + 1)
+        if len(examples.inputs) > 1:  # With a single test input, every episode is that one.
+            check_range("episode", episode, 0, len(examples.inputs) - 1)
+        source, (first, *others) = examples.inputs[-1], examples.references[-1]
+        (output,) = _outputs(policy, [source])
+        more = f" (and {len(others)} more)" if others else ""
+        return f"input:     {source}\noutput:    {output}\nreference: {first}{more}"
+
+    def facing(self, policy: Any) -> Self:
+        """This corpus without the held-out inputs that `policy` was trained on."""
+        record = with_defaults(policy, TextModelDefaults).trained_on
+        return validated(self.met_by(record) if isinstance(record, Provenance) else self)
+
+    def episode_count(self, asked: int) -> int:
+        """As many inputs as are `asked` for, if the split has them."""
+        return min(asked, self.size(self.split))
+
+    def with_settings(
+        self, settings: Mapping[str, Any], meets_person: bool = False
+    ) -> tuple[Self, dict[str, Any]]:
+        """This corpus with its `settings`, and the rest. If it `meets_person`, it takes none."""
+        return (self, dict(settings)) if meets_person else super().with_settings(settings)
+
+    def player(
+        self,
+        policy: Any,
+        settings: Mapping[str, Any],
+        planner: str | None = None,
+        preset: str = "tuned",
+        meets_person: bool = False,
+    ) -> Any:
+        """`policy` with `settings` such as `beam`, whether or not it `meets_person`.
+
+        A `planner` or its `preset` is refused.
+        """
+        return validated(override(super().player(policy, {}, planner, preset), settings))
+
+    def chat(self, policy: Any, seed: int | None) -> Conversation:
+        """Each line is an input of its own for `policy`. No `seed` is needed."""
+        return _LineByLine(policy)
 
     def __repr__(self) -> str:
         sizes = (f"{len(pairs.source):,} {split}" for split, pairs in self.pairs.items())
         return f"<Corpus {self.task}: {', '.join(sizes)} pairs>"
 
     @property
-    def kind(self) -> str:
-        """Chooses the learners' defaults."""
-        return self.task
-
-    @property
     def buckets(self) -> tuple[Bucket, ...]:
+        """The training pairs in groups of similar length."""
         return self.train_buckets
 
     @property
+    def train_size(self) -> int:
+        """The number of training pairs."""
+        return sum(bucket.size for bucket in self.buckets)
+
+    @property
     def input_limit(self) -> int:
+        """The most tokens that a trained model reads."""
         return self.longest_input
 
     @property
     def output_limit(self) -> int:
+        """The most tokens that a trained model writes."""
         return self.buckets[-1].target_width + SLACK
 
     @property
@@ -214,15 +240,22 @@ class Corpus(Task, Configurable):
         parts = self.codec.source.tokens, self.codec.target.tokens, self.buckets
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
+    def amended(self, defaults: dict[str, Any], phase: str) -> dict[str, Any]:
+        """A learner's `defaults`, amended by this corpus's own for that `phase`."""
+        own = dict(self.tuned.get(phase, {}))
+        for name in own.keys() - {*defaults, "decay_horizon"}:
+            raise unknown("tuned setting", name, defaults)
+        return defaults | {"decay_horizon": (defaults | own)["budget"]} | own
+
     def met_by(self, model: Provenance) -> Self:
-        """This corpus for scoring a model that was trained on these inputs."""
+        """This corpus for scoring a `model` that was trained on these inputs."""
         if model.unlisted:  # Our own training inputs are the best guess at those.
             others = tuple(corpus for corpus in model.unlisted if corpus != self.fingerprint)
             model = dataclasses.replace(model, unlisted=others) | self.trained_on
         return self.replace(trained_on=model)
 
     def warn_of_seen(self, split: str) -> None:
-        """Says which inputs of a held-out split are skipped, or refuses if that is all of them."""
+        """Says how many inputs of a held-out `split` are skipped, or refuses if it is all."""
         count = len(self.texts[split == "test"].inputs)
         if not count or self.seen == "score":
             return
@@ -260,49 +293,56 @@ class Corpus(Task, Configurable):
             )
 
     def check(self) -> None:
+        """Refuses a `reward` that is no JAX function from two rows to a number."""
         if isinstance(self.reward, str):
             return
         if not callable(self.reward):
             raise UsageError(f"reward must be a name or a function, not {self.reward!r:.40}")
         rows = [jax.ShapeDtypeStruct((width,), jnp.int32) for width in (2 + SLACK, 2)]
         try:
-            shape = getattr(jax.eval_shape(self.reward, *rows), "shape", None)
+            result = jax.eval_shape(self.reward, *rows)
         except (TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"reward must be a JAX function of two rows: {cause}") from error
-        if shape != ():
+        if not isinstance(result, jax.ShapeDtypeStruct) or result.shape:
             raise UsageError("reward must return one number for an output and its reference")
 
     def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
+        """These `rows` of a `split`, as token numbers. `key` draws any noise."""
         pairs = self.pairs[split]
         if split != "train" and (kept := self._held_out(split)[1]) is not None:
             pairs = pairs[kept]
         return jax.tree.map(lambda x: x.astype(jnp.int32), pairs[rows])
 
     def output_score(self, output: Array, reference: Array) -> Array:
+        """The `reward` of a whole `output` [T] against its `reference` [L]."""
         return self._prefix_scores(output, reference)[tokens.length(output)]
 
-    def rewards(self, output: Array, live: Array, reference: Array, shaping: str) -> Array:
-        """[T], for an output whose steps are `live` up to its end or to where it was cut off."""
+    def rewards(self, output: Array, mask: Array, reference: Array, shaping: str) -> Array:
+        """What each token of an `output` [T] earns against its `reference` [L], by this `shaping`.
+
+        `mask` [T] is true up to the output's end, or to where it was cut off.
+        """
+        chex.assert_equal_shape([output, mask])
         prefixes = self._prefix_scores(output, reference)
-        score = prefixes[jnp.minimum(tokens.length(output), live.sum())]
+        score = prefixes[jnp.minimum(tokens.length(output), mask.sum())]
         if shaping == "lenient" and isinstance(self.reward, str):
             prefixes = scores.NAMED[self.reward](output, reference, lenient=True)
         elif shaping == "none":
             prefixes = jnp.full_like(prefixes, prefixes[0])
-        return scores.rewards(prefixes, score, live)
+        return scores.rewards(prefixes, score, mask)
 
     def size(self, split: str) -> int:
-        """The distinct inputs of a held-out split."""
+        """The distinct inputs of a held-out `split`."""
         return len(self._held_out(split)[0].inputs)
 
     def examples(self, key: Key, split: str, count: int) -> Texts:
-        """The first inputs of a held-out split, with their references."""
+        """The first `count` inputs of a held-out `split` as text, with any noise from `key`."""
         texts = self._held_out(split)[0]
         return Texts(texts.inputs[:count], texts.references[:count])
 
     def score(self, examples: Texts, outputs: Sequence[str]) -> dict[str, float]:
-        """The task's metric, and the mean of a `reward` of one's own against first references."""
+        """The metric of the `outputs` for these `examples`, and the mean of one's own `reward`."""
         summary = scores.summarise(self.metric, outputs, examples.references)
         if not isinstance(self.reward, str):
             sides = outputs, [references[0] for references in examples.references]
@@ -311,6 +351,12 @@ class Corpus(Task, Configurable):
             error = rewards.std(ddof=1) / len(rewards) ** 0.5 if len(rewards) > 1 else np.nan
             summary |= {"reward": float(rewards.mean()), "reward_se": float(error)}
         return summary
+
+    def _try(self, model: TextModel, key: Key, count: int) -> tuple[Texts, list[str]]:
+        corpus = self.facing(model)
+        corpus.warn_of_seen(self.split)
+        examples = corpus.examples(key, self.split, count)
+        return examples, _outputs(model, examples.inputs)
 
     def _held_out(self, split: str) -> tuple[Texts, np.ndarray | None]:
         texts = self.texts[split == "test"]
@@ -328,6 +374,22 @@ class Corpus(Task, Configurable):
         if isinstance(self.reward, str):
             return scores.NAMED[self.reward](output, reference)
         return scores.of_prefixes(self.reward)(output, reference)
+
+
+def scoring_for(codec: Codec) -> dict[str, Any]:
+    """Characters are scored by their error rate, and words by BLEU."""
+    if codec.target.unit == "characters":
+        return {"metric": scores.ErrorRate(), "reward": "edit"}
+    is_unspaced = re.search(f"[{UNSPACED}]", "".join(codec.target.tokens))
+    return {"metric": scores.Bleu("zh" if is_unspaced else "13a"), "reward": "bleu"}
+
+
+def _require_splits(splits: Mapping[str, Sequence[Pair]]) -> None:
+    if not isinstance(splits, Mapping) or {s for s in splits if len(splits[s])} != set(SPLITS):
+        raise UsageError(f"splits must be a dict with some pairs for each of {', '.join(SPLITS)}")
+    for pair in itertools.chain(*splits.values()):
+        if not isinstance(pair, tuple | list) or [isinstance(s, str) for s in pair] != [True, True]:
+            raise UsageError(f"a pair is two strings, not {pair!r:.60}")
 
 
 @functools.lru_cache(maxsize=8)
@@ -349,72 +411,21 @@ def _own_rewards(corpus: Any, outputs: ArrayLike, references: ArrayLike) -> Arra
     return jax.vmap(corpus.reward)(outputs, references).astype(jnp.float32)
 
 
-# MERGED: Trying a model, which is any function from strings to strings, on a corpus.
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    pass
-
-
-def _evaluate(corpus: "Corpus", model: Any, key: Key, count: int) -> dict[str, float]:
-    examples = _examples(corpus, model, key, count)
-    return corpus.score(examples, _outputs(model, examples.inputs))
-
-
-def _table(corpus: "Corpus", model: Any, key: Key, count: int) -> "pd.DataFrame":
-    """A row per input, with its output and the metric of that output alone."""
-    import pandas as pd
-
-    examples = _examples(corpus, model, key, count)
-    outputs = _outputs(model, examples.inputs)
-    scores = map(corpus.metric.of_totals, corpus.metric.statistics(outputs, examples.references))
-    columns = {"input": examples.inputs, "output": outputs, "references": examples.references}
-    return pd.DataFrame(columns | {corpus.metric.name: list(scores)}).rename_axis("episode")
-
-
-def _transcript(corpus: "Corpus", model: Any, key: Key, episode: int) -> str:
-    examples = _met(corpus, model).examples(key, corpus.split, episode + 1)
-    if len(examples.inputs) > 1:  # With a single test input, every episode is that one.
-        check_range("episode", episode, 0, len(examples.inputs) - 1)
-    source, (first, *others) = examples.inputs[-1], examples.references[-1]
-    (output,) = _outputs(model, [source])
-    more = f" (and {len(others)} more)" if others else ""
-    return f"input:     {source}\noutput:    {output}\nreference: {first}{more}"
-
-
-def _has_provenance(owner: Any) -> bool:
-    return isinstance(getattr(owner, "trained_on", None), Provenance)
-
-
-def _met(corpus: "Corpus", model: Any) -> "Corpus":
-    """A model that does not say what it was trained on is taken to be trained on this corpus."""
-    return validated(corpus.met_by(model.trained_on) if _has_provenance(model) else corpus)
-
-
-def _examples(corpus: "Corpus", model: Any, key: Key, count: int) -> "Texts":
-    corpus = _met(corpus, model)
-    corpus.warn_of_seen(corpus.split)
-    return corpus.examples(key, corpus.split, count)
-
-
 def _outputs(model: TextModel, inputs: Sequence[str]) -> list[str]:
     if isinstance(model, type) or not callable(model):
         raise UsageError(f"a sequence task needs a model of texts, not {model!r:.40}")
-    write = getattr(model, "outputs", model) if _has_provenance(model) else model
-    outputs = list(write(list(inputs)))
+    decode = model.outputs if isinstance(model, Seq2SeqPolicy) else model
+    outputs = list(decode(list(inputs)))
     if len(outputs) != len(inputs) or not all(isinstance(text, str) for text in outputs):
         raise UsageError("a model of texts takes a list of strings and returns a string for each")
     return outputs
 
 
-class _Writing:
-    """Each line is an input of its own."""
-
+class _LineByLine:
     opening, is_over = "", False
 
-    def __init__(self, writer: Callable[[str], str]) -> None:
-        self._writer = writer
+    def __init__(self, policy: Callable[[str], str]) -> None:
+        self._policy = policy
 
     def reply(self, line: str) -> str:
-        return self._writer(line.strip()) if line.strip() else ""
+        return self._policy(line.strip()) if line.strip() else ""

@@ -1,4 +1,4 @@
-"""The published corpora, as text: One Billion Word, Multi30k and E2E."""
+"""The named corpora: spelling correction, Multi30k and E2E."""
 
 import csv
 import functools
@@ -7,15 +7,18 @@ import random
 import re
 import string
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.core import FrozenDict
 
 from jaxdial import downloads
 from jaxdial.core import Array, Key
-from jaxdial.seq2seq.corpus import Corpus, Pairs, Provenance, Texts
+from jaxdial.seq2seq.corpus import SPLITS, Corpus, Pairs, Texts
+from jaxdial.seq2seq.model import AttentionRNN
+from jaxdial.seq2seq.policy import Provenance
 from jaxdial.seq2seq.scores import Bleu, ErrorRate
 from jaxdial.settings import setting
 from jaxdial.text import tokens
@@ -23,40 +26,137 @@ from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import SPECIALS, Codec, Pair, Vocabulary
 from jaxdial.workarounds.jit import in_default_modes, jit_by_class
 
-SPLITS = ("train", "validation", "test")
+LONGEST = 32
+ALPHABET = Vocabulary(
+    (*SPECIALS, *string.ascii_lowercase, *string.digits, *",.!? "), "characters", True
+)
 
 
-def read_lm1b() -> dict[str, list[str]]:
-    """Sentences; of those for training, only the openings."""
-    return {
-        "train": _lines(downloads.read("lm1b", "train.first32.txt.gz")),
-        "validation": _lines(downloads.read("lm1b", "news.en.heldout-00001-of-00050")),
-        "test": _lines(downloads.read("lm1b", "news.en.heldout-00000-of-00050")),
-    }
+class Spelling(Corpus):
+    """Spelling correction (Bahdanau et al. 2017, section 5.1): undo random substitutions.
+
+    The target is the opening of a sentence. The source is that with fresh noise each time.
+    """
+
+    length: int = setting(10, "characters kept of a sentence", low=1, high=LONGEST, static=True)
+    noise: float = setting(0.3, "chance that a character is redrawn", low=0, high=1)
+
+    @classmethod
+    def of_sentences(cls, task: str, splits: Mapping[str, Sequence[str]], **tuned: Any) -> Self:
+        clean = {
+            split: jnp.asarray(ALPHABET.encode(line[:LONGEST] for line in lines))
+            for split, lines in splits.items()
+        }
+        return cls(
+            task=task,
+            codec=Codec(ALPHABET, ALPHABET),
+            metric=ErrorRate(),
+            pairs={split: Pairs(rows, rows) for split, rows in clean.items()},
+            texts=(Texts((), ()), Texts((), ())),
+            train_buckets=(),
+            longest_input=LONGEST,
+            reward="edit",
+            tuned=FrozenDict(tuned),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Corpus {self.task}: length {self.length}, noise {self.noise}>"
+
+    @property
+    def buckets(self) -> tuple[Bucket, ...]:
+        return (Bucket(0, self.size("train"), self.length + 1, self.length + 1),)
+
+    @property
+    def input_limit(self) -> int:
+        return self.length
+
+    @in_default_modes
+    def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
+        clean = super().batch(key, split, rows).target[:, : self.length]
+        clean = jnp.pad(clean, ((0, 0), (0, 1)), constant_values=tokens.END)
+        chance, symbol = jnp.unstack(jax.random.uniform(key, (*clean.shape, 2)), axis=-1)
+        symbol = (symbol * len(ALPHABET)).astype(jnp.int32)
+        redrawn = (chance < self.noise) & (clean != tokens.END) & (symbol != tokens.END)
+        return Pairs(jnp.where(redrawn, symbol, clean), clean)
+
+    def size(self, split: str) -> int:
+        return len(self.pairs[split].target)
+
+    def examples(self, key: Key, split: str, count: int) -> Texts:
+        pairs = jax.tree.map(np.asarray, _whole(self, key, split=split))[:count]
+        references = ((ALPHABET.decode(row),) for row in pairs.target)
+        return Texts(tuple(map(ALPHABET.decode, pairs.source)), tuple(references))
 
 
-def read_multi30k() -> dict[str, list[Pair]]:
-    def side(stem: str, language: str) -> list[str]:
-        return _lines(downloads.read("multi30k", f"{stem}.lc.norm.tok.{language}"))
-
-    stems = zip(SPLITS, ("train", "val", "test_2016_flickr"), strict=True)
-    return {s: list(zip(side(stem, "de"), side(stem, "en"), strict=True)) for s, stem in stems}
+@functools.partial(jit_by_class, static=["split"])
+def _whole(corpus: Spelling, key: Key, *, split: str) -> Pairs:
+    return corpus.batch(key, split, slice(None))
 
 
-def read_e2e() -> dict[str, list[Pair]]:
+@functools.cache
+def spelling() -> Spelling:
+    """What guests say to a concierge, from the grammar below."""
+    likelihood = {"keep_best": "likelihood", "validate_every": 500}
+    return Spelling.of_sentences("spelling", generate(), likelihood=likelihood)
+
+
+@functools.cache
+def lm1b() -> Spelling:
+    """News from One Billion Word. Of the sentences for training, only the openings are kept."""
+    files = "train.first32.txt.gz", *(f"news.en.heldout-0000{n}-of-00050" for n in (1, 0))
+    return Spelling.of_sentences(
+        "spelling/lm1b",
+        {split: _lines("lm1b", file) for split, file in zip(SPLITS, files, strict=True)},
+        likelihood={
+            "keep_best": "likelihood",
+            "batch_size": 128,
+            "validate_every": 1_000,
+            "budget": 9_000,
+        },
+        fine_tuning={"critic_updates": 800, "budget": 2_000},
+    )
+
+
+@functools.cache
+def multi30k() -> Corpus:
+    def pairs(stem: str) -> list[Pair]:
+        german, english = (_lines("multi30k", f"{stem}.lc.norm.tok.{end}") for end in ("de", "en"))
+        return list(zip(german, english, strict=True))
+
+    splits = dict(zip(SPLITS, map(pairs, ("train", "val", "test_2016_flickr")), strict=True))
+    codec = Codec.of(splits["train"], ("words", "spaced words"), least=3)
+    corpus = Corpus.of("multi30k", splits, codec, metric=Bleu("none"), longest_input=100)
+    # One validation caption is also a training caption, and a published split is scored whole.
+    inputs = {source for source, _ in splits["train"]} - set(corpus.texts[0].inputs)
+    return corpus.replace(trained_on=Provenance.of(inputs))
+
+
+@functools.cache
+def e2e() -> Corpus:
     def pairs(file: str) -> list[Pair]:
         rows = csv.DictReader(io.StringIO(downloads.read("e2e", file).decode(), newline=""))
         return [(row["mr"], " ".join(row["ref"].split())) for row in rows]
 
-    files = zip(SPLITS, ("trainset.csv", "devset.csv", "testset_w_refs.csv"), strict=True)
-    return {split: pairs(file) for split, file in files}
+    files = "trainset.csv", "devset.csv", "testset_w_refs.csv"
+    splits = dict(zip(SPLITS, map(pairs, files), strict=True))
+    codec = Codec.of(splits["train"], ("slots", "spaced words"), least=10)
+    tuned: dict[str, Any] = {
+        "likelihood": {
+            "net": AttentionRNN(64, 48, 128, attention="dot", tied=True, dropout=0.1),
+            "learning_rate": 6e-3,
+            "keep_best": "likelihood",
+            "smoothing": 0.0,
+            "bonus": 0.0,
+            "budget": 2_000,
+        },
+        "fine_tuning": {"critic_updates": 300, "validate_every": 100, "budget": 400},
+    }
+    return Corpus.of("e2e", splits, codec, tuned, metric=Bleu(lowercase=True), longest_input=16)
 
 
-def _lines(content: bytes) -> list[str]:
-    return [line.decode() for line in content.splitlines()]
+def _lines(source: str, file: str) -> list[str]:
+    return [line.decode() for line in downloads.read(source, file).splitlines()]
 
-
-# MERGED: The text of the built-in `spelling` task: what guests say to a concierge, from a grammar.
 
 _GRAMMAR = {
     "sentence": "<question>?|<request>.|<remark>.|<opener>, <question>?|<opener>, <request>."
@@ -110,98 +210,3 @@ def generate() -> dict[str, list[str]]:
         return re.sub(r"<(\w+)>", lambda part: expand(part[1]), rule)
 
     return {split: [expand("sentence") for _ in range(size)] for split, size in _SIZES.items()}
-
-
-# MERGED: Spelling correction (Bahdanau et al. 2017, section 5.1): undo random substitutions.
-
-LONGEST = 32
-ALPHABET = Vocabulary(
-    (*SPECIALS, *string.ascii_lowercase, *string.digits, *",.!? "), "characters", True
-)
-
-
-class Spelling(Corpus):
-    """The target is the opening of a sentence. The source is that with fresh noise each time."""
-
-    length: int = setting(10, "characters of each sentence", low=1, high=LONGEST, static=True)
-    noise: float = setting(0.3, "chance that a character is redrawn", low=0, high=1)
-
-    @classmethod
-    def of_sentences(cls, task: str, splits: Mapping[str, Sequence[str]]) -> Self:
-        clean = {
-            split: jnp.asarray(ALPHABET.encode(line[:LONGEST] for line in lines))
-            for split, lines in splits.items()
-        }
-        return cls(
-            task=task,
-            codec=Codec(ALPHABET, ALPHABET),
-            metric=ErrorRate(),
-            pairs={split: Pairs(rows, rows) for split, rows in clean.items()},
-            texts=(Texts((), ()), Texts((), ())),
-            train_buckets=(),
-            longest_input=LONGEST,
-            reward="edit",
-        )
-
-    def __repr__(self) -> str:
-        return f"<Corpus {self.task}: length {self.length}, noise {self.noise}>"
-
-    @property
-    def buckets(self) -> tuple[Bucket, ...]:
-        return (Bucket(0, self.size("train"), self.length + 1, self.length + 1),)
-
-    @property
-    def input_limit(self) -> int:
-        return self.length
-
-    @in_default_modes
-    def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
-        clean = super().batch(key, split, rows).target[:, : self.length]
-        clean = jnp.pad(clean, ((0, 0), (0, 1)), constant_values=tokens.END)
-        chance, symbol = jnp.unstack(jax.random.uniform(key, (*clean.shape, 2)), axis=-1)
-        symbol = (symbol * len(ALPHABET)).astype(jnp.int32)
-        redrawn = (chance < self.noise) & (clean != tokens.END) & (symbol != tokens.END)
-        return Pairs(jnp.where(redrawn, symbol, clean), clean)
-
-    def size(self, split: str) -> int:
-        return len(self.pairs[split].target)
-
-    def examples(self, key: Key, split: str, count: int) -> Texts:
-        pairs = jax.tree.map(np.asarray, _whole(self, key, split=split))[:count]
-        references = ((ALPHABET.decode(row),) for row in pairs.target)
-        return Texts(tuple(map(ALPHABET.decode, pairs.source)), tuple(references))
-
-
-@functools.partial(jit_by_class, static=["split"])
-def _whole(corpus: Spelling, key: Key, *, split: str) -> Pairs:
-    return corpus.batch(key, split, slice(None))
-
-
-# MERGED: The named sequence tasks.
-
-
-@functools.cache
-def spelling() -> Spelling:
-    return Spelling.of_sentences("spelling", generate())
-
-
-@functools.cache
-def lm1b() -> Spelling:
-    return Spelling.of_sentences("spelling/lm1b", read_lm1b())
-
-
-@functools.cache
-def multi30k() -> Corpus:
-    splits = read_multi30k()
-    codec = Codec.of(splits["train"], ("words", "spaced words"), least=3)
-    corpus = Corpus.of("multi30k", codec, splits, metric=Bleu("none"), longest_input=100)
-    # One validation caption is also a training caption, and a published split is scored whole.
-    inputs = {source for source, _ in splits["train"]} - set(corpus.texts[0].inputs)
-    return corpus.replace(trained_on=Provenance.of(inputs))
-
-
-@functools.cache
-def e2e() -> Corpus:
-    splits = read_e2e()
-    codec = Codec.of(splits["train"], ("slots", "spaced words"), least=10)
-    return Corpus.of("e2e", codec, splits, metric=Bleu(lowercase=True), longest_input=16)

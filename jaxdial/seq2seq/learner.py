@@ -1,5 +1,6 @@
-"""What the learners of sequence tasks share: their actor, validation and evaluation."""
+"""What the sequence learners share: their settings and presets, first weights and evaluation."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,116 +11,199 @@ from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.errors import UsageError
+from jaxdial.learners import optimizers
 from jaxdial.negotiation.task import Negotiation
-from jaxdial.seq2seq import presets
 from jaxdial.seq2seq.corpus import Corpus, Pairs
 from jaxdial.seq2seq.model import AttentionRNN, TokenValues
 from jaxdial.seq2seq.policy import Seq2SeqPolicy
-from jaxdial.settings import TUNED, fields_of, fixed, setting
+from jaxdial.settings import TUNED, Configurable, fields_of, fixed, setting
+from jaxdial.text import trainer
 from jaxdial.text.tokens import END, UNKNOWN
-from jaxdial.text.trainer import Bucket, CorpusLearner, State, Weights
+from jaxdial.text.trainer import Bucket, State, Trainer, Weights, same_setting
 from jaxdial.text.vocabulary import SPECIALS, Codec, Vocabulary
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import in_default_modes
 
+# The `tuned` preset goes by what a corpus holds. A corpus may amend it with its own `tuned`.
+_CHARACTERS: dict[str, Any] = {
+    "net": AttentionRNN(64, 64, 128, attention="dot", tied=True),
+    "batch_size": 64,
+    "optimizer": "muon",
+    "keep_best": "reward",
+    "learning_rate": 6e-3,
+    "clip_norm": 10.0,
+    "weight_decay": 0.02,
+    "smoothing": 0.0,
+    "validate_every": 250,
+    "beam": 1,
+    "bonus": 0.0,
+    "budget": 2_000,
+}
+_WORDS = _CHARACTERS | {
+    "net": AttentionRNN(128, 128, 256, attention="dot", tied=True, dropout=0.2),
+    "optimizer": "adam",
+    "learning_rate": 4e-3,
+    "clip_norm": 20.0,
+    "weight_decay": 0.05,
+    "smoothing": 0.1,
+    "beam": 5,
+    "bonus": 0.5,
+    "budget": 4_000,
+}
+_FEW_WORDS = _WORDS | {
+    "net": AttentionRNN(64, 48, 128, attention="dot", tied=True, dropout=0.1),
+    "learning_rate": 6e-3,
+    "validate_every": 100,
+    "budget": 1_500,
+}
+_FEW_PAIRS = 10_000
 
-class SequenceLearner(CorpusLearner):
+
+def paper_settings(corpus: Corpus) -> tuple[dict[str, Any], int]:
+    """What Bahdanau et al.'s methods have in common, and the updates in an epoch.
+
+    A corpus of characters gets their settings for spelling, and one of words those for IWSLT.
+    """
+    is_characters, epoch = corpus.codec.target.unit == "characters", -(-corpus.train_size // 32)
+    size = 100 if is_characters else 256
+    settings = {
+        "net": AttentionRNN(size, size, size, init_range=0.05),
+        "batch_size": 32,
+        "optimizer": "clipped_blocks" if is_characters else "blocks",
+        "warm_up": 0,
+        "decay_horizon": 1,
+        "clip_norm": 0.0,
+        "weight_decay": 0.0,
+        "average_rate": 1.0,
+        "validate_every": 2_000 if is_characters else epoch,
+        "smoothing": 0.0,
+        "beam": 1 if is_characters else 10,
+        "bonus": 0.0,
+    }
+    return settings, epoch
+
+
+class SequenceLearner(Configurable):
+    """All of a learner on a corpus but its `update`. Its weights are a dict of named parts."""
+
     env: Corpus
     net: AttentionRNN = struct.field(pytree_node=False, default=TUNED)
-    smoothing: float = setting(TUNED, "of the labels in the likelihood loss", low=0, high=1)
 
-    # Validation and decoding
-    validation_size: int = setting(2_000, "most pairs in such a try", low=1, static=True)
-    beam: int = setting(TUNED, "hypotheses in the final evaluation", low=1, high=1024, static=True)
+    batch_size: int = same_setting(Trainer, "batch_size")
+    optimizer: optimizers.Optimizer = same_setting(Trainer, "optimizer")
+    learning_rate: float = same_setting(Trainer, "learning_rate")
+    warm_up: int = same_setting(Trainer, "warm_up")
+    decay_start: int = same_setting(Trainer, "decay_start")
+    decay_horizon: int = same_setting(Trainer, "decay_horizon")
+    decay_share: float = same_setting(Trainer, "decay_share")
+    clip_norm: float = same_setting(Trainer, "clip_norm")
+    weight_decay: float = same_setting(Trainer, "weight_decay")
+    average_rate: float = same_setting(Trainer, "average_rate")
+    validate_every: int = same_setting(Trainer, "validate_every")
+    smoothing: float = setting(TUNED, "label smoothing of the likelihood loss", low=0, high=1)
+    validation_size: int = setting(
+        2_000, "most pairs in a check for the best weights", low=1, static=True
+    )
+    beam: int = setting(TUNED, "beam width of the final evaluation", low=1, high=1024, static=True)
     bonus: float = setting(TUNED, "added to a hypothesis's log-probability for each token")
-
     is_final: bool = fixed(default=False, static=True)  # whether trials are the final evaluation
 
-    method: ClassVar[str]  # its entry in `sequence_defaults`
-    negotiating: ClassVar[Any] = None  # the same method for a negotiation, if there is one
+    unit: ClassVar[str] = "updates"
+    units_per_update: ClassVar[int] = 1
+    negotiating: ClassVar[Any] = None  # the class of the same method for a negotiation, if any
 
     def __new__(cls, *args: Any, **keywords: Any) -> Any:
-        if cls.negotiating and isinstance(args[0] if args else keywords.get("env"), Negotiation):
-            return cls.negotiating(*args, **keywords)
-        return super().__new__(cls, *args, **keywords)
-
-    @property
-    def critic_net(self) -> TokenValues | None:
-        return None
-
-    def merit(self, weights: Weights, pairs: Pairs) -> Array:
-        """By which the best weights are chosen: the mean reward of greedy validation outputs."""
-        inputs = pairs.source[: self.env.size("validation")]
-        outputs = self._writer(weights).replace(beam=1).write(inputs)
-        if len(inputs) < len(pairs.source):  # The other pairs are further references for these.
-            outputs = outputs[(pairs.source[:, None] == inputs).all(-1).argmax(1)]
-        return jax.vmap(self.env.output_score)(outputs, pairs.target).mean()
-
-    def first_weights(self, key: Key) -> Weights:
-        row = jnp.zeros((1, 1), jnp.int32)
-        return {"actor": self.actor.init(key, row, row)}
+        env = args[0] if args else keywords.get("env")
+        if not (cls.negotiating and isinstance(env, Negotiation)):
+            return super().__new__(cls, *args, **keywords)
+        if "negotiating" not in vars(cls):  # A subclass would lose all that it overrides.
+            raise UsageError(
+                f"{cls.__name__} learns from a corpus; for a negotiation, derive it from "
+                f"{cls.negotiating.__module__}.{cls.negotiating.__name__}"
+            )
+        return cls.negotiating(*args, **keywords)
 
     @property
     def actor(self) -> AttentionRNN:
+        """`net`, sized for the corpus's vocabularies."""
         codec = self.env.codec
         return self.net.clone(source_size=len(codec.source), target_size=len(codec.target))
 
+    @property
+    def default_budget(self) -> int:
+        """The updates of a run that is given no budget."""
+        return self._tuned()["budget"]
+
     def check(self) -> None:
+        """Refuses settings that do not go together, and warns of inputs that are in two splits."""
         if not isinstance(self.net, AttentionRNN):
             raise UsageError(f"net must be an AttentionRNN, not {self.net!r:.60}")
-        super().check()
+        self.env.check()
+        self._trainer.check_optimizer(self._tuned())
         for split in dict.fromkeys(("validation", self.env.split)):
             self.env.warn_of_seen(split)
 
+    @in_default_modes
+    def init(self, key: Key, weights: Weights | None = None) -> State:
+        """The first state. Parts that are not among the given `weights` are drawn from `key`."""
+        return self._trainer.init(key, self._new_weights, weights, self._target_rates)
+
+    def accepts(self, weights: PyTree) -> bool:
+        """Whether `init` can start from these `weights`."""
+        return trainer.accepts(self._new_weights, weights)
+
     def adopt(self, policy: Any) -> Weights:
-        """The weights of a trained policy, carried over token by token."""
+        """The weights of a trained `policy`, carried over token by token."""
         if not isinstance(policy, Seq2SeqPolicy):
-            kind = type(policy).__name__
-            raise UsageError(f"the weights of start do not fit: a {kind} is no sequence model")
-        require_same_units(policy.codec, self.env.codec)
-        require_same_network("net", policy.net, self.actor)
-        if policy.critic and self.critic_net:
-            require_same_network("critic", policy.critic, self.critic_net)
+            raise _misfit(f"a {type(policy).__name__} is no sequence model")
+        _require_same_units(policy.codec, self.env.codec)
+        _require_same_network("net", policy.net, self.actor)
+        if policy.critic and self._critic_net:
+            _require_same_network("critic", policy.critic, self._critic_net)
 
         def shapes(codec: Codec) -> PyTree:
             learner = self.replace(env=self.env.replace(codec=codec))
-            own = jax.eval_shape(lambda: learner.first_weights(random.key_of(0)))
+            own = jax.eval_shape(lambda: learner._new_weights(random.key_of(0)))
             return {part: own[part] for part in own if part in policy.weights}
 
         weights = {part: policy.weights[part] for part in shapes(self.env.codec)}
-        return by_token(weights, policy.codec, self.env.codec, shapes)
+        return _by_token(weights, policy.codec, self.env.codec, shapes)
 
     def after(self, policies: Sequence[Any]) -> Self:
-        """This learner going on from those policies, whose training inputs count as its own."""
+        """This learner going on from those `policies`, whose training inputs count as its own."""
         record = self.env.trained_on
-        for earlier in {
-            policy.trained_on for policy in policies if isinstance(policy, Seq2SeqPolicy)
-        }:
+        for earlier in {p.trained_on for p in policies if isinstance(p, Seq2SeqPolicy)}:
             record |= self.env.met_by(earlier).trained_on
         learner = self.replace(env=self.env.replace(trained_on=record))
         learner.check()
         return learner
 
     def policy(self, state: State) -> Any:
-        """A `Seq2SeqPolicy` with the best weights so far; before any validation, the latest."""
-        return self._writer(self._kept(state))
+        """A function of strings with the best weights in `state`; before any check, the latest."""
+        return self._policy(state.policy_weights)
 
     @in_default_modes
     def trial(self, key: Key, policy: Any, size: int) -> dict[str, Array]:
-        """Greedy outputs for `size` validation inputs; finally, the beam's for a whole split."""
+        """The greedy outputs of `policy` for `size` validation inputs, with any noise from `key`.
+
+        In the final evaluation, they are the beam's outputs for a whole split.
+        """
         if not self.is_final:
             policy, size = policy.replace(beam=1), min(size, self.env.size("validation"))
         rows = slice(self.test_size if self.is_final else size)
-        return {"output": policy.write(self.env.batch(key, self._split, rows).source)}
+        return {"output": policy.decode(self.env.batch(key, self._split, rows).source)}
 
     @property
     def test_size(self) -> int:
+        """The inputs of the final evaluation."""
         return self.env.size(self.env.split)
 
     def held_out(self) -> Self:
+        """The learner whose trials are the final evaluation."""
         return self.replace(is_final=True)
 
     def score(self, outcomes: dict[str, np.ndarray]) -> dict[str, float]:
+        """The corpus's metrics of a trial's `outcomes`."""
         # The key only draws the noise of spelling's inputs, which the score does not read.
         examples = self.env.examples(random.key_of(0), self._split, len(outcomes["output"]))
         outputs = list(map(self.env.codec.text, outcomes["output"], examples.inputs))
@@ -129,14 +213,39 @@ class SequenceLearner(CorpusLearner):
     def _split(self) -> str:
         return self.env.split if self.is_final else "validation"
 
+    @property
+    def _trainer(self) -> Trainer:
+        return Trainer.of(self, self._learning_rates)
+
+    @property
+    def _learning_rates(self) -> dict[str, float]:
+        """By part. A part without one is not trained."""
+        return {"actor": self.learning_rate}
+
+    @property
+    def _target_rates(self) -> dict[str, float]:
+        """For each part that has a delayed copy, that copy's step per update."""
+        return {}
+
+    @property
+    def _critic_net(self) -> TokenValues | None:
+        return None
+
+    def _new_weights(self, key: Key) -> Weights:
+        row = jnp.zeros((1, 1), jnp.int32)
+        return {"actor": self.actor.init(key, row, row)}
+
     def _tuned(self) -> dict[str, Any]:
+        """Settings by name, and the default `budget`."""
         if not isinstance(self.env, Corpus):
             raise UsageError(f"expected a corpus such as make('spelling'), not {self.env!r:.40}")
-        return presets.tuned(self.method, self.env.kind)
+        words = _FEW_WORDS if self.env.train_size < _FEW_PAIRS else _WORDS
+        settings = _CHARACTERS if self.env.codec.target.unit == "characters" else words
+        return self.env.amended(settings, "likelihood")
 
-    def _writer(self, weights: Weights) -> Seq2SeqPolicy:
+    def _policy(self, weights: Weights) -> Seq2SeqPolicy:
         limits = self.env.input_limit, self.env.output_limit
-        nets = self.actor, self.critic_net
+        nets = self.actor, self._critic_net
         bonus: Any = jnp.float32(self.bonus)  # an array, as a checkpoint needs
         return Seq2SeqPolicy(
             weights, *nets, self.env.codec, *limits, self.beam, bonus, self.env.trained_on
@@ -146,26 +255,30 @@ class SequenceLearner(CorpusLearner):
         batch = self.env.batch(key, "train", rows)
         return Pairs(batch.source[:, : bucket.source_width], batch.target[:, : bucket.target_width])
 
-    def _validate(self, weights: Weights) -> Array:
-        pairs = self.env.batch(random.key_of(0), "validation", slice(self.validation_size))
-        return self.merit(weights, pairs)
+    def _validation_pairs(self) -> Pairs:
+        return self.env.batch(random.key_of(0), "validation", slice(self.validation_size))
+
+    def _validation_score(self, weights: Weights) -> Array:
+        """The mean reward of greedy outputs, by which the best weights are chosen."""
+        pairs = self._validation_pairs()
+        inputs = pairs.source[: self.env.size("validation")]
+        outputs = self._policy(weights).replace(beam=1).decode(inputs)
+        if len(inputs) < len(pairs.source):  # The other pairs are further references for these.
+            outputs = outputs[(pairs.source[:, None] == inputs).all(-1).argmax(1)]
+        return jax.vmap(self.env.output_score)(outputs, pairs.target).mean()
 
 
-# MERGED: A trained sequence model's weights, as the first weights of another run.
-
-_SIDES = ("source", "target")
-
-
-def require_same_units(old: Codec, new: Codec) -> None:
-    for theirs, ours in ((old.source, new.source), (old.target, new.target)):
-        if theirs.unit != ours.unit:
-            raise UsageError(
-                f"the weights of start do not fit: the tokens of start are {theirs.unit}, and this "
-                f"task's are {ours.unit}"
-            )
+def _misfit(cause: str) -> UsageError:
+    return UsageError(f"the weights of start do not fit: {cause}")
 
 
-def require_same_network(name: str, theirs: Any, ours: Any) -> None:
+def _require_same_units(old: Codec, new: Codec) -> None:
+    for theirs, ours in ((old.source.unit, new.source.unit), (old.target.unit, new.target.unit)):
+        if theirs != ours:
+            raise _misfit(f"the tokens of start are {theirs}, and this task's are {ours}")
+
+
+def _require_same_network(name: str, theirs: Any, ours: Any) -> None:
     """Refuses a network that would compute something else from the same weights."""
     then = fields_of(theirs)
     for dotted, (_, value) in fields_of(ours).items():
@@ -177,10 +290,10 @@ def require_same_network(name: str, theirs: Any, ours: Any) -> None:
             differs = not is_free and old != value
         if differs:
             full = f"{name}.{dotted}".replace(".rnn.", ".net.")
-            raise UsageError(f"the weights of start do not fit: it has {full}={old}, not {value}")
+            raise _misfit(f"it has {full}={old}, not {value}")
 
 
-def by_token(weights: PyTree, old: Codec, new: Codec, shapes: Callable[[Codec], PyTree]) -> PyTree:
+def _by_token(weights: PyTree, old: Codec, new: Codec, shapes: Callable[..., PyTree]) -> PyTree:
     """`weights` for the vocabularies `new`. `shapes` gives their shapes for any vocabularies.
 
     A new source token is read as it was before, which is mostly as unknown. A new target token
@@ -190,13 +303,13 @@ def by_token(weights: PyTree, old: Codec, new: Codec, shapes: Callable[[Codec], 
         return weights
     before = shapes(old)
     if jax.tree.map(np.shape, before) != jax.tree.map(np.shape, weights):
-        raise UsageError("the weights of start do not fit: they are of another network")
-    for side in _SIDES:
+        raise _misfit("they are of another network")
+    for side in ("source", "target"):
         theirs, ours = getattr(old, side), getattr(new, side)
         numbers = _numbers(theirs, ours, side)
         # The axes that run over a vocabulary are those that grow with it.
         longer = Vocabulary((*theirs.tokens, ""), theirs.unit)
-        grown = shapes(Codec(**{s: longer if s == side else getattr(old, s) for s in _SIDES}))
+        grown = shapes(dataclasses.replace(old, **{side: longer}))
 
         def moved(x: Any, a: Any, b: Any, numbers: np.ndarray = numbers) -> np.ndarray:
             x, shared = np.asarray(x), numbers[(numbers == END) | (numbers > UNKNOWN)]

@@ -1,6 +1,6 @@
 """Maximum likelihood by teacher forcing."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,42 +8,68 @@ import jax.numpy as jnp
 from jaxdial.core import Array, Key, Metrics
 from jaxdial.negotiation.likelihood import NegotiationLikelihood
 from jaxdial.seq2seq.corpus import Pairs
-from jaxdial.seq2seq.learner import SequenceLearner
-from jaxdial.settings import TUNED, setting
+from jaxdial.seq2seq.learner import SequenceLearner, paper_settings
+from jaxdial.settings import TUNED, override, setting
 from jaxdial.text import tokens
-from jaxdial.text.tokens import cross_entropy
-from jaxdial.text.trainer import Weights
+from jaxdial.text.trainer import State, Weights
+from jaxdial.workarounds.jit import in_default_modes
 
 _CHUNK = 64  # validation pairs at a time, since their logits are large
 
 
 class Likelihood(SequenceLearner):
-    """Each update is one step on a batch of pairs of similar length."""
+    """Maximum likelihood by teacher forcing: the baseline of Bahdanau et al. (2017).
+
+    It trains the `AttentionRNN` `net` on the corpus `env`. Each update is one step on a batch of
+    pairs of similar length.
+
+    Given a negotiation, it returns a `NegotiationLikelihood`, which has other settings.
+
+    Example:
+        >>> learner = jd.Likelihood(jd.make("spelling"), jd.AttentionRNN(32, 32, 64))
+        >>> jd.train(learner).policy("wh3re qs t")  # doctest: +SKIP
+    """
 
     keep_best: str = setting(
-        TUNED, "what validation goes by", choices=("likelihood", "reward"), static=True
+        TUNED, "what the best weights are chosen by", choices=("likelihood", "reward"), static=True
     )
 
-    method: ClassVar[str] = "likelihood"
     negotiating: ClassVar[type] = NegotiationLikelihood
 
-    def loss(
-        self, weights: Weights, slow: Weights, key: Key, batch: Pairs
-    ) -> tuple[Array, Metrics]:
-        trace: Any = self.actor.apply(weights["actor"], batch.source, batch.target, key)
-        live = tokens.mask(batch.target)
-        loss = cross_entropy(trace.logits, batch.target, live, self.smoothing)
-        return loss, {"loss": loss, "tokens": live.sum().astype(float)}
+    @in_default_modes
+    def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
+        """A step on one batch: the next `state` after `step` updates. `key` draws any noise."""
+        state, gradient, metrics = self._trainer.gradient(self.loss, self._batch, key, state, step)
+        state = self._trainer.descend(state, gradient, step)
+        return self._trainer.keep_best(state, self._validation_score, step), metrics
 
-    def merit(self, weights: Weights, pairs: Pairs) -> Array:
+    def loss(self, weights: Weights, key: Key, batch: Pairs) -> tuple[Array, Metrics]:
+        """-sum_t log p(y_t | y_<t, X) under `weights`, as a mean over the `batch`, and metrics.
+
+        `key` draws the dropout.
+        """
+        trace: Any = self.actor.apply(weights["actor"], batch.source, batch.target, key)
+        mask = tokens.mask(batch.target)
+        loss = tokens.cross_entropy(trace.logits, batch.target, mask, self.smoothing)
+        return loss, {"loss": loss, "tokens": mask.sum().astype(float)}
+
+    def paper(self) -> Self:
+        """This learner with the settings of Bahdanau et al.'s code."""
+        settings, epoch = paper_settings(self.env)
+        drop = 400_000 if self.env.codec.target.unit == "characters" else 20 * epoch
+        schedule = {"learning_rate": 1e-3, "decay_start": drop, "decay_share": 0.1}
+        return override(self, settings | schedule | {"keep_best": "reward"})
+
+    def _validation_score(self, weights: Weights) -> Array:
         if self.keep_best == "reward":
-            return super().merit(weights, pairs)
+            return super()._validation_score(weights)
+        pairs = self._validation_pairs()
 
         def log_likelihood(rows: Array) -> Array:
             chunk = pairs[rows % len(pairs.source)]
             trace: Any = self.actor.apply(weights["actor"], chunk.source, chunk.target)
-            live = tokens.mask(chunk.target) & (rows < len(pairs.source))[:, None]
-            return -cross_entropy(trace.logits, chunk.target, live)
+            mask = tokens.mask(chunk.target) & (rows < len(pairs.source))[:, None]
+            return -tokens.cross_entropy(trace.logits, chunk.target, mask)
 
         chunks = -(-len(pairs.source) // _CHUNK)
         return jax.lax.map(log_likelihood, jnp.arange(chunks * _CHUNK).reshape(chunks, -1)).mean()

@@ -1,15 +1,16 @@
-"""The attention GRU encoder-decoder (Bahdanau et al. 2015), as actor, critic or language model."""
+"""The attention GRU encoder-decoder (Bahdanau et al. 2015), and the critic that is built on it."""
 
 import functools
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
-from jaxdial.settings import fixed, setting
+from jaxdial.settings import documented, fixed, setting
 from jaxdial.text import rnn, tokens
 from jaxdial.workarounds import loops
 from jaxdial.workarounds.loops import Product
@@ -20,7 +21,7 @@ class Memory(struct.PyTreeNode):
 
     values: Array  # [..., S, 2 * encoder]
     keys: Array  # [..., S, width of the attention]
-    live: Array  # [..., S]
+    mask: Array  # [..., S]
 
 
 class Carry(struct.PyTreeNode):
@@ -37,19 +38,27 @@ class Trace(struct.PyTreeNode):
 
     logits: Array  # [B, T, V]
     carries: Carry  # [B, T, ...]
-    attention: Array  # [B, T, S]
+    attention: Array | None = None  # [B, T, S]
 
 
+@documented
 class AttentionRNN(nn.Module):
-    """A bidirectional GRU reads the source. The decoder's GRU reads the last token and the last
-    context, attends with its new state, and gives logits from that state and the new context.
+    """A GRU encoder-decoder with attention (Bahdanau et al. 2015, arXiv:1409.0473).
 
-    `encode` and `follow` take batches. `begin` and `step` take any leading axes, or none. The
+    A bidirectional GRU reads the source. The decoder's GRU reads the last token and the last
+    context, attends with its new state, and gives logits from that state and the new context. The
     reset gate acts after the recurrent product, so that the three gates are one product.
+
+    A sequence learner takes it as `net`, and sizes it for the vocabularies.
+
+    Example:
+        >>> net = jd.AttentionRNN(embedding=32, encoder=32, hidden=64, attention="dot")
+        >>> jd.Likelihood(jd.make("spelling"), net).actor.target_size
+        44
     """
 
     embedding: int = setting(100, "size of a token's vector", low=1, high=4096, static=True)
-    encoder: int = setting(100, "GRU units in each direction", low=1, high=4096, static=True)
+    encoder: int = setting(100, "encoder units in each direction", low=1, high=4096, static=True)
     hidden: int = setting(100, "GRU units of the decoder", low=1, high=4096, static=True)
     attention: str = setting(
         "additive", "how a state scores a source token", choices=("additive", "dot"), static=True
@@ -57,15 +66,16 @@ class AttentionRNN(nn.Module):
     tied: bool = setting(
         False, "give logits through a tanh layer and the target embedding", static=True
     )
-    dropout: float = setting(0.0, "rate, in the likelihood loss", low=0, high=0.9, static=True)
+    dropout: float = setting(0.0, "dropout rate in likelihood losses", low=0, high=0.9, static=True)
     init_range: float = setting(
-        0.0, "of uniform first weights; 0 scales them by fan-in", low=0, static=True
+        0.0, "bound of the uniform first weights; 0 scales them by fan-in", low=0, static=True
     )
     source_size: int = fixed(default=0, static=True)  # 0 reads it with the target's embedding
     target_size: int = fixed(default=0, static=True)
     extra_size: int = fixed(default=0, static=True)  # of a further input to each decoder step
 
     def setup(self) -> None:
+        """Declares the weights."""
         width, units, context = self.embedding, self.encoder, 2 * self.encoder
         keys = self.hidden if self.attention == "additive" else context
         matrices = {
@@ -94,53 +104,61 @@ class AttentionRNN(nn.Module):
         } | {name: self.param(name, nn.initializers.zeros, (n,)) for name, n in vectors.items()}
 
     def __call__(self, source: Array, target: Array, key: Key | None = None) -> Trace:
-        """Teacher forcing on a batch. A `key` turns dropout on."""
+        """Teacher forcing on `source` [B, S] and `target` [B, T]. A `key` turns dropout on."""
         keys = (None, None) if key is None else jax.random.split(key)
-        return self.follow(self.encode(source, keys[0]), target, key=keys[1])
+        return self.teacher_force(self.encode(source, keys[0]), target, key=keys[1])
 
     def encode(self, source: Array, key: Key | None = None) -> Memory:
-        """Reads sources [B, S]."""
-        source, live = source.T, tokens.mask(source)
+        """Reads a `source` [B, S]. A `key` turns dropout on."""
+        chex.assert_rank(source, 2)
+        source, mask = source.T, tokens.mask(source)
         table = "source_embedding" if self.source_size else "target_embedding"
         halves = []
         for gru, order in {"forward": 1, "backward": -1}.items():
             gates = self._gates(table, source[::order], gru, key)
             start = jnp.tile(self.weights[f"{gru}_start"], (source.shape[1], 1))
             matrices = {"state": self.weights[f"{gru}_state"]}
-            steps = gates, live.T[::order, :, None]
-            halves.append(loops.rnn_scan(_read, matrices, (), start, steps)[::order])
+            steps = gates, mask.T[::order, :, None]
+            halves.append(loops.rnn_scan(_encoder_step, matrices, (), start, steps)[::order])
             key = None if key is None else jax.random.fold_in(key, 1)
         values = jnp.concatenate(halves, -1).swapaxes(0, 1)
         keys = self._dense("key", values) if self.attention == "additive" else values
-        return Memory(values, keys, live)
+        return Memory(values, keys, mask)
 
     def begin(self, memory: Memory) -> Carry:
-        """The decoder before its first step. Its context is the mean of the source."""
-        live, start = memory.live, self.weights["decoder_start"]
-        state = jnp.broadcast_to(start, (*live.shape[:-1], len(start)))
-        return Carry(state, loops.product(live / live.sum(-1, keepdims=True), memory.values))
+        """The decoder before its first step. Its context is the mean of the `memory`."""
+        mask, start = memory.mask, self.weights["decoder_start"]
+        state = jnp.broadcast_to(start, (*mask.shape[:-1], len(start)))
+        return Carry(state, loops.product(mask / mask.sum(-1, keepdims=True), memory.values))
 
     def step(self, memory: Memory, carry: Carry, token: Array) -> tuple[Carry, Array]:
-        """Reads one token, and gives the logits of the next."""
+        """Reads one `token`, attending to `memory`. Gives the next `carry` and the next logits.
+
+        Like `begin`, it takes any leading axes, or none.
+        """
         gates = self._gates("target_embedding", token, "decoder", None)
         matrices, constants = self._decoder(memory)
 
         def times(name: str, x: Array) -> Array:
             return loops.product(x, matrices[name])
 
-        carry, _ = _write(times, constants, carry, gates)
+        carry, _ = _decoder_step(times, constants, carry, gates)
         return carry, self._logits(carry, None)
 
-    def follow(
+    def teacher_force(
         self, memory: Memory, output: Array, extra: Array | None = None, key: Key | None = None
     ) -> Trace:
-        """Every step along outputs [B, T], with further inputs [B, T, extra_size] if any."""
+        """Every step along an `output` [B, T], attending to `memory`.
+
+        `extra` [B, T, extra_size] is a further input to each step. A `key` turns dropout on.
+        """
+        chex.assert_rank(output, 2)
         keys = (None, None) if key is None else jax.random.split(key)
         gates = self._gates("target_embedding", tokens.previous(output).T, "decoder", keys[0])
         if extra is not None:
             gates += self._dense("decoder_extra", extra.swapaxes(0, 1))
         start = self.begin(memory)
-        steps = loops.rnn_scan(_write, *self._decoder(memory), start, gates)
+        steps = loops.rnn_scan(_decoder_step, *self._decoder(memory), start, gates)
         carries, attention = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
         return Trace(self._logits(carries, keys[1]), carries, attention)
 
@@ -149,8 +167,8 @@ class AttentionRNN(nn.Module):
         matrices = {n: self.weights[n] for n in ("decoder_state", "decoder_context", "query")}
         matrices["values"] = memory.values
         if self.attention == "additive":
-            return matrices, (memory.live, (memory.keys, self.weights["energy"]))
-        return matrices | {"keys": memory.keys.mT}, (memory.live, None)
+            return matrices, (memory.mask, (memory.keys, self.weights["energy"]))
+        return matrices | {"keys": memory.keys.mT}, (memory.mask, None)
 
     def _gates(self, table: str, read: Array, gru: str, key: Key | None) -> Array:
         """What tokens add to the gates of a GRU."""
@@ -160,11 +178,11 @@ class AttentionRNN(nn.Module):
             projected = self._dense(f"{gru}_input", vectors)
             gates = loops.dense(nn.one_hot(read, len(vectors)), projected)
         else:
-            gates = self._dense(f"{gru}_input", self._dropped(vectors[read], key))
+            gates = self._dense(f"{gru}_input", rnn.dropped(vectors[read], self.dropout, key))
         return gates + self.weights[f"{gru}_bias"]
 
     def _logits(self, carry: Carry, key: Key | None) -> Array:
-        logits = self._dense("output", self._dropped(carry.features, key))
+        logits = self._dense("output", rnn.dropped(carry.features, self.dropout, key))
         if self.tied:
             table = self.weights["target_embedding"]
             logits = loops.dense(jnp.tanh(logits), table.T)
@@ -172,9 +190,6 @@ class AttentionRNN(nn.Module):
 
     def _dense(self, name: str, x: Array) -> Array:
         return loops.dense(x, self.weights[name])
-
-    def _dropped(self, x: Array, key: Key | None) -> Array:
-        return rnn.dropped(x, self.dropout, key)
 
     def _initializer(self, name: str) -> Any:
         if self.init_range:
@@ -184,21 +199,23 @@ class AttentionRNN(nn.Module):
         return nn.initializers.variance_scaling(1, fan, "uniform")
 
 
-def _read(times: Product, _: PyTree, state: Array, step: PyTree) -> tuple[Array, Array]:
-    gates, live = step
-    state = jnp.where(live, rnn.gru(state, gates, times("state", state)), state)
+def _encoder_step(times: Product, _: PyTree, state: Array, step: PyTree) -> tuple[Array, Array]:
+    gates, mask = step
+    state = jnp.where(mask, rnn.gru(state, gates, times("state", state)), state)
     return state, state
 
 
-def _write(times: Product, constants: PyTree, carry: Carry, gates: Array) -> tuple[Carry, PyTree]:
+def _decoder_step(
+    times: Product, constants: PyTree, carry: Carry, gates: Array
+) -> tuple[Carry, PyTree]:
     gates += times("decoder_context", carry.context)
     state = rnn.gru(carry.state, gates, times("decoder_state", carry.state))
-    query, (live, additive) = times("query", state), constants
+    query, (mask, additive) = times("query", state), constants
     if additive:
         scores = _additive(query, *additive)
     else:
         scores = times("keys", query) / query.shape[-1] ** 0.5
-    attention = nn.softmax(jnp.where(live, scores, -1e9))
+    attention = nn.softmax(jnp.where(mask, scores, -1e9))
     carry = Carry(state, times("values", attention))
     return carry, (carry, attention)
 
@@ -206,9 +223,6 @@ def _write(times: Product, constants: PyTree, carry: Carry, gates: Array) -> tup
 @functools.partial(jax.checkpoint, prevent_cse=False)  # Recomputing beats storing [T, B, S, K].
 def _additive(query: Array, keys: Array, energy: Array) -> Array:
     return jnp.tanh(keys + query[..., None, :]) @ energy[:, 0]
-
-
-# MERGED: The critic's network: a second encoder-decoder, which reads the reference.
 
 
 class TokenValues(nn.Module):
@@ -226,7 +240,7 @@ class TokenValues(nn.Module):
     @nn.compact
     def __call__(self, reference: Array, output: Array, actor: Carry) -> Array:
         extra = actor.state if self.sees_actor else None
-        trace = self.rnn.follow(self.rnn.encode(reference), output, extra)
+        trace: Any = self.rnn.teacher_force(self.rnn.encode(reference), output, extra)
         features = [trace.carries.features, *([actor.features] if self.sees_actor else [])]
         head = nn.Dense(3, kernel_init=nn.initializers.zeros)
         offset, here, anywhere = jnp.split(head(jnp.concatenate(features, -1)), 3, -1)

@@ -5,7 +5,6 @@ Whatever is left out or assumed is told in a warning.
 
 import dataclasses
 import hashlib
-import re
 import warnings
 from pathlib import Path
 from typing import Any, Self
@@ -13,14 +12,14 @@ from typing import Any, Self
 from jaxdial.core import Array, Key
 from jaxdial.errors import UsageError, unknown
 from jaxdial.files import read_text
-from jaxdial.seq2seq.corpus import Corpus, Pairs, Provenance, Texts
-from jaxdial.seq2seq.scores import Bleu, ErrorRate
+from jaxdial.seq2seq.corpus import LONGEST_INPUT, Corpus, Pairs, Texts, scoring_for
+from jaxdial.seq2seq.policy import Provenance
 from jaxdial.settings import fixed, require_as_read, setting
 from jaxdial.tables import formats
 from jaxdial.tables.table import Row, Table, left_out
 from jaxdial.text import vocabulary
 from jaxdial.text.trainer import Bucket
-from jaxdial.text.vocabulary import UNSPACED, Codec, Pair, Vocabulary
+from jaxdial.text.vocabulary import Codec, Pair, Vocabulary, units_for
 
 _SOURCE_NAMES = {"source", "src", "input", "mr", "question", "prompt", "query", "context", "noisy"}
 _TARGET_NAMES = {
@@ -44,22 +43,92 @@ class PairOptions:
 
     tokens: str = setting(
         "auto",
-        "auto takes characters if targets average under three words",
+        "what a token is; auto takes characters if targets average under three words",
         choices=("auto", "words", "characters"),
         static=True,
     )
     max_length: int = setting(
-        200, "tokens; longer pairs are left out", low=1, high=2000, static=True
+        LONGEST_INPUT, "most tokens; longer pairs are left out", low=1, high=2000, static=True
     )
     vocabulary: int = setting(10_000, "most tokens known on each side", low=1, static=True)
     header: str | bool = setting(
         "auto", "whether a table starts with names", choices=("auto", "true", "false"), static=True
     )
-    columns: str = setting("", "the two to use, by name, such as mr,ref", static=True)
+    columns: str = setting("", "the two columns to use, by name, such as mr,ref", static=True)
     delimiter: str = formats.delimiter_setting()
     sheet: str = formats.sheet_setting()
-    validation: str = setting("", "a path to validation pairs, else drawn from these", static=True)
-    test: str = setting("", "the same for test pairs", static=True)
+    validation: str = setting(
+        "", "a path to validation pairs, else drawn from the rest", static=True
+    )
+    test: str = setting("", "a path to test pairs, else drawn from the rest", static=True)
+
+
+class OwnPairs(Corpus):
+    """A corpus that is read from a user's files."""
+
+    reading: PairOptions = dataclasses.field(default=PairOptions(), metadata={"pytree_node": False})
+    read_with: PairOptions = fixed(default=PairOptions(), static=True)
+
+    @classmethod
+    def read(cls, address: str, reading: PairOptions) -> Self:
+        splits, units = read_pairs(address, reading)
+        codec = Codec.of(splits["train"], units, least=1, most=reading.vocabulary)
+        corpus = cls.of(address, splits, codec, **_fields(reading))
+        files = tuple(absolute(str(p)) for p in (address, reading.validation, reading.test))
+        return corpus.replace(trained_on=dataclasses.replace(corpus.trained_on, files=files))
+
+    @classmethod
+    def restore(cls, address: str, saved: dict[str, Any]) -> Self:
+        """Enough of a corpus to rebuild a trained model. It holds no pairs."""
+        sides = (Vocabulary(**side | {"tokens": tuple(side["tokens"])}) for side in saved["codec"])
+        codec, reading = Codec(*sides), PairOptions(**saved["reading"])
+        corpus = cls(
+            task=address,
+            codec=codec,
+            pairs={},
+            texts=(Texts((), ()), Texts((), ())),
+            train_buckets=tuple(Bucket(*bucket) for bucket in saved["buckets"]),
+            **_fields(reading) | scoring_for(codec),
+        )
+        if "trained_on" in saved:
+            return corpus.replace(trained_on=Provenance.restore(saved["trained_on"]))
+        files = address, reading.validation, reading.test
+        return corpus.replace(trained_on=Provenance(unlisted=(corpus.fingerprint,), files=files))
+
+    def as_saved(self, saved: dict[str, Any]) -> Self:
+        """This corpus as the task of a saved run, whose weights need the run's vocabularies."""
+        run = self.restore(self.task, saved)
+        if run.codec != self.codec:
+            raise UsageError(f"this run has another vocabulary than {self.task}, which like= has")
+        return self.met_by(run.trained_on)
+
+    def saved(self) -> dict[str, Any]:
+        return {
+            "codec": [dataclasses.asdict(side) for side in (self.codec.source, self.codec.target)],
+            "buckets": [dataclasses.astuple(bucket) for bucket in self.train_buckets],
+            "reading": dataclasses.asdict(self.read_with),
+            "trained_on": self.trained_on.saved(),
+        }
+
+    def check(self) -> None:
+        super().check()
+        require_as_read(self.reading, self.read_with)
+
+    def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
+        self._require_pairs()
+        return super().batch(key, split, rows)
+
+    def examples(self, key: Key, split: str, count: int) -> Texts:
+        self._require_pairs()
+        return super().examples(key, split, count)
+
+    def _require_pairs(self) -> None:
+        if not self.pairs:
+            raise UsageError(f"a run folder keeps no pairs; read them with make({self.task!r})")
+
+
+def _fields(reading: PairOptions) -> dict[str, Any]:
+    return {"reading": reading, "read_with": reading, "longest_input": reading.max_length}
 
 
 def files(address: str) -> list[Path]:
@@ -79,14 +148,15 @@ def survey(address: str, reading: PairOptions) -> tuple[list[str], str]:
     """The inputs of a file and their unit, without the warnings that `read` gives."""
     with warnings.catch_warnings(action="ignore"):
         rows = _rows(address, reading)
-    return [row.cells[0] for row in rows], _units(rows, reading)[0]
+    unit, _ = units_for([row.cells[1] for row in rows], reading.tokens)
+    return [row.cells[0] for row in rows], unit
 
 
 def read_pairs(address: str, reading: PairOptions) -> tuple[dict[str, list[Pair]], Pair]:
     """The pairs of each split, and the units of the two sides."""
     given = {"train": address, "validation": reading.validation, "test": reading.test}
     rows = {split: _rows(str(path), reading) for split, path in given.items() if path}
-    units = _units(rows["train"], reading)
+    units = units_for([row.cells[1] for row in rows["train"]], reading.tokens)
     splits = {s: _short_enough(given[s], rows[s], units, reading.max_length) for s in rows}
     return _held_out(address, splits), units
 
@@ -95,12 +165,6 @@ def is_headed_as_pairs(found: Table) -> bool:
     """Whether a row at the top has usual names for both sides."""
     tops = ({cell.lower() for cell in row.cells} for row in found.rows[:_TITLE_ROWS])
     return any(names & _SOURCE_NAMES and names & _TARGET_NAMES for names in tops)
-
-
-def _units(rows: list[Row], reading: PairOptions) -> Pair:
-    words = sum(len(vocabulary.split(row.cells[1], "words")) for row in rows)
-    by_word = reading.tokens == "words" or (reading.tokens == "auto" and words >= 3 * len(rows))
-    return ("words", "spaced words") if by_word else ("characters", "characters")
 
 
 def _rows(address: str, reading: PairOptions) -> list[Row]:
@@ -184,86 +248,3 @@ def _held_out(address: str, splits: dict[str, list[Pair]]) -> dict[str, list[Pai
     homes = {source: missing[n // count] for n, source in enumerate(inputs[: count * len(missing)])}
     drawn = {s: [p for p in pairs if homes.get(p[0], "train") == s] for s in ("train", *missing)}
     return splits | drawn
-
-
-# MERGED: A corpus of one's own pairs.
-
-FEW_PAIRS = 10_000  # below which the default network is small
-
-
-class OwnPairs(Corpus):
-    """Characters are scored by their error rate, and words by BLEU."""
-
-    reading: PairOptions = dataclasses.field(default=PairOptions(), metadata={"pytree_node": False})
-    read_with: PairOptions = fixed(default=PairOptions(), static=True)
-
-    @classmethod
-    def read(cls, address: str, reading: PairOptions) -> Self:
-        splits, units = read_pairs(address, reading)
-        codec = Codec.of(splits["train"], units, least=1, most=reading.vocabulary)
-        corpus = cls.of(address, codec, splits, **_fields(codec, reading))
-        files = tuple(absolute(str(p)) for p in (address, reading.validation, reading.test))
-        return corpus.replace(trained_on=dataclasses.replace(corpus.trained_on, files=files))
-
-    @classmethod
-    def restore(cls, address: str, saved: dict[str, Any]) -> Self:
-        """Enough of a corpus to rebuild a trained model. It holds no pairs."""
-        sides = (Vocabulary(**side | {"tokens": tuple(side["tokens"])}) for side in saved["codec"])
-        codec, reading = Codec(*sides), PairOptions(**saved["reading"])
-        corpus = cls(
-            task=address,
-            codec=codec,
-            pairs={},
-            texts=(Texts((), ()), Texts((), ())),
-            train_buckets=tuple(Bucket(*bucket) for bucket in saved["buckets"]),
-            **_fields(codec, reading),
-        )
-        if "trained_on" in saved:
-            return corpus.replace(trained_on=Provenance.restore(saved["trained_on"]))
-        files = address, reading.validation, reading.test
-        return corpus.replace(trained_on=Provenance(unlisted=(corpus.fingerprint,), files=files))
-
-    def as_saved(self, saved: dict[str, Any]) -> Self:
-        """This corpus as the task of a saved run, whose weights need the run's vocabularies."""
-        run = self.restore(self.task, saved)
-        if run.codec != self.codec:
-            raise UsageError(f"this run has another vocabulary than {self.task}, which like= has")
-        return self.met_by(run.trained_on)
-
-    def saved(self) -> dict[str, Any]:
-        return {
-            "codec": [dataclasses.asdict(side) for side in (self.codec.source, self.codec.target)],
-            "buckets": [dataclasses.astuple(bucket) for bucket in self.train_buckets],
-            "reading": dataclasses.asdict(self.read_with),
-            "trained_on": self.trained_on.saved(),
-        }
-
-    @property
-    def kind(self) -> str:
-        if self.codec.target.unit == "characters":
-            return "characters"
-        return "few words" if sum(b.size for b in self.buckets) < FEW_PAIRS else "words"
-
-    def check(self) -> None:
-        super().check()
-        require_as_read(self.reading, self.read_with)
-
-    def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
-        self._require_pairs()
-        return super().batch(key, split, rows)
-
-    def examples(self, key: Key, split: str, count: int) -> Texts:
-        self._require_pairs()
-        return super().examples(key, split, count)
-
-    def _require_pairs(self) -> None:
-        if not self.pairs:
-            raise UsageError(f"a run folder keeps no pairs; read them with make({self.task!r})")
-
-
-def _fields(codec: Codec, reading: PairOptions) -> dict[str, Any]:
-    common = {"reading": reading, "read_with": reading, "longest_input": reading.max_length}
-    if codec.target.unit == "characters":
-        return common | {"metric": ErrorRate(), "reward": "edit"}
-    is_unspaced = re.search(f"[{UNSPACED}]", "".join(codec.target.tokens))
-    return common | {"metric": Bleu("zh" if is_unspaced else "13a"), "reward": "bleu"}

@@ -1,19 +1,21 @@
-"""The policy of a sequence task: a trained model that turns strings into strings."""
+"""The policy of a corpus: a trained model of strings, which knows what it was trained on."""
 
+import base64
+import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+import hashlib
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self, overload
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from matplotlib import pyplot as plt
-from matplotlib.axes import Axes
 
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.seq2seq.corpus import Provenance
 from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues
 from jaxdial.settings import fixed, setting, validated
 from jaxdial.text import rnn, tokens
@@ -25,6 +27,48 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SIDE_BY_SIDE = 128  # hypotheses, which bounds the memory of decoding
+_HASH = np.dtype("<u8")
+_NAMES = {END: "<end>", START: "<start>", UNKNOWN: "<unk>"}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Provenance:
+    """The training inputs of a model and of the models that it started from."""
+
+    hashes: bytes = b""  # sorted, eight bytes for each input
+    # Fingerprints of further corpora, whose inputs the folders of version 0.1 do not list.
+    unlisted: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # for training, validation and the test; "" for a drawn split
+
+    @classmethod
+    def of(cls, inputs: Iterable[str]) -> Self:
+        return cls(np.unique(_hashed(inputs)).tobytes())
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Self:
+        hashes = base64.b64decode(saved["hashes"])
+        return cls(hashes, tuple(saved["unlisted"]), tuple(saved["files"]))
+
+    def saved(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"hashes": base64.b64encode(self.hashes).decode()}
+
+    def __repr__(self) -> str:
+        return f"<Provenance of {len(self.hashes) // _HASH.itemsize:,} inputs>"
+
+    def __or__(self, other: Self) -> Self:
+        """The inputs of both, with the files of this one."""
+        hashes = np.unique(np.frombuffer(self.hashes + other.hashes, _HASH)).tobytes()
+        unlisted = tuple(sorted({*self.unlisted, *other.unlisted}))
+        return dataclasses.replace(self, hashes=hashes, unlisted=unlisted)
+
+    def holds(self, inputs: Iterable[str]) -> np.ndarray:
+        """For each input, whether it was trained on."""
+        return np.isin(_hashed(inputs), np.frombuffer(self.hashes, _HASH))
+
+
+def _hashed(inputs: Iterable[str]) -> np.ndarray:
+    texts = (unicodedata.normalize("NFC", text).encode(errors="surrogatepass") for text in inputs)
+    return np.frombuffer(b"".join(hashlib.sha256(t).digest()[:8] for t in texts), _HASH)
 
 
 class Seq2SeqPolicy(struct.PyTreeNode):
@@ -36,7 +80,7 @@ class Seq2SeqPolicy(struct.PyTreeNode):
     codec: Codec = fixed(static=True)
     input_limit: int = fixed(static=True)
     output_limit: int = fixed(static=True)
-    beam: int = setting(1, "hypotheses kept", low=1, high=1024, static=True)
+    beam: int = setting(1, "beam width; 1 is greedy", low=1, high=1024, static=True)
     bonus: float = setting(0.0, "added to a hypothesis's log-probability for each token")
     trained_on: Provenance = fixed(default=Provenance(), static=True, compare=False)
 
@@ -55,18 +99,16 @@ class Seq2SeqPolicy(struct.PyTreeNode):
         """As a call, but with no warning of unknown words, which any test split has."""
         if not texts:
             return []
-        outputs = jax.device_get(_write(validated(self), self._encoded(texts)))
+        outputs = jax.device_get(_decode(validated(self), self._encoded(texts)))
         return list(map(self.codec.text, outputs, texts))
 
     @in_default_modes
-    def write(self, sources: Array) -> Array:
+    def decode(self, sources: Array) -> Array:
         """The outputs [N, output_limit] for sources [N, S], on the device."""
+        chex.assert_rank(sources, 2)
         apply: Any = functools.partial(self.net.apply, self.weights["actor"])
         # A person is better served by the next best word than by a mark for an unknown one.
-        banned = [
-            tokens.START,
-            *([tokens.UNKNOWN] if self.codec.target.unit != "characters" else []),
-        ]
+        banned = [START] if self.codec.target.unit == "characters" else [START, UNKNOWN]
 
         def one(memory: Memory) -> Array:
             def step(carry: Carry, token: Array) -> tuple[Carry, Array]:
@@ -78,7 +120,7 @@ class Seq2SeqPolicy(struct.PyTreeNode):
 
         count = len(sources)
         groups = -(-count * self.beam // max(SIDE_BY_SIDE, self.beam))
-        padded = jnp.pad(sources, ((0, -count % groups), (0, 0)), constant_values=tokens.END)
+        padded = jnp.pad(sources, ((0, -count % groups), (0, 0)), constant_values=END)
         outputs = jax.lax.map(
             lambda group: jax.vmap(one)(apply(group, method="encode")),
             padded.reshape(groups, -1, sources.shape[1]),
@@ -91,18 +133,38 @@ class Seq2SeqPolicy(struct.PyTreeNode):
             raise UsageError("this policy has no critic; train it with actor-critic")
         row = self._encoded([source])
         self.codec.source.warn_of_unknown(source)
-        output = _write(self, row)
+        output = _decode(self, row)
         values = _values(self, row, jnp.int32(self.codec.targets([(source, reference)])), output)
-        live = np.asarray(tokens.mask(output[0]))
-        return np.asarray(output[0])[live], np.asarray(values[0])[live]
+        mask = np.asarray(tokens.mask(output[0]))
+        return np.asarray(output[0])[mask], np.asarray(values[0])[mask]
 
     def plot_values(
         self, source: str, reference: str, top: int = 3, ax: "Axes | None" = None
     ) -> "Axes":
-        """The tokens that the critic values most at each step of the output for `source`."""
-        pass
+        """Draws the critic's `top` tokens at each step of the output for `source`."""
+        from matplotlib import pyplot as plt
 
-        ax = draw(*self.values(source, reference), self.codec.target.tokens, top, ax)
+        (output, values), names = self.values(source, reference), self.codec.target.tokens
+
+        def name(token: int) -> str:
+            return _NAMES.get(token) or names[token].strip() or "<space>"
+
+        best = np.argsort(-values, axis=1)[:, : whole_number("top", top, high=len(names))].T
+        shown = values[np.arange(len(output)), best]
+        size = (max(0.8 * len(output) + 1.5, 5), 0.55 * top + 1.5)
+        ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
+        # Values fall along a sentence as its rewards are spent, so the shade is relative to the step.
+        advantage = shown - values.mean(1)
+        ax.imshow(advantage, cmap="Blues", aspect="auto", vmin=0, vmax=1.6 * advantage.max())
+        for (rank, step), token in np.ndenumerate(best):
+            label = f"{name(int(token))}\n{shown[rank, step]:.2f}"
+            weight = "bold" if token == output[step] else "normal"
+            ax.text(
+                step, rank, label, ha="center", va="center", size=9, weight=weight, parse_math=False
+            )
+        ax.set_xticks(range(len(output)), [name(token) for token in output], parse_math=False)
+        ax.set_yticks(range(top), [str(rank + 1) for rank in range(top)])
+        ax.set(xlabel="the actor's output", ylabel="rank by the critic")
         ax.set_title(f"input: {source}\nreference: {reference}", loc="left", parse_math=False)
         return ax
 
@@ -123,46 +185,14 @@ class Seq2SeqPolicy(struct.PyTreeNode):
         return jnp.asarray(np.pad(rows, ((0, 0), (0, width - rows.shape[1]))), jnp.int32)
 
 
-_write = jit_by_class(Seq2SeqPolicy.write)
+_decode = jit_by_class(Seq2SeqPolicy.decode)
 
 
 @jit_by_class
 @in_default_modes
-def _values(writer: Seq2SeqPolicy, source: Array, reference: Array, output: Array) -> Array:
-    assert writer.critic
-    actor: Any = writer.net.apply(writer.weights["actor"], source, output)
+def _values(policy: Seq2SeqPolicy, source: Array, reference: Array, output: Array) -> Array:
+    assert policy.critic
+    actor: Any = policy.net.apply(policy.weights["actor"], source, output)
     return jnp.asarray(
-        writer.critic.apply(writer.weights["critic"], reference, output, actor.carries)
+        policy.critic.apply(policy.weights["critic"], reference, output, actor.carries)
     )
-
-
-# MERGED: A critic's best tokens along a sentence.
-
-_NAMES = {END: "<end>", START: "<start>", UNKNOWN: "<unk>"}
-
-
-def draw(
-    output: np.ndarray, values: np.ndarray, tokens: Sequence[str], top: int, ax: Axes | None
-) -> Axes:
-    """A column per step of `output` [T], holding the `top` tokens by `values` [T, V]."""
-
-    def name(token: int) -> str:
-        return _NAMES.get(token) or tokens[token].strip() or "<space>"
-
-    best = np.argsort(-values, axis=1)[:, : whole_number("top", top, high=len(tokens))].T
-    shown = values[np.arange(len(output)), best]
-    size = (max(0.8 * len(output) + 1.5, 5), 0.55 * top + 1.5)
-    ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
-    # Values fall along a sentence as its rewards are spent, so the shade is relative to the step.
-    advantage = shown - values.mean(1)
-    ax.imshow(advantage, cmap="Blues", aspect="auto", vmin=0, vmax=1.6 * advantage.max())
-    for (rank, step), token in np.ndenumerate(best):
-        label = f"{name(int(token))}\n{shown[rank, step]:.2f}"
-        weight = "bold" if token == output[step] else "normal"
-        ax.text(
-            step, rank, label, ha="center", va="center", size=9, weight=weight, parse_math=False
-        )
-    ax.set_xticks(range(len(output)), [name(token) for token in output], parse_math=False)
-    ax.set_yticks(range(top), [str(rank + 1) for rank in range(top)])
-    ax.set(xlabel="the actor's output", ylabel="rank by the critic")
-    return ax

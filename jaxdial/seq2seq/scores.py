@@ -1,9 +1,8 @@
-"""The score of every prefix of one output against its reference, and the rewards that follow.
+"""The scores of an output: rewards on the device, and the reported metrics on the host.
 
-Each function takes an output [T] and a reference [L] and returns [T + 1]: the scores of the
-first 0 to T tokens. Entries past the output's end mean nothing.
-
-A `lenient` score does not hold the unwritten rest of the reference against a prefix.
+A reward takes an output [T] and a reference [L] and returns [T + 1]: the scores of the first 0 to T
+tokens. Entries past the output's end mean nothing. A `lenient` one does not hold the unwritten rest
+of the reference against a prefix. A metric takes text.
 """
 
 import dataclasses
@@ -18,6 +17,8 @@ from jaxdial.core import Array
 from jaxdial.text.tokens import END, UNKNOWN, length
 
 Score = Callable[[Array, Array], Array]
+References = Sequence[Sequence[str]]
+RESAMPLES = 200
 
 
 def edit(output: Array, reference: Array, lenient: bool = False) -> Array:
@@ -68,12 +69,12 @@ def of_prefixes(score: Score) -> Score:
     return scores
 
 
-def rewards(potentials: Array, score: Array, live: Array) -> Array:
-    """[T]: each token earns the change that it makes to `potentials` [T + 1], and the last `live`
-    one the rest of the output's `score`. Any potentials leave the best policy as it is.
+def rewards(potentials: Array, score: Array, mask: Array) -> Array:
+    """[T]: each token earns the change that it makes to `potentials` [T + 1], and the last one
+    in `mask` the rest of the output's `score`. Any potentials leave the best policy as it is.
     """
-    is_last = jnp.arange(len(live)) == live.sum() - 1
-    return jnp.where(live, jnp.where(is_last, score, potentials[1:]) - potentials[:-1], 0)
+    is_last = jnp.arange(len(mask)) == mask.sum() - 1
+    return jnp.where(mask, jnp.where(is_last, score, potentials[1:]) - potentials[:-1], 0)
 
 
 def _diagonal(pairs: Array) -> Array:
@@ -82,12 +83,6 @@ def _diagonal(pairs: Array) -> Array:
 
 
 NAMED: dict[str, Callable[..., Array]] = {"edit": edit, "bleu": bleu}
-
-
-# MERGED: The reported scores, from text: character error rate, and BLEU by sacrebleu.
-
-References = Sequence[Sequence[str]]
-RESAMPLES = 200
 
 
 @dataclasses.dataclass(frozen=True)

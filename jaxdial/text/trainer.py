@@ -58,7 +58,7 @@ def arrange(
 
 class State(struct.PyTreeNode):
     weights: Weights
-    target_weights: Weights  # copies that trail some of the parts
+    target_weights: Weights  # delayed copies of some of the parts
     average_actor: PyTree
     optimizer_states: dict[str, optax.OptState]
     best_weights: Weights
@@ -74,6 +74,14 @@ class State(struct.PyTreeNode):
     def policy_weights(self) -> Weights:
         """The best weights so far; before any validation, the latest."""
         return select(jnp.isfinite(self.best_score), self.best_weights, self.latest_weights)
+
+    def move_targets(self, rates: dict[str, float]) -> Self:
+        """Moves the delayed copy of each part towards it: w' <- (1 - rate) w' + rate w."""
+        targets = {
+            part: optax.incremental_update(self.weights[part], self.target_weights[part], rate)
+            for part, rate in rates.items()
+        }
+        return self.replace(target_weights=targets)
 
 
 class Trainer(Configurable):
@@ -118,7 +126,7 @@ class Trainer(Configurable):
         start: Weights | None,
         targets: Iterable[str] = (),
     ) -> State:
-        """Parts that `start` lacks get new weights. Those in `targets` get a trailing copy."""
+        """Parts that `start` lacks get new weights. Those in `targets` get a delayed copy."""
         weights_key, order_key = jax.random.split(key)
         weights = {
             part: (start or {}).get(part, new) for part, new in new_weights(weights_key).items()

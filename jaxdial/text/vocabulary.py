@@ -50,6 +50,13 @@ def split(text: str, unit: str) -> Sequence[str]:
     return re.findall(f" ?(?:{_WORD})" if unit == "spaced words" else _WORD, f" {text}")
 
 
+def units_for(targets: Sequence[str], tokens: str = "auto") -> Pair:
+    """The units of the two sides. `auto` takes characters if targets average under three words."""
+    words = sum(len(split(target, "words")) for target in targets)
+    by_word = tokens == "words" or (tokens == "auto" and words >= 3 * len(targets))
+    return ("words", "spaced words") if by_word else ("characters", "characters")
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Vocabulary:
     tokens: tuple[str, ...]  # SPECIALS first

@@ -13,11 +13,10 @@ from rapidfuzz.distance import Levenshtein
 
 import jaxdial as jd
 from jaxdial.ops import choice
-from jaxdial.seq2seq.actor_critic import Episodes, FineTuner
-from jaxdial.seq2seq.corpus import SLACK, Corpus, Pairs
-from jaxdial.seq2seq.scores import ErrorRate
+from jaxdial.seq2seq.actor_critic import Episodes
+from jaxdial.seq2seq.corpus import SLACK, Pairs
 from jaxdial.settings import override
-from jaxdial.text import rnn, tokens
+from jaxdial.text import tokens
 from jaxdial.text.tokens import END
 from jaxdial.text.vocabulary import Codec
 
@@ -33,17 +32,13 @@ OUTPUTS = np.array(
         for words in itertools.product(range(1, SIZE), repeat=length)
     ]
 )
-LIVE = np.asarray(tokens.mask(OUTPUTS))
+MASK = np.asarray(tokens.mask(OUTPUTS))
 SOURCES, REFERENCES = (np.repeat(side, len(OUTPUTS), 0) for side in (PAIR.source, PAIR.target))
-
-
-class Tiny(Corpus):
-    kind = "characters"
 
 
 def learner(kind=jd.ActorCritic, **settings):
     splits = dict.fromkeys(("train", "validation", "test"), PAIRS)
-    corpus = Tiny.of("tiny", CODEC, splits, metric=ErrorRate(), longest_input=2, reward="edit")
+    corpus = jd.Corpus.of("tiny", splits, CODEC, longest_input=2)
     critic = jd.Critic(jd.AttentionRNN(8, 8, 32, "dot"))
     net = jd.AttentionRNN(4, 4, 8, "dot")
     return override(kind(corpus, net, optimizer="adam", critic=critic), settings)
@@ -51,7 +46,7 @@ def learner(kind=jd.ActorCritic, **settings):
 
 def random_weights(own):
     rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(own.first_weights, jax.random.key(0))
+    shapes = jax.eval_shape(own._new_weights, jax.random.key(0))
     return jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(np.float32), shapes)
 
 
@@ -63,7 +58,7 @@ ACTOR, WEIGHTS = learner().actor, {"actor": random_weights(learner())["actor"]}
 
 
 def chances(logits):
-    return jnp.exp((choice.taken(jax.nn.log_softmax(logits), OUTPUTS) * LIVE).sum(1))
+    return jnp.exp((choice.taken(jax.nn.log_softmax(logits), OUTPUTS) * MASK).sum(1))
 
 
 @pytest.fixture(scope="module")
@@ -111,8 +106,8 @@ def test_the_critic_converges_to_the_exact_values(trace, exact_values):
 
     weights = trained(jax.random.key(0))
     chex.assert_trees_all_equal(weights["actor"], WEIGHTS["actor"])
-    values = jax.jit(own.critic_net.apply)(weights["critic"], REFERENCES, OUTPUTS, trace.carries)
-    visits = chances(trace.logits)[:, None] * LIVE  # of each prefix; all of its tokens count
+    values = jax.jit(own._critic_net.apply)(weights["critic"], REFERENCES, OUTPUTS, trace.carries)
+    visits = chances(trace.logits)[:, None] * MASK  # of each prefix; all of its tokens count
     error = np.average(np.square(values - exact_values).mean(-1), weights=visits) ** 0.5
     assert error < 0.05
     assert np.average(exact_values.var(-1), weights=visits) ** 0.5 > 0.3
@@ -144,15 +139,18 @@ def to_weights():
 def test_the_expected_gradient_is_that_of_the_expected_score(
     kind, settings, trace, exact_values, to_weights, monkeypatch
 ):
-    monkeypatch.setattr(FineTuner, "criticise", lambda *_: (exact_values, 0.0))
+    monkeypatch.setattr(jd.Critic, "values_and_loss", lambda *_: (exact_values, 0.0))
     own = learner(kind, **settings)
 
     def expected_loss(logits):
-        rewards = jax.vmap(lambda *x: own.env.rewards(*x, own.shaping))(OUTPUTS, LIVE, REFERENCES)
+        rewards = jax.vmap(lambda *x: own.env.rewards(*x, own.shaping))(OUTPUTS, MASK, REFERENCES)
         # Weighting each output by its chance turns the batch's mean into the expectation.
-        live = LIVE * chances(trace.logits)[:, None] * len(OUTPUTS)
-        episodes = Episodes(rnn.Sample(OUTPUTS, live, None, None), REFERENCES, rewards)
-        return own.objective(random_weights(own), {}, episodes, trace.replace(logits=logits))[0]
+        mask = MASK * chances(trace.logits)[:, None] * len(OUTPUTS)
+        episodes = Episodes(OUTPUTS, mask, rewards, REFERENCES, None)
+        if kind is jd.ActorCritic:
+            return own.actor_loss(logits, exact_values, episodes)
+        weights = random_weights(own)
+        return own._losses(weights, weights, episodes, trace.replace(logits=logits))[0]
 
     final_scores = np.float32([score(output) for output in OUTPUTS.tolist()])
     exact = to_weights(jax.jit(jax.grad(lambda x: chances(x) @ final_scores))(trace.logits))
@@ -162,15 +160,15 @@ def test_the_expected_gradient_is_that_of_the_expected_score(
 
 
 def test_targets_and_the_critic_loss_by_hand():
-    rewards, live = jnp.array([[1.0, 2, 4, 0]]), jnp.array([[True, True, True, False]])
+    rewards, mask = jnp.array([[1.0, 2, 4, 0]]), jnp.array([[True, True, True, False]])
     logits = jnp.log(jnp.full((1, 4, 2), jnp.array([0.25, 0.75])))
     values = jnp.array([[[0.0, 0], [40, 0], [0, 40], [99, 99]]])
     one_step, two_step = (
-        jd.Critic(n_step=n).targets(rewards, live, logits, values) for n in (1, 2)
+        jd.Critic(n_step=n).targets(rewards, mask, logits, values) for n in (1, 2)
     )
     np.testing.assert_allclose(one_step[0, :3], [11, 32, 4], rtol=1e-6)
     np.testing.assert_allclose(two_step[0, :3], [33, 6, 4], rtol=1e-6)
-    loss = jd.Critic(penalty=0.5).loss(values, jnp.array([[0, 0, 1, 0]]), live, one_step)
+    loss = jd.Critic(penalty=0.5).loss(values, jnp.array([[0, 0, 1, 0]]), mask, one_step)
     assert loss == pytest.approx(11**2 + 8**2 + 36**2 + 0.5 * 4 * 20**2)
 
 
@@ -178,14 +176,14 @@ def test_targets_and_the_critic_loss_by_hand():
     "kind", [jd.Likelihood, jd.ActorCritic, pytest.param(jd.Reinforce, marks=pytest.mark.slow)]
 )
 def test_padding_changes_no_loss(kind):
-    own = learner(kind, mixing=0.3) if kind is not jd.Likelihood else learner()._pretrainer()
+    own = learner(kind, mixing=0.3) if kind is not jd.Likelihood else learner().stages(False)[0].learner
     weights = random_weights(own)
     tight = Pairs(jnp.array([[3, 4, 0], [4, 0, 0]]), jnp.array([[4, 0, 0], [3, 4, 0]]))
     loose = Pairs(
         jnp.array([[3, 4, 0, 3, 4], [4, 0, 4, 4, 0]]), jnp.array([[4, 0, 3, 3], [3, 4, 0, 4]])
     )
-    loss = jax.jit(own.loss)
-    found, expected = (loss(weights, weights, jax.random.key(1), batch) for batch in (loose, tight))
+    loss, targets = jax.jit(own.loss), [] if kind is jd.Likelihood else [weights]
+    found, expected = (loss(weights, jax.random.key(1), each, *targets) for each in (loose, tight))
     chex.assert_trees_all_close(found, expected, rtol=1e-5)
 
 
@@ -197,9 +195,9 @@ def test_only_the_actors_own_loss_reaches_the_actor_and_samples_come_from_its_de
     silent["actor"]["params"]["output_bias"][END] = 50
 
     @jax.jit
-    def gradients(slow):
+    def gradients(targets):
         def critic_loss(weights):
-            metrics = own.loss(weights, slow, jax.random.key(2), PAIR[np.zeros(8, int)])[1]
+            metrics = own.loss(weights, jax.random.key(2), PAIR[np.zeros(8, int)], targets)[1]
             return metrics["critic_loss"], metrics["tokens"]
 
         return jax.grad(critic_loss, has_aux=True)(weights)
@@ -215,6 +213,6 @@ def test_the_phases_come_first_unless_a_start_covers_them():
     actor, critic = own.stages(started=False)
     assert (type(actor.learner), actor.budget, critic.budget) == (jd.Likelihood, 7, 5)
     assert (actor.learner.learning_rate, actor.learner.batch_size) == (0.25, 3)
-    assert [*critic.learner.learning_rates] == ["critic"]
+    assert [*jax.eval_shape(critic.learner.init, jax.random.key(0)).optimizer_states] == ["critic"]
     assert [stage.name for stage in own.stages(started=True)] == ["critic"]
     assert own.accepts(WEIGHTS) and not learner(**{"net.hidden": 9}).accepts(WEIGHTS)

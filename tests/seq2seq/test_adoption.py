@@ -23,8 +23,8 @@ def learner(folder, sources, targets, **settings):
 def policy_of(learner):
     """With random weights throughout, so that no bias is zero."""
     rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(learner.first_weights, random.key_of(0))
-    return learner._writer(jax.tree.map(lambda x: rng.normal(size=x.shape).astype("f4"), shapes))
+    shapes = jax.eval_shape(learner._new_weights, random.key_of(0))
+    return learner._policy(jax.tree.map(lambda x: rng.normal(size=x.shape).astype("f4"), shapes))
 
 
 def by_token(policy, source, output):
@@ -55,7 +55,7 @@ def test_weights_follow_their_tokens(tmp_path, sources, targets, tied):
     weights = later.adopt(old)
     assert later.accepts(weights)
     source = "ab" if "e" not in sources else "abeA"
-    before, after = (by_token(p, source, "XY") for p in (old, later._writer(weights)))
+    before, after = (by_token(p, source, "XY") for p in (old, later._policy(weights)))
     for token in before.keys() & after.keys():
         np.testing.assert_allclose(after[token], before[token], rtol=1e-4, atol=1e-4)
     best = np.max([after[token][0] for token in after if token in "WXYZ␃"], 0)

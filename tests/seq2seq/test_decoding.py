@@ -75,6 +75,6 @@ def test_samples_follow_the_enumerated_distribution():
         stats.chisquare(counts, special.softmax(np.float64([*outputs.values()])) * 20_000).pvalue
         > 1e-3
     )
-    # The carry is held from the last live step on.
-    last = samples.live.sum(1) - 1
+    # The carry is held from the last step in the mask on.
+    last = samples.mask.sum(1) - 1
     assert (samples.carries[:, -1] == samples.carries[np.arange(20_000), last]).all()

@@ -11,7 +11,7 @@ from toys import task_for
 import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.registry import tasks
-from jaxdial.seq2seq.corpus import Provenance
+from jaxdial.seq2seq.policy import Provenance
 
 RELEASED = Path(__file__).parents[2] / "run" / "released"
 WORDS = ["".join(w) for w in np.random.default_rng(0).choice(list("abcdefgh"), (400, 6))]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxdial.seq2seq.model import AttentionRNN
-from jaxdial.text import tokens
+from jaxdial.text import rnn, tokens
 from jaxdial.workarounds import loops
 
 SOURCE = jnp.array([[3, 4, 5, 0], [6, 0, 0, 0]])
@@ -74,7 +74,7 @@ def test_teacher_forcing_has_the_value_and_gradient_of_plain_autodiff_over_steps
         return jax.jit(jax.value_and_grad(lambda w: jnp.sin(logits(w)).sum()))(random_weights(net))
 
     found = gradient(lambda weights: net.apply(weights, SOURCE, TARGET).logits)
-    monkeypatch.setattr(loops, "scan", loops.rnn_scan.fun)
+    monkeypatch.setattr(loops, "rnn_scan", loops.rnn_scan.fun)
     monkeypatch.setattr(loops, "dense", jnp.matmul)
     jax.tree.map(
         functools.partial(np.testing.assert_allclose, atol=2e-5), found, gradient(stepwise)
@@ -82,7 +82,6 @@ def test_teacher_forcing_has_the_value_and_gradient_of_plain_autodiff_over_steps
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    net = NETS["dot"].clone(dropout=0.25)
-    kept = net.apply(random_weights(net), jnp.ones(40_001), jax.random.key(0), method="_dropped")
+    kept = rnn.dropped(jnp.ones(40_001), 0.25, jax.random.key(0))
     assert (kept == 0).mean() == pytest.approx(0.25, abs=0.01)
     assert kept.mean() == pytest.approx(1, abs=0.02)

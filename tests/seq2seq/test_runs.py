@@ -168,9 +168,9 @@ def test_a_run_is_the_same_with_64_bits_and_other_keys_and_resumes_without(tmp_p
 
 def test_cross_entropy_matches_optax():
     rng = np.random.default_rng(0)
-    logits, target, live = rng.normal(size=(2, 3, 5)), rng.integers(5, size=(2, 3)), np.tri(2, 3)
+    logits, target, mask = rng.normal(size=(2, 3, 5)), rng.integers(5, size=(2, 3)), np.tri(2, 3)
     expected = optax.softmax_cross_entropy(logits, optax.smooth_labels(np.eye(5)[target], 0.1))
-    assert cross_entropy(logits, target, live, 0.1) == pytest.approx((expected * live).sum() / 2)
+    assert cross_entropy(logits, target, mask, 0.1) == pytest.approx((expected * mask).sum() / 2)
 
 
 def test_outlier_clipping_leaves_usual_gradients_and_cuts_a_spike():
