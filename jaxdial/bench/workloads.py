@@ -228,7 +228,7 @@ def decoding(learner: Any, beam: int, inputs: int) -> Work:
     policy = policy.replace(beam=beam, bonus=math.log(len(learner.env.codec.target)))
     rows = jnp.arange(inputs) % learner.env.size("validation")
     sources = learner.env.batch(key, "validation", rows).source
-    count = jax.jit(lambda policy, sources: tokens.mask(policy.write(sources)).sum())
+    count = jax.jit(lambda policy, sources: tokens.mask(policy.decode(sources)).sum())
     return Work("tokens", lambda seed: float(count(policy, sources)), inputs)
 
 

@@ -153,7 +153,7 @@ class Seq2SeqPolicy(struct.PyTreeNode):
         shown = values[np.arange(len(output)), best]
         size = (max(0.8 * len(output) + 1.5, 5), 0.55 * top + 1.5)
         ax = ax or plt.subplots(figsize=size, layout="constrained")[1]
-        # Values fall along a sentence as its rewards are spent, so the shade is relative to the step.
+        # Values fall along a sentence as its rewards are spent, so shades are relative to the step.
         advantage = shown - values.mean(1)
         ax.imshow(advantage, cmap="Blues", aspect="auto", vmin=0, vmax=1.6 * advantage.max())
         for (rank, step), token in np.ndenumerate(best):

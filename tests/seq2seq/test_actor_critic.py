@@ -176,7 +176,11 @@ def test_targets_and_the_critic_loss_by_hand():
     "kind", [jd.Likelihood, jd.ActorCritic, pytest.param(jd.Reinforce, marks=pytest.mark.slow)]
 )
 def test_padding_changes_no_loss(kind):
-    own = learner(kind, mixing=0.3) if kind is not jd.Likelihood else learner().stages(False)[0].learner
+    own = (
+        learner(kind, mixing=0.3)
+        if kind is not jd.Likelihood
+        else learner().stages(False)[0].learner
+    )
     weights = random_weights(own)
     tight = Pairs(jnp.array([[3, 4, 0], [4, 0, 0]]), jnp.array([[4, 0, 0], [3, 4, 0]]))
     loose = Pairs(
