@@ -17,9 +17,12 @@ from jaxdial.run.grid import stages_of
 from jaxdial.run.programs import RunBatch
 
 # Where a product may round as an accelerator does by default: in networks and their optimizers.
-MAY_ROUND = r"/optax/|/jaxdial/(nets/|ops/recurrence|learners/reinforce)"
-# Under vmap, all in a loop of `lanes` is traced to that file. A test of one game looks inside.
-IN_LANES = r"/jaxdial/ops/lanes"
+MAY_ROUND = (
+    r"/optax/|/jaxdial/(nets/|text/rnn|(seq2seq|negotiation)/model|seq2seq/reinforce"
+    r"|workarounds/loops.py:(?!ragged_while_loop))"
+)
+# Under vmap, all in this loop is traced to it. A test of one game looks inside.
+IN_RAGGED_LOOP = r"/jaxdial/workarounds/loops.py:ragged_while_loop"
 
 
 def first_update(batch):
@@ -131,7 +134,7 @@ def rounding_products(function, *arguments):
         if equation.params["precision"] != (jax.lax.Precision.HIGHEST,) * 2:
             frames = equation.source_info.traceback.frames
             frame = next(f for f in frames if not re.search("/(jax|flax)/", f.file_name))
-            places.add(f"{frame.file_name}:{frame.line_num}")
+            places.add(f"{frame.file_name}:{frame.function_name}:{frame.line_num}")
     return {place for place in places if not re.search(MAY_ROUND, place)}
 
 
@@ -140,7 +143,7 @@ def test_it_stays_on_the_device_and_only_networks_round(build, task, arguments, 
     if data := tasks.TASKS[task].data:
         needs_data(data)
     program = build(task, *arguments)
-    assert all(re.search(IN_LANES, place) for place in rounding_products(*program))
+    assert all(re.search(IN_RAGGED_LOOP, place) for place in rounding_products(*program))
     assert not host_calls(*program)
 
 

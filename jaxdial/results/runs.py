@@ -60,6 +60,8 @@ class Run:
     code: str = dataclasses.field(default="", repr=False)
     started: bool = dataclasses.field(default=False, repr=False)
     _rescored: bool = dataclasses.field(default=False, repr=False)
+    # The settings that have the value which a run from before they existed implies.
+    _as_formerly: Sequence[str] = dataclasses.field(default=(), repr=False)
 
     @property
     def env(self) -> Any:
@@ -248,7 +250,7 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
         return id(run.settings), id(run.description), run.code, run.started
 
     examples = {kind(run): run for run in runs}
-    labels = dict(zip(examples, _labels(list(examples.values())), strict=True))
+    labels = dict(zip(examples, _labels(_completed(list(examples.values()))), strict=True))
     runs = [_with(run, labels[kind(run)]) for run in runs]
     budgets = ({run.spent for run in own if run.metrics} for own in by_setting(runs))
     if any(len(own) > 1 for own in budgets):
@@ -257,6 +259,25 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
     if len({run.index for run in runs}) < len(runs):
         runs = [dataclasses.replace(run, index=place) for place, run in enumerate(runs)]
     return runs
+
+
+def _completed(runs: Sequence[Run]) -> list[Run]:
+    """Runs of an earlier release get the settings that came later, as far as others tell them."""
+
+    def owner(run: Run, name: str) -> Any:
+        return short_class_name(run.description.get(name.rpartition(".")[0] or "learner"))
+
+    former = {(owner(run, n), n): run.description[n] for run in runs for n in run._as_formerly}
+
+    def completed(run: Run) -> Run:
+        missing = {
+            name: value
+            for (kind, name), value in former.items()
+            if name not in run.description and owner(run, name) == kind
+        }
+        return dataclasses.replace(run, description=run.description | missing)
+
+    return list(map(completed, runs))
 
 
 def _with(run: Run, settings: Settings) -> Run:

@@ -18,7 +18,7 @@ from jaxdial.run import fingerprint
 from jaxdial.run.grid import Job, Variant
 from jaxdial.run.programs import VALIDATION, Carry, RunBatch, program_of
 from jaxdial.storage.checkpoint import Progress
-from jaxdial.storage.description import Manifest, untraced
+from jaxdial.storage.description import Manifest, as_formerly, untraced
 from jaxdial.storage.folder import Folder
 from jaxdial.workarounds import jit, own_code
 
@@ -71,6 +71,7 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "unit": variant.learner.unit,
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
+        "as_formerly": list(as_formerly(variant.learner)),
         "code": own_code.digest(jit.code_in(variant.learner)),
         "saved_task": json.dumps(saved_task) if saved_task else None,
     }
@@ -105,6 +106,7 @@ def results_of(
             code=variant.get("code", ""),
             started=manifest["protocol"]["start"] is not None,
             _units_per_update=variant["units_per_update"],
+            _as_formerly=variant.get("as_formerly", ()),
             _progress=progress(job),
             _get_learner=functools.partial(learner, job),
             _get_policy=functools.partial(policy, job),

@@ -212,15 +212,16 @@ def other_settings(saved: dict[str, Any], learner: Any) -> Iterator[tuple[str, A
         elif name.rpartition(".")[2] in ("version", "leaves"):  # which 0.1.0 did not always record
             then, is_same = 1, new == 1 or is_released
         else:
-            is_same = name.removesuffix(".named") in _as_formerly(learner)
+            is_same = name.removesuffix(".named") in as_formerly(learner)
         if not is_same:
             yield name, then
 
 
-def _as_formerly(learner: Any) -> Iterator[str]:
+def as_formerly(learner: Any) -> Iterator[str]:
     """The settings that have the value which a folder from before they existed implies."""
     for name, field, value in settings.walk(learner):
-        if _plain(field.metadata.get("formerly", field.default)) == _plain(value):
+        former = field.metadata.get("formerly", field.default)
+        if field.compare and former is not dataclasses.MISSING and _plain(former) == _plain(value):
             yield name
 
 

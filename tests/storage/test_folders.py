@@ -15,6 +15,7 @@ import jaxdial as jd
 from jaxdial import files
 from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.zodiac import Zodiac
+from jaxdial.learners.base import NETWORKS
 from jaxdial.registry import tasks
 from jaxdial.run import engine
 from jaxdial.settings import fixed
@@ -155,19 +156,18 @@ class Line(nn.Module):
         return nn.Dense(self.outputs)(obs)
 
 
-def test_any_exported_network_and_a_saved_task_are_rebuilt(tmp_path, monkeypatch):
+def test_any_named_network_and_a_saved_task_are_rebuilt(tmp_path, monkeypatch):
     class Named(Corridor, DialogueTask):
         task = "my/corridor.csv"
 
         def saved(self):
             return {"words": ["é"]}
 
+    monkeypatch.setitem(NETWORKS, "line", Line())
     results = jd.sweep(small_dqn(Named(7.0), net=Line()), out=tmp_path, **OPTIONS)
     asked = []
     restore = lambda *arguments: asked.append(arguments) or Named()  # noqa: E731
     monkeypatch.setattr(tasks, "restore", restore)
-    monkeypatch.setattr(jd, "Line", Line, raising=False)
-    monkeypatch.setattr(jd, "__all__", [*jd.__all__, "Line"])
     assert_same(loaded := jd.load(tmp_path), results)
     assert (asked, loaded[0].learner.env.prize) == ([("my/corridor.csv", {"words": ["é"]})], 7)
 

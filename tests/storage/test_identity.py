@@ -313,6 +313,9 @@ def test_a_setting_added_later_takes_its_former_value_in_an_old_folder(tmp_path,
     del manifest["variants"][0]["fingerprint"]
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     assert jd.load(tmp_path, like=New())[0].learner.boost == 1
+    later = [jd.train(New(boost=boost), seed=1, **QUICK) for boost in (1.0, 3.0)]
+    runs = [dataclasses.replace(run, code="") for run in (*jd.load(tmp_path), *later)]
+    assert jd.Results(runs).summary()[["boost", "seeds"]].to_numpy().tolist() == [[1, 2], [3, 1]]
     with pytest.raises(jd.UsageError, match="boost"):
         jd.train(New(), out=tmp_path, **QUICK)
     assert jd.train(New(boost=1.0), budget=30, out=tmp_path, **QUICK).spent == 30
