@@ -1,4 +1,4 @@
-"""The tables of docs/own-domains.md.
+"""The tables of docs/results/own-domains.md.
 
     python experiments/own_domains.py quality scale
 

@@ -44,21 +44,21 @@ class State(struct.PyTreeNode):
 class Zodiac(DialogueTask):
     """Greet, ask the user's sign, analyse it, ask the partner's, analyse the couple, close.
 
-        In each state one action is right: `quit` once the user has asked to leave, and otherwise
-        the next step. A wrong `close` or `quit` ends the dialogue; any other wrong action wastes a
-        turn. Success is a right `close`.
+    In each state one action is right: `quit` once the user has asked to leave, and otherwise
+    the next step. A wrong `close` or `quit` ends the dialogue; any other wrong action wastes a
+    turn. Success is a right `close`.
 
-        The observation is 12 numbers: the five steps completed, the user's last act (one-hot of
-        six), and the share of the turns used.
+    The observation is 12 numbers: the five steps completed, the user's last act (one-hot of
+    six), and the share of the turns used.
 
     The task is from defyzhu's article on deep reinforcement learning for task-oriented dialogue
     management (深度强化学习在面向任务的对话管理中的应用), which gives its shape but no numbers.
 
-        Example:
-            >>> env = jd.make("zodiac")
-            >>> state, timestep = env.reset(jax.random.key(0))
-            >>> timestep.obs.shape, env.action_names[0]
-            ((12,), 'greet')
+    Example:
+        >>> env = jd.make("zodiac")
+        >>> state, timestep = env.reset(jax.random.key(0))
+        >>> timestep.obs.shape, env.action_names[0]
+        ((12,), 'greet')
     """
 
     off_topic_rate: float = setting(0.2, "chance that a question gets no sign", low=0, high=1)
