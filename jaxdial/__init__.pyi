@@ -43,6 +43,7 @@ from .registry.load import load as load
 from .registry.tasks import make as make
 from .results.results import Results as Results
 from .results.runs import Run as Run
+from .results.statistics import Estimate as Estimate
 from .run.distributed import connect as connect
 from .run.sweep import sweep as sweep
 from .run.sweep import train as train

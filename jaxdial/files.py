@@ -74,7 +74,8 @@ def write_all(folder: Path, texts: Mapping[str, str]) -> None:
 
 def require_free(folder: Path, ignored: Collection[Path] = ()) -> list[Path]:
     """Refuses a folder that a sweep is using. Returns the markers that dead ones have left."""
-    markers = [marker for marker in folder.glob(".lock*") if marker not in ignored]
+    found = (*folder.glob(".lock-*@*"), *folder.glob(".lock"))
+    markers = [marker for marker in found if marker not in ignored]
     for marker in markers:
         with contextlib.suppress(FileNotFoundError):  # Its sweep has just ended.
             if _is_alive(marker):

@@ -4,14 +4,13 @@ Scores are [tasks, seeds]. A seed counts once with its scores on all tasks, sinc
 seed share their keys and are not independent. `experiments/sweep_intervals.py` measures coverage.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy  # Its parts load on first use; `stats` is slow to, and a summary does without it.
+import scipy  # Its parts load on first use; a summary does without `stats`, which is slow.
 
-# A few seeds hide much of a skew: five exponential scores, whose skew is 2, show 0.85 on average.
+# A few seeds hide much of a skew: five exponential scores, whose skew is 2, show 0.8 on average.
 _UNSEEN_SKEW = 1.2
 
 
@@ -57,7 +56,7 @@ EXACT = Sampling()
 
 
 def over_seeds(
-    rows: pd.DataFrame, by: Sequence[str], metrics: Sequence[str], shares: pd.Series
+    rows: pd.DataFrame, by: list[str], metrics: list[str], shares: pd.Series
 ) -> pd.DataFrame:
     """The mean and standard error of each metric, for each value of the columns `by`.
 
@@ -66,7 +65,7 @@ def over_seeds(
     groups = rows.groupby([rows[name] for name in by], sort=False, dropna=False)
     group, sizes = groups.ngroup(), groups.size()
     # Runs of one seed share their keys, so several settings of it are one observation.
-    by_seed = rows[[*metrics]].groupby([group, rows["seed"]]).mean(skipna=False).groupby(level=0)
+    by_seed = rows[metrics].groupby([group, rows["seed"]]).mean(skipna=False).groupby(level=0)
     seeds, means, spreads = by_seed.size(), by_seed.mean(skipna=False), by_seed.sem()
     # A single seed has no spread to hold the error of its examples.
     shares = shares | (group.map(seeds) == 1)
@@ -81,7 +80,7 @@ def over_seeds(
         # With no error of their own, seeds that tie say nothing of how far others may lie.
         is_known = means[name].notna() & ((error > 0) | (f"{name}_se" in rows))
         columns |= {name: means[name], f"{name}_se": error.where(is_known)}
-    names = rows[list(by)][~group.duplicated()].set_axis(group.unique())
+    names = rows[by][~group.duplicated()].set_axis(group.unique())
     return pd.concat([names, pd.DataFrame(columns)], axis=1).reset_index(drop=True)
 
 

@@ -168,9 +168,11 @@ def test_a_url_is_refused(url, tmp_path, monkeypatch):
 
 
 def test_a_folder_with_only_hidden_files_counts_as_empty(tmp_path):
-    for name in (".gitkeep", ".DS_Store", "._final.csv", "Thumbs.db"):
+    names = (".gitkeep", ".DS_Store", "._final.csv", "Thumbs.db", ".lock-notes")
+    for name in names:
         (tmp_path / name).write_text("x")
     assert_same(drift(tmp_path), drift(None))
+    assert all((tmp_path / name).read_text() == "x" for name in names)
 
 
 @pytest.mark.filterwarnings("error")
