@@ -11,23 +11,25 @@ import numpy as np
 import pandas as pd
 
 import jaxdial as jd
+from jaxdial.agents.evaluation import summarise
 from jaxdial.gym import DialogueEnv, DialogueVectorEnv
+from jaxdial.results.statistics import Sampling
 
 RESULTS = Path(__file__).parent / "results"
 STEPS = {"zodiac": 12_288, "restaurant": 24_576}
 SEEDS, EPISODES = 3, 300
 
 
-def turns_per_second(task, lanes, seed):
+def turns_per_second(task, num_envs, seed):
     """Of CPU time, with random legal actions. A step that only resets is not a turn."""
-    env = DialogueVectorEnv(task, lanes) if lanes > 1 else DialogueEnv(task)
+    env = DialogueVectorEnv(task, num_envs) if num_envs > 1 else DialogueEnv(task)
     random, (_, info) = np.random.default_rng(seed), env.reset(seed=seed)
-    turns, over, start = 0, np.zeros(lanes, bool), time.process_time()
+    turns, over, start = 0, np.zeros(num_envs, bool), time.process_time()
     while time.process_time() < start + 0.5:
         mask = info["action_mask"]
-        turns += lanes - over.sum()
+        turns += num_envs - over.sum()
         _, _, terminated, truncated, info = env.step((mask * random.random(mask.shape)).argmax(-1))
-        if lanes > 1:
+        if num_envs > 1:
             over = terminated | truncated
         elif terminated or truncated:
             _, info = env.reset()
@@ -36,25 +38,40 @@ def turns_per_second(task, lanes, seed):
 
 def speed():
     rows = [
-        {"task": task, "lanes": lanes, "turns_per_second": turns_per_second(task, lanes, seed)}
+        {
+            "task": task,
+            "num_envs": num_envs,
+            "turns_per_second": turns_per_second(task, num_envs, seed),
+        }
         for task in STEPS
-        for lanes in (1, 256)
+        for num_envs in (1, 256)
         for seed in range(SEEDS)
     ]
-    return pd.DataFrame(rows).groupby(["task", "lanes"], sort=False).agg(["mean", "sem"]).round(-1)
+    rates = pd.DataFrame(rows).groupby(["task", "num_envs"], sort=False).turns_per_second
+    return rates.agg(turns_per_second="mean", turns_per_second_se="sem").round(-1)
 
 
 def score(env, model):
     """On the dialogues of `evaluate` with seed 100."""
     outcomes = []
     for episode in range(EPISODES):
-        (obs, _), total, over = env.reset(seed=None if episode else 100), 0.0, False
+        (obs, _), rewards, over = env.reset(seed=None if episode else 100), [], False
         while not over:
             action, _ = model.predict(obs, action_masks=env.action_masks(), deterministic=True)
             obs, reward, terminated, truncated, info = env.step(action)
-            total, over = total + reward, terminated or truncated
-        outcomes.append({"success": info["success"], "reward": total})
-    return pd.DataFrame(outcomes).mean()
+            rewards, over = [*rewards, reward], terminated or truncated
+        outcomes.append({"success": info["success"], "reward": sum(rewards), "turns": len(rewards)})
+    return summarise(pd.DataFrame(outcomes))
+
+
+def over_seeds(runs):
+    """With the errors of `Results.summary`, for seeds that all met the same dialogues."""
+    row = {}
+    for name in ("success", "reward"):
+        sampling = Sampling.of(runs[f"{name}_se"].to_numpy(), shares=True)
+        error = sampling.added_to(np.nan_to_num(runs[name].sem()))
+        row |= {name: runs[name].mean(), f"{name}_se": error}
+    return pd.Series(row)
 
 
 def learning():
@@ -69,9 +86,7 @@ def learning():
         check_env(env)
         for name, policy in {"random": jd.random_policy, "rule": jd.rule_policy}.items():
             scores = jd.evaluate(env.task, policy(env.task), EPISODES, seed=100)
-            rows.append(
-                {"task": task, "policy": name, **{m: scores[m] for m in ("success", "reward")}}
-            )
+            rows.append({"task": task, "policy": name, **scores})
         for seed in range(SEEDS):
             envs = make_vec_env(DialogueEnv, 8, seed=8 * seed, env_kwargs={"task": task})
             envs = VecNormalize(envs, norm_obs=False)
@@ -79,12 +94,11 @@ def learning():
                 "MlpPolicy", envs, 2e-3, n_steps=128, batch_size=256, n_epochs=4, seed=8 * seed
             )
             rows.append({"task": task, "policy": "MaskablePPO", **score(env, model.learn(steps))})
-    return pd.DataFrame(rows).groupby(["task", "policy"], sort=False).agg(["mean", "sem"]).round(3)
+    return pd.DataFrame(rows).groupby(["task", "policy"], sort=False).apply(over_seeds).round(3)
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ("speed", "learning"):
         table = {"speed": speed, "learning": learning}[name]()
-        table.columns = [m if kind == "mean" else f"{m}_se" for m, kind in table.columns]
         table.to_csv(RESULTS / f"gymnasium_{name}.csv")
         print(table)

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib import pyplot as plt
-from scipy import stats
 
 import jaxdial as jd
+from jaxdial.results import statistics
 
 RESULTS = Path(__file__).parent / "results"
 DOMAINS = ("CR", "SFR", "LAP")
 PROTOCOL = {"eval_every": 500, "eval_episodes": 500, "test_episodes": 2_000}
 SCORES = ["success", "reward"]
+ERRORS = [f"{name}_se" for name in SCORES]
 # Learner, preset and settings.
 POLICIES = {
     "tuned GNN": ("gnn", "tuned", {}),
@@ -59,7 +60,7 @@ def points(results, **labels):
     """A row per run and evaluation. The last is the final one, on more dialogues."""
     curve = results.table[results.table.dialogues < results.final.dialogues.max()]
     rows = pd.concat([curve, results.final]).rename(columns={"name": "task"})
-    return rows[["task", "seed", "dialogues", *SCORES]].assign(**labels)
+    return rows[["task", "seed", "dialogues", *SCORES, *ERRORS]].assign(**labels)
 
 
 def played(task, policies, **labels):
@@ -68,16 +69,23 @@ def played(task, policies, **labels):
     rows = [
         {"seed": n} | jd.evaluate(env, policy, episodes, n) for n, policy in enumerate(policies)
     ]
-    return pd.DataFrame(rows)[["seed", *SCORES]].assign(task=task, dialogues=0, **labels)
+    return pd.DataFrame(rows)[["seed", *SCORES, *ERRORS]].assign(task=task, dialogues=0, **labels)
 
 
 def over_seeds(rows):
+    """With the errors and 95% intervals of `Results`. Each seed is tested on its own dialogues."""
+
+    def summary(runs):
+        row = {}
+        for name in SCORES:
+            sampling = statistics.Sampling.of(runs[f"{name}_se"].to_numpy(), shares=False)
+            mean, low, high = statistics.mean(runs[name].to_numpy()[None], sampling=sampling)
+            error = sampling.added_to(runs[name].sem())
+            row |= {name: mean, f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}
+        return pd.Series(row | {"worst_seed_reward": runs.reward.min()})
+
     groups = rows.groupby(["policy", "task", "dialogues"], sort=False)
-    table = groups.size().to_frame("seeds")
-    for name in SCORES:
-        table[name], table[f"{name}_se"] = groups[name].mean(), groups[name].sem()
-        table[f"{name}_95"] = table[f"{name}_se"] * stats.t.ppf(0.975, table.seeds - 1)
-    return table.assign(worst_seed_reward=groups.reward.min()).reset_index()
+    return groups.size().to_frame("seeds").join(groups.apply(summary)).reset_index()
 
 
 def with_means(rows):
@@ -85,8 +93,9 @@ def with_means(rows):
     parts = [rows]
     for name, (pattern, size) in GROUPS.items():
         own = rows[rows.task.str.contains(pattern)]
-        groups = own.groupby(["policy", "seed", "dialogues"], sort=False)[SCORES]
-        means = groups.mean()[groups.size() == size]
+        groups = own.groupby(["policy", "seed", "dialogues"], sort=False)
+        # A seed has the same goals in every task, so its errors may add up in full.
+        means = groups[SCORES + ERRORS].mean()[groups.size() == size]
         parts.append(means.reset_index().assign(task=name))
     return pd.concat(parts)
 

@@ -22,7 +22,7 @@ from flax import struct
 
 from jaxdial import machine
 from jaxdial.agents import dialogues
-from jaxdial.core import Array, Env, Key, Learner, Policy, PyTree, Task, TimeStep
+from jaxdial.core import Array, Env, Key, Learner, Policy, PyTree, TimeStep
 from jaxdial.learners.dqn import DQN
 from jaxdial.registry import learners
 from jaxdial.run.placement import scratch_bytes
@@ -136,14 +136,12 @@ def simulation(env: Env, policy: Policy, num_envs: int | None = None) -> Work:
     return Work("turns", run, num_envs)
 
 
-def games(env: Task, policy: Policy, count: int, num_envs: int | None = None) -> Work:
+def games(env: Any, policy: Policy, count: int, num_envs: int | None = None) -> Work:
     """Whole negotiations, `count` in a call."""
 
     def run(seed: int) -> float:
-        key = jax.random.key(seed)
-        jax.block_until_ready(
-            _play(env.facing(policy), policy, key, count=count, num_envs=num_envs)
-        )
+        game, key = env.facing(policy), jax.random.key(seed)
+        jax.block_until_ready(_play(game, policy, key, count=count, num_envs=num_envs))
         return count
 
     return Work("dialogues", run, num_envs)
