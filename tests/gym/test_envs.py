@@ -79,10 +79,9 @@ def test_bad_input_is_refused():
     for step, action in ((env.step, 7), (env.step, -1), (env.step, 0.5), (envs.step, [0, 1])):
         with pytest.raises(jd.UsageError, match="from 0 to 6"):
             step(action)
-    with pytest.raises(jd.UsageError, match="expected an environment"):
-        DialogueEnv("spelling")
-    with pytest.raises(jd.UsageError, match="is an utterance"):
-        DialogueEnv("negotiation")
+    for task in ("spelling", "negotiation"):
+        with pytest.raises(jd.UsageError, match=f"with numbered actions, .* not {task}"):
+            DialogueEnv(task)
 
 
 def test_a_pickled_environment_goes_on_where_it_was():
