@@ -7,7 +7,6 @@ formulas, and its full reader is several times as slow, so ElementTree reads the
 import contextlib
 import datetime
 import functools
-import io
 import itertools
 import re
 import string
@@ -18,6 +17,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, iterparse
+from xml.parsers import expat
 
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
@@ -30,9 +30,12 @@ from jaxdial.errors import UsageError, unknown
 from jaxdial.files import MAX_BYTES
 from jaxdial.tables.table import TOP_ROWS, Row, RowLimit, Table, aligned
 
-_ROW, _VALUE, _FORMULA, _INLINE, _RUN, _TEXT, _MERGE = (
-    f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "v", "f", "is", "r", "t", "mergeCell")
+_ROW, _VALUE, _FORMULA, _INLINE, _RUN, _TEXT = (
+    f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "v", "f", "is", "r", "t")
 )
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, expat.error, LookupError, SyntaxError, ValueError, OSError,
+)  # fmt: skip
 _DIGIT_MASK = re.compile(r"0[0 -]*0")  # a number format that keeps leading zeros, as for postcodes
 _is_date_format = functools.lru_cache(is_date_format)
 
@@ -47,7 +50,7 @@ def read(path: Path, sheet_name: str, limit: RowLimit) -> Table:
             rows = _unmerged(rows, sheet.merges())
     except UsageError:
         raise
-    except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, ValueError, OSError) as error:
+    except _DAMAGE as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(
             f"{path} is not an intact, unencrypted .xlsx workbook ({cause})"
@@ -122,18 +125,29 @@ class _Sheet:
                 if any(texts.values()):
                     yield Row(line, tuple(texts.get(n, "") for n in range(1, max(texts) + 1)))
 
-    def merges(self) -> Iterator[str]:
+    def merges(self) -> list[str]:
         """Areas such as "D4:D5". They come after all the rows."""
-        markup = self._book.archive.read(self._part)
-        for _, element in iterparse(io.BytesIO(markup)) if b"mergeCell" in markup else ():
-            if element.tag == _MERGE:
-                yield element.attrib["ref"]
-            element.clear()
+        rows, mark, rest = self._book.archive.read(self._part).partition(b"mergeCell")
+        areas: list[str] = []
+
+        def note(tag: str, attributes: dict[str, str]) -> None:
+            if tag == f"{SHEET_MAIN_NS} mergeCell":
+                areas.append(attributes["ref"])
+
+        if mark:
+            parser = expat.ParserCreate(namespace_separator=" ")
+            parser.Parse(rows)  # With no handler, this is several times as fast.
+            parser.StartElementHandler = note
+            parser.Parse(mark + rest, True)
+        return areas
 
     def _text(self, cell: Element) -> str:
-        kind, value = cell.get("t", "n"), cell.findtext(_VALUE)
         if (inline := cell.find(_INLINE)) is not None:
-            return "".join(part.findtext(_TEXT, "") for part in (inline, *inline.findall(_RUN)))
+            text = inline.findtext(_TEXT, "")
+            for run in inline.findall(_RUN):  # of a text in several fonts
+                text += run.findtext(_TEXT, "")
+            return text
+        kind, value = cell.get("t", "n"), cell.findtext(_VALUE)
         if not value:
             # A formula whose result is an empty text has the type "str".
             if kind != "str" and cell.find(_FORMULA) is not None:
@@ -177,7 +191,7 @@ def _date(value: object) -> str:
     return str(value)
 
 
-def _unmerged(rows: list[Row], areas: Iterator[str]) -> list[Row]:
+def _unmerged(rows: list[Row], areas: list[str]) -> list[Row]:
     """A cell that is merged down several rows belongs to each of them."""
     by_line = {row.line: row.cells for row in rows}
     last = max(by_line, default=0)
