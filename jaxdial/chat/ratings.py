@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 from flax import struct
-from scipy import optimize, special
 
 from jaxdial.core import Array, Env, PyTree, TimeStep
 from jaxdial.envs.base import as_dialogue
@@ -178,6 +177,8 @@ def action_dislike(used: np.ndarray, success: np.ndarray) -> np.ndarray:
     This is a logistic regression of ratings [D] on the actions used [D, A]. Its L1 penalty is two
     standard errors of a chance correlation. No action earns a bonus, as a policy would loop on it.
     """
+    from scipy import optimize, special  # Slow to import, and every task imports this module.
+
     penalty = np.sqrt(len(success) * success.var())
     if not penalty:
         return np.zeros(used.shape[1], np.float32)

@@ -7,6 +7,7 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -84,6 +85,7 @@ class Zodiac(DialogueTask):
     @jit_by_class
     @in_default_modes
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
+        chex.assert_shape(action, ())
         off_topic_draw, leave_draw = random.uniform(key, (2,))
         is_off_topic, leaves = off_topic_draw < self.off_topic_rate, leave_draw < self.leave_rate
         return self.advance(state, action, is_off_topic, leaves)

@@ -97,3 +97,9 @@ def test_a_subclass_never_runs_the_trace_of_another():
                 return jax.numpy.zeros(size)
 
         assert jax.eval_shape(Again().reset, key)[1].shape == (number,)
+
+
+def test_a_step_takes_one_action_and_does_not_broadcast_a_batch():
+    env, key = jd.make("zodiac"), jax.random.key(0)
+    with pytest.raises(AssertionError, match="shape"):
+        env.step(key, env.reset(key)[0], jax.numpy.zeros(1, int))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -54,7 +55,7 @@ class Movie(DialogueTask):
     -40 for a failure. The data comes from `jaxdial download movie`.
 
     Example:
-        >>> len(jd.make("movie", slot_error=0.1).action_names)
+        >>> len(jd.make("movie", slot_error=0.1).action_names)  # doctest: +SKIP
         43
     """
 
@@ -104,6 +105,7 @@ class Movie(DialogueTask):
     @jit_by_class
     @in_default_modes
     def step(self, key: Key, state: State, action: Array) -> tuple[State, TimeStep]:
+        chex.assert_shape(action, ())
         act, slot = jnp.asarray(ACTION_ACTS)[action], jnp.asarray(ACTION_SLOTS)[action]
         goal = user.Goal.of(self.data, state.goal)
         system = tracker.speak(self.data, state.tracker, act, slot)

@@ -3,24 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
+import chex
 import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.chat.agent import Agent
 from jaxdial.core import Array, Key, Layout, Policy, TimeStep, hold_finished, select
 from jaxdial.envs.base import DialogueTask
-from jaxdial.envs.slot_filling import (
-    act_text,
-    acts,
-    error_model,
-    goal,
-    summary_actions,
-    tracker,
-    user,
-)
+from jaxdial.envs.slot_filling import act_text, acts, goal, summary_actions, tracker, user
 from jaxdial.envs.slot_filling.acts import System, SystemAct
 from jaxdial.envs.slot_filling.database import Domain
-from jaxdial.envs.slot_filling.error_model import ERROR_MODELS, ErrorModel, NBestList
+from jaxdial.envs.slot_filling.error_model import ERROR_MODELS, ErrorModel, NBestList, corrupt
 from jaxdial.envs.slot_filling.handcrafted import HandcraftedPolicy, Teacher
 from jaxdial.envs.slot_filling.live import LiveSlotFilling
 from jaxdial.envs.slot_filling.ontology import Ontology
@@ -153,6 +146,7 @@ class SlotFilling(DialogueTask):
             last: The system's last act, which the action `repeat` gives again.
             action: The number of the summary action.
         """
+        chex.assert_shape(action, ())
         summary = tracked.summary
         move = summary_actions.move_of(self.domain, summary, action)
         system = summary_actions.compose(self.domain, rng, summary, move)
@@ -168,7 +162,7 @@ class SlotFilling(DialogueTask):
         speaker: User,
     ) -> tuple[NBestList, tracker.Tracker]:
         domain, said = self.domain, speaker.said
-        nbest = error_model.corrupt(domain, self.error_model, self.error_rate, rng, tie_break, said)
+        nbest = corrupt(domain, self.error_model, self.error_rate, rng, tie_break, said)
         return nbest, tracker.update(domain, tracked, system, nbest.hypotheses, nbest.confidences)
 
     def _timestep(self, state: State, reward: Array) -> TimeStep:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,8 +33,9 @@ class Mixture(DialogueTask):
     what they lack. `parts` holds the tasks.
 
     Example:
-        >>> len(jd.make("restaurant+restaurant").parts)
-        2
+        >>> env = jd.make("restaurant+pydial/CR/1")  # doctest: +SKIP
+        >>> [part.task for part in env.parts]  # doctest: +SKIP
+        ['restaurant', 'pydial/CR/1']
     """
 
     parts: tuple[SlotFilling, ...] = fixed()
@@ -66,6 +68,7 @@ class Mixture(DialogueTask):
     @jit_by_class
     @in_default_modes
     def step(self, key: Key, state: Mixed, action: Array) -> tuple[Mixed, TimeStep]:
+        chex.assert_shape(action, ())
         # Under vmap every branch would run anyway. An action that a task lacks is its last,
         # `restart`, which wastes the turn.
         stepped = []

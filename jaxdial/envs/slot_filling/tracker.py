@@ -118,6 +118,7 @@ def observe(domain: Domain, tracker: Tracker) -> Observation:
 
 
 def empty(domain: Domain) -> Beliefs:
+    """All of each slot's chance on "nothing yet"."""
     nothing_yet = _layout(domain.ontology)[1]
     chances = jnp.asarray(np.isin(np.arange(nothing_yet.max() + 2), nothing_yet), jnp.float32)
     held = domain.default_values[domain.ontology.truncated_slots]
