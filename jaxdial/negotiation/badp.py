@@ -309,7 +309,7 @@ class BADP(NegotiationLearner):
     """
 
     planning: Planning = Planning()
-    pretraining_updates: int = setting(TUNED, "by likelihood; none if there is a start", low=0)
+    pretraining_updates: int = setting(TUNED, "likelihood updates, unless given a start", low=0)
     pretraining: str = likelihood.preset_setting()
     dialogues_per_update: int = setting(100, "games played at once", low=1, high=2**16, static=True)
     dialogues_per_round: int = setting(
@@ -323,7 +323,7 @@ class BADP(NegotiationLearner):
     batch_size: int = setting(32, "planned dialogues in each step", low=1, high=2**16, static=True)
     optimizer: optimizers.Optimizer = optimizers.setting("adam")
     learning_rate: float = setting(2e-3, "the step size, which falls over each fit", low=0)
-    clip_norm: float = setting(0.0, "longest gradient; 0 for any", low=0)
+    clip_norm: float = setting(0.0, "largest norm of a gradient; 0 for any", low=0)
     mixing: float = setting(0.25, "weight of the likelihood loss on the corpus", low=0)
     mixed_dialogues: int = setting(8, "dialogues of the corpus in each step", low=1, static=True)
     longest: int = setting(96, "tokens of a dialogue that are learnt from", low=2, static=True)

@@ -170,7 +170,7 @@ class NegotiatorRNN(nn.Module):
     embedding: int = setting(96, "size of a word's vector", low=1, high=4096, static=True)
     hidden: int = setting(128, "GRU units of the generator", low=1, high=4096, static=True)
     selector: int = setting(64, "GRU units of the selection model", low=1, high=4096, static=True)
-    dropout: float = setting(0.05, "its rate in the likelihood loss", low=0, high=0.9, static=True)
+    dropout: float = setting(0.05, "dropout rate in likelihood", low=0, high=0.9, static=True)
     vocabulary_size: int = fixed(default=0, static=True)
 
     @nn.compact

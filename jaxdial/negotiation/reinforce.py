@@ -31,14 +31,14 @@ class NegotiationReinforce(NegotiationLearner):
     It starts from a likelihood model, and plays against that model.
     """
 
-    pretraining_updates: int = setting(TUNED, "by likelihood; none if there is a start", low=0)
+    pretraining_updates: int = setting(TUNED, "likelihood updates, unless given a start", low=0)
     pretraining: str = likelihood.preset_setting()
     dialogues_per_update: int = setting(32, "games played at once", low=1, high=2**16, static=True)
-    discount: float = setting(1.0, "of the score, for each of our later words", low=0, high=1)
+    discount: float = setting(1.0, "discount of the score per word of ours", low=0, high=1)
     memory: float = setting(0.95, "share of past scores that an update keeps", low=0, high=1)
     optimizer: optimizers.Optimizer = optimizers.setting("adam")
     learning_rate: float = setting(5e-4, "the step size", low=0)
-    clip_norm: float = setting(0.0, "longest gradient; 0 for any", low=0)
+    clip_norm: float = setting(0.0, "largest norm of a gradient; 0 for any", low=0)
     mixing: float = setting(0.05, "weight of the likelihood loss on the corpus", low=0)
     mixed_dialogues: int = setting(8, "dialogues of the corpus in each step", low=1, static=True)
     longest: int = setting(96, "tokens of a dialogue that are learnt from", low=2, static=True)

@@ -204,6 +204,8 @@ def test_bad_settings_and_games_are_refused():
         jd.Search(backup="maximum")(jax.random.key(0), Guess(), *arguments)
     with pytest.raises(jd.UsageError, match="expected a game"):
         jd.Search()(jax.random.key(0), object(), *arguments)
+    with pytest.raises(AssertionError, match="rank"):
+        jd.Rollouts()(jax.random.key(0), Guess(), START, jnp.zeros((2, 3)))
 
 
 def test_rollouts_estimate_the_value_of_an_offer():
