@@ -244,7 +244,7 @@ class ActorCritic(SequenceLearner):
         return override(self, fine_tuning_paper(self.env) | {"delay_rate": 1e-3})
 
     def check(self) -> None:
-        """Also warns of a reward that is the same for any output."""
+        """Refuses settings that do not go together, and warns of a constant reward."""
         super().check()
         self.env.warn_of_constant_reward()
 

@@ -113,7 +113,7 @@ class Reinforce(SequenceLearner):
         return override(self, actor_critic.fine_tuning_paper(self.env))
 
     def check(self) -> None:
-        """Also warns of a reward that is the same for any output."""
+        """Refuses settings that do not go together, and warns of a constant reward."""
         super().check()
         self.env.warn_of_constant_reward()
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxdial.core import Array, Key, Metrics, PyTree, T, select
 from jaxdial.learners import optimizers
 from jaxdial.settings import TUNED, Configurable, fixed, setting
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes
 
 Weights = dict[str, PyTree]  # by part: "actor", "critic", "baseline"
 _GOLDEN = np.uint32(2654435769)  # Its multiples modulo 2**32 spread as evenly as any can.
@@ -224,84 +223,3 @@ def accepts(new_weights: Callable[[Key], Weights], start: PyTree) -> bool:
         return False
     shapes = functools.partial(jax.tree.map, np.shape)
     return all(shapes(own[part]) == shapes(start[part]) for part in own if part in start)
-
-
-class CorpusLearner(Configurable):
-    env: Any
-    net: Any = struct.field(pytree_node=False, default=TUNED)
-
-    batch_size: int = setting(TUNED, "examples per update", low=1, high=2**16, static=True)
-    optimizer: optimizers.Optimizer = optimizers.setting(TUNED)
-    learning_rate: float = setting(TUNED, "the actor's step size at its peak", low=0)
-    warm_up: int = setting(50, "updates over which step sizes rise from zero", low=0)
-    decay_start: int = setting(0, "update from which they fall", low=0)
-    decay_horizon: int = setting(TUNED, "updates over which they fall", low=1)
-    decay_share: float = setting(0.1, "of the step sizes that is left after that", low=0, high=1)
-    clip_norm: float = setting(TUNED, "longest gradient of each network; 0 for any", low=0)
-    weight_decay: float = setting(TUNED, "of the actor's matrices, decoupled as in AdamW", low=0)
-    average_rate: float = setting(
-        0.005, "least step per update of the policy's mean weights; 1 copies", low=0, high=1
-    )
-    validate_every: int = setting(TUNED, "updates between tries for the best weights", low=1)
-
-    unit: ClassVar[str] = "updates"
-    units_per_update: ClassVar[int] = 1
-
-    def loss(self, weights: Weights, slow: Weights, key: Key, batch: Any) -> tuple[Array, Metrics]:
-        raise NotImplementedError
-
-    @property
-    def learning_rates(self) -> dict[str, float]:
-        """By part. A part without one is not trained."""
-        return {"actor": self.learning_rate}
-
-    @property
-    def slow_rates(self) -> dict[str, float]:
-        """By part, the step of its slow copy after each update."""
-        return {}
-
-    def first_weights(self, key: Key) -> Weights:
-        raise NotImplementedError
-
-    @property
-    def default_budget(self) -> int:
-        return self._tuned()["budget"]
-
-    def check(self) -> None:
-        self.env.check()
-        ignored = ("learning_rate", "weight_decay", "decay_horizon")
-        changed = [name for name in ignored if getattr(self, name) != self._tuned()[name]]
-        optimizers.check(self.optimizer, changed)
-
-    def accepts(self, weights: PyTree) -> bool:
-        return accepts(self.first_weights, weights)
-
-    @in_default_modes
-    def init(self, key: Key, weights: Weights | None = None) -> State:
-        trainer = Trainer.of(self, self.learning_rates)
-        return trainer.init(key, self.first_weights, weights, self.slow_rates)
-
-    @in_default_modes
-    def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
-        trainer, old = Trainer.of(self, self.learning_rates), state.target_weights
-        state, gradient, metrics = trainer.gradient(
-            lambda w, k, b: self.loss(w, old, k, b), self._batch, key, state, step
-        )
-        state = trainer.descend(state, gradient, step)
-        targets = {
-            part: optax.incremental_update(state.weights[part], old[part], rate)
-            for part, rate in self.slow_rates.items()
-        }
-        return trainer.keep_best(
-            state.replace(target_weights=targets), self._validate, step
-        ), metrics
-
-    def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Any:
-        raise NotImplementedError
-
-    def _validate(self, weights: Weights) -> Array:
-        """The merit by which the best weights are chosen."""
-        raise NotImplementedError
-
-    def _kept(self, state: State) -> Weights:
-        return state.policy_weights

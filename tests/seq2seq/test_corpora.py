@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial.seq2seq import datasets, scores
-from jaxdial.text import tokens
+from jaxdial.text import tokens, trainer
 from jaxdial.text.vocabulary import Codec, Vocabulary
 
 lines = st.lists(st.sampled_from(["a", "B", "c", "it's", "well,"]), min_size=1, max_size=9).map(
@@ -36,7 +36,7 @@ def test_names_in_slots_are_copied_and_the_order_of_slots_is_free():
 
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60)), min_size=1, max_size=40))
 def test_buckets_hold_every_pair_once_and_whole(lengths):
-    order, found = tokens.arrange(np.array(lengths))
+    order, found = trainer.arrange(np.array(lengths))
     held = [order[bucket.first : bucket.first + bucket.size] for bucket in found]
     assert sorted(np.concatenate(held)) == list(range(len(lengths)))
     for bucket, rows in zip(found, held, strict=True):
@@ -44,7 +44,7 @@ def test_buckets_hold_every_pair_once_and_whole(lengths):
 
 
 def test_a_long_pair_gets_a_bucket_of_its_own():
-    _, found = tokens.arrange(np.array([(5, 5)] * 99 + [(50, 60)]))
+    _, found = trainer.arrange(np.array([(5, 5)] * 99 + [(50, 60)]))
     assert found == (tokens.Bucket(0, 99, 5, 5), tokens.Bucket(99, 1, 50, 60))
 
 

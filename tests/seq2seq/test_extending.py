@@ -5,8 +5,10 @@ import itertools
 import pytest
 
 import jaxdial as jd
+from jaxdial.cli import main
 from jaxdial.negotiation.likelihood import NegotiationLikelihood
 from jaxdial.negotiation.reinforce import NegotiationReinforce
+from jaxdial.registry import tasks
 
 WORDS = ["".join(letters) for letters in itertools.product("abcd", repeat=3)]
 
@@ -82,3 +84,14 @@ def test_a_subclass_is_refused_a_negotiation_since_its_overrides_would_not_run(k
             call()
     assert type(Negotiates(game)) is Negotiates
     assert type(Mine(jd.make("spelling"))) is Mine
+
+
+def test_one_line_of_the_registry_adds_a_corpus(monkeypatch, capsys):
+    def read():
+        return jd.Corpus.of("echo", splits_of([(w, w) for w in WORDS]))
+
+    monkeypatch.setitem(tasks.TASKS, "echo", tasks.Entry("say it again", read, jd.Corpus))
+    assert main(["list", "echo", "--learner", "actor-critic"]) == 0
+    assert "delay_rate" in capsys.readouterr().out
+    assert jd.learner("reinforce", "echo", "paper").critic_updates == 30_000
+    assert jd.evaluate(jd.make("echo"), list.copy)["cer"] == 0

@@ -13,7 +13,7 @@ from jaxdial.cli import main
 from jaxdial.registry import tasks
 from jaxdial.seq2seq.policy import Provenance
 
-RELEASED = Path(__file__).parents[2] / "run" / "released"
+RELEASED = Path(__file__).parents[1] / "storage" / "released"
 WORDS = ["".join(w) for w in np.random.default_rng(0).choice(list("abcdefgh"), (400, 6))]
 TRAIN, TEST, MORE = WORDS[:100], WORDS[100:120], WORDS[120:]
 NET = jd.AttentionRNN(4, 4, 4)
