@@ -143,6 +143,7 @@ class Corpus(Task, Configurable):
             ranked = [(n, (s, t)) for s in grouped for n, t in enumerate(grouped[s])]
             pairs[split] = Pairs.of(codec, [pair for _, pair in sorted(ranked, key=lambda r: r[0])])
         longest = max(LONGEST_INPUT, *(split.source.shape[1] - 1 for split in pairs.values()))
+        fields = {"longest_input": longest, **scoring_for(codec), **fields}
         return cls(
             task=task,
             codec=codec,
@@ -151,7 +152,7 @@ class Corpus(Task, Configurable):
             train_buckets=train_buckets,
             trained_on=Provenance.of(source for source, _ in splits["train"]),
             tuned=FrozenDict(tuned or {}),
-            **scoring_for(codec) | {"longest_input": longest} | fields,
+            **fields,
         )
 
     def evaluate(self, policy: TextModel, key: Key, count: int) -> dict[str, float]:

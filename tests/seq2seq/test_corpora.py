@@ -45,7 +45,7 @@ def test_buckets_hold_every_pair_once_and_whole(lengths):
 
 def test_a_long_pair_gets_a_bucket_of_its_own():
     _, found = trainer.arrange(np.array([(5, 5)] * 99 + [(50, 60)]))
-    assert found == (tokens.Bucket(0, 99, 5, 5), tokens.Bucket(99, 1, 50, 60))
+    assert found == (trainer.Bucket(0, 99, 5, 5), trainer.Bucket(99, 1, 50, 60))
 
 
 @given(st.lists(st.tuples(lines, st.lists(lines, min_size=1, max_size=3)), min_size=1, max_size=5))
