@@ -78,6 +78,9 @@ class Greedy(struct.PyTreeNode):
             layout = layout[:1] if optional.has_slot_weights else ()
         return cls(net, weights, layout)
 
+    def __repr__(self) -> str:
+        return f"Greedy(net={type(self.net).__name__})"  # A module's own takes several lines.
+
     def misfit(self, env: Env) -> str | None:
         """What these weights would mistake in a task, whatever its sizes. None if nothing."""
         # A task that does not list its inputs, such as a wrapper, is known by its actions.

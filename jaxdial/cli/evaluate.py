@@ -102,13 +102,14 @@ def evaluate(
 
 def _notes(run: "jd.Run", env: "jd.Task", given: Container[str]) -> Iterator[str]:
     """What the scores of this run might be mistaken for."""
-    from jaxdial.storage.description import CODE, DATA, describe
+    from jaxdial.storage.description import CODE, DATA, describe, short_class_name
 
     if not run.metrics:
         yield f"run {run.index} was stopped early, after {run.spent:,} {run.unit}"
     for name, value in describe(env).items():
         trained = run.description.get(f"env.{name}", value)
-        if str(trained) == str(value) or f"env.{name}" in given or name in given or "." in name:
+        is_same = str(short_class_name(trained)) == str(short_class_name(value))
+        if is_same or f"env.{name}" in given or name in given or "." in name:
             continue
         if any(str(each).startswith((DATA, CODE)) for each in (trained, value)):
             yield f"trained with other {name.replace('_', ' ')}"

@@ -103,7 +103,7 @@ class GNN(nn.Module):
 
     A slot's x is its sorted `top_k` beliefs. The middle three lines make a round. The shares a are
     equal (GNN-M), or a softmax of scaled dot products (GNN-A). The gate z is 1, unless the graph is
-    learned (the -C variants): then it is a Concrete draw in the loss, and a probability otherwise.
+    learned (the -C variants). It is then a Concrete draw in the loss, and its probability in play.
 
     With `shared_head` and `portable`, and a graph that is not learned, no weight belongs to a slot
     or a domain, so one policy runs on any domain. `paper` gives the published GNN-M.

@@ -1,6 +1,8 @@
 """`eval` and `train --start` read a user's files as the saved run did."""
 
+import io
 import json
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +27,18 @@ def test_each_run_of_a_folder_keeps_its_own_reading(tmp_path, capsys):
     more = ["--start", f"{folder}:1", "--out", str(tmp_path / "more")]
     assert main(["train", str(file), *more, *command]) == 0
     assert jd.load(tmp_path / "more")[0].description["env.reading.columns"] == "b,a"
+
+
+@pytest.mark.medium
+def test_a_released_run_on_its_own_files_gets_no_note_and_chats_without_them(capsys, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1] / "storage" / "released")
+    assert main(["eval", "capitals.csv", "--policy", "actor-critic", "--set", "beam=2"]) == 0
+    printed = capsys.readouterr()
+    assert "beam" in printed.out and "note" not in printed.err
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("abc\n"))
+    assert main(["chat", "gone.csv", "--policy", "actor-critic"]) == 0
+    assert capsys.readouterr().out == jd.load("actor-critic")[0].policy("abc") + "\n"
+
+    assert main(["eval", "capitals.csv", "--policy", "dqn"]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1

@@ -136,3 +136,11 @@ def test_a_learner_says_that_it_lacks_a_rule_policy(kind, off, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match=f"Corridor has no rule_policy.*{off}=0"):
         validated(kind(Corridor()))
+
+
+def test_a_paper_preset_follows_the_task_and_the_network():
+    zodiac, own = DQN.paper(), jd.DQN(Corridor()).paper()
+    assert (zodiac.n_step, zodiac.double, zodiac.net.hidden) == (1, True, (256,))
+    assert (own.n_step, own.double, own.net.hidden) == (1, False, (300, 100))
+    graph = jd.PPO(jd.make("restaurant"), net=jd.GNN()).paper()
+    assert (graph.epochs, graph.net.top_k, graph.net.slot_hidden) == (10, 20, (40, 20))
