@@ -6,11 +6,10 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from jaxdial.core import Task
 from jaxdial.errors import UsageError
-from jaxdial.results.runs import Run
 from jaxdial.seq2seq import own_pairs
 from jaxdial.seq2seq.own_pairs import OwnPairs, PairOptions
 from jaxdial.settings import fields_of, override
@@ -19,6 +18,9 @@ from jaxdial.tables import column_roles, formats, header, pydial_rules
 from jaxdial.tables.column_roles import TableOptions
 from jaxdial.tables.domain import OwnDomain
 from jaxdial.tables.table import RowLimit
+
+if TYPE_CHECKING:  # `make` should not wait for pandas.
+    from jaxdial.results.runs import Run
 
 Settings = Mapping[str, Any]
 _HEAD, _HEADER_ROWS = RowLimit(head=200), 2
@@ -29,7 +31,7 @@ _HELD_OUT = ("validation", "test")
 class Reader:
     """Gives a task as a run knew it. This one is for a run that read no files of its user's."""
 
-    run: Run
+    run: "Run"
     task: str  # as it is named now
     is_same: bool  # whether that is where the run had it
     read: Callable[[Settings], Any]  # the task, with those of the settings that act as it is read
@@ -155,7 +157,7 @@ class PairReader(Reader):
         return OwnPairs.restore(self.task, {"codec": sides, "buckets": [], "reading": {}})
 
 
-def reader_of(run: Run) -> tuple[type[Reader], tuple[type[Task], ...]]:
+def reader_of(run: "Run") -> tuple[type[Reader], tuple[type[Task], ...]]:
     """What reads files again for a run, and the kind of task that it takes a doubtful file for."""
     for reader in (TableReader, PairReader):
         if class_name(type_name(reader.kind)) == class_name(run.description.get("env")):

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from jaxdial import downloads
 from jaxdial.core import Task
@@ -22,7 +22,6 @@ from jaxdial.negotiation.corpus import NegotiationCorpus
 from jaxdial.negotiation.task import Negotiation
 from jaxdial.registry import own_files
 from jaxdial.registry.own_files import Settings
-from jaxdial.results.runs import Run
 from jaxdial.seq2seq import datasets as sequences
 from jaxdial.seq2seq import own_pairs
 from jaxdial.seq2seq.corpus import Corpus
@@ -31,6 +30,9 @@ from jaxdial.settings import override, validated
 from jaxdial.tables import builtin
 from jaxdial.tables.column_roles import TableOptions
 from jaxdial.tables.domain import OwnDomain
+
+if TYPE_CHECKING:  # `make` should not wait for pandas.
+    from jaxdial.results.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -208,7 +210,7 @@ def restore(task: str, saved: dict[str, Any] | None) -> Any:
     return (OwnDomain if "domain" in saved else OwnPairs).restore(task, saved)
 
 
-def reader(task: str, run: Run) -> own_files.Reader:
+def reader(task: str, run: "Run") -> own_files.Reader:
     """What gives `task` for a run's policy, with any files read as the run read its own."""
     kind, among = (own_files.Reader, ()) if task in TASKS else own_files.reader_of(run)
     same = is_same(task, run.description.get("env.task", ""))

@@ -111,6 +111,8 @@ def test_every_public_name_imports_but_only_on_demand():
     assert all(getattr(jd, name).__name__.endswith(name) for name in jd.__all__)
     code = "import sys, jaxdial.cli; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    code = "import sys, jaxdial; jaxdial.make('zodiac'); sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_arrays_will_do_for_numbers():
