@@ -56,6 +56,12 @@ def named_setting(default: str, doc: str, parts: Mapping[str, T], static: bool =
     return setting(parts[default], doc, static=static, named=parts)
 
 
+def same_setting(owner: "type[Configurable]", name: str, **changes: Any) -> Any:
+    """The setting `name` as `owner` defines it, perhaps with another `default`."""
+    field = owner.__dataclass_fields__[name]
+    return dataclasses.field(**{"default": field.default, "metadata": field.metadata} | changes)
+
+
 def fixed(*, static: bool = False, **field: Any) -> Any:
     """A field that is no setting, such as a task's data."""
     return struct.field(pytree_node=not static, repr=False, metadata={"fixed": True}, **field)

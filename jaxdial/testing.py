@@ -16,7 +16,8 @@ from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import choice
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import jit_by_class, narrowed
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import narrowed
 
 _TURNS_PAST_THE_END = 2
 _MASKED, _UNMASKED, _LED = range(3)  # how a dialogue's actions are chosen

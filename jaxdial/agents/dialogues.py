@@ -10,7 +10,7 @@ from flax import struct
 from jaxdial.agents.policies import require_fit
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import narrowed
+from jaxdial.workarounds.modes import narrowed
 
 
 class Dialogue(struct.PyTreeNode):

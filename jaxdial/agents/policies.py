@@ -28,7 +28,8 @@ from jaxdial.core import (
 from jaxdial.errors import UsageError, unknown
 from jaxdial.ops import choice
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 
 
 class Random(struct.PyTreeNode):

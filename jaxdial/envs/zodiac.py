@@ -21,7 +21,8 @@ from jaxdial.envs.speech import USER_ACTS, Act, Live, NLUResult
 from jaxdial.errors import unknown
 from jaxdial.settings import setting
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import index_below
 
 # The first six are the steps of the task, in order.

@@ -20,7 +20,7 @@ from jaxdial.nets.gnn import GNN
 from jaxdial.nets.mlp import MLP
 from jaxdial.settings import Configurable, named_setting, override, setting
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, narrowed
+from jaxdial.workarounds.modes import in_default_modes, narrowed
 
 NETWORKS = {"mlp": MLP(), "gnn": GNN()}  # by the names that `net` takes and `load` knows
 # Descriptions of the settings to which learners give defaults of their own.

@@ -17,7 +17,7 @@ from jaxdial.learners.base import DialogueLearner, turns
 from jaxdial.ops import choice
 from jaxdial.settings import fixed, override, setting, validated
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 
 class State(struct.PyTreeNode):

@@ -11,7 +11,7 @@ import optax
 from jaxdial import settings
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.workarounds.jit import in_default_modes, narrowed
+from jaxdial.workarounds.modes import in_default_modes, narrowed
 
 Factory = Callable[..., optax.GradientTransformation]
 Optimizer: TypeAlias = str | Factory | optax.GradientTransformation

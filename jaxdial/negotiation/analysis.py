@@ -16,7 +16,8 @@ from jaxdial.negotiation.env import NegotiationEnv, PlayerDefaults, require_nego
 from jaxdial.settings import validated
 from jaxdial.text.tokens import END
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 
 if TYPE_CHECKING:
     import pandas as pd

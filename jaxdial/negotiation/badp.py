@@ -38,7 +38,7 @@ from jaxdial.planning.search import Search
 from jaxdial.settings import TUNED, Configurable, fixed, override, setting, validated
 from jaxdial.text.vocabulary import Vocabulary
 from jaxdial.workarounds import loops
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 

@@ -18,7 +18,7 @@ from jaxdial.text import tokens
 from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import Vocabulary
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 _SIDES = ("system", "partner")
 

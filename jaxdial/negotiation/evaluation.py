@@ -13,7 +13,7 @@ from jaxdial.negotiation.model import Generator
 from jaxdial.negotiation.policy import Negotiator
 from jaxdial.text import tokens
 from jaxdial.workarounds import loops
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 PERPLEXITY = ("perplexity", "perplexity_se")
 

@@ -16,10 +16,10 @@ from jaxdial.negotiation.corpus import DEAL, UNSETTLED, DialogueBatch
 from jaxdial.negotiation.learner import NegotiationLearner
 from jaxdial.negotiation.policy import Negotiator
 from jaxdial.ops import choice
-from jaxdial.settings import fixed, override, setting
+from jaxdial.settings import fixed, override, same_setting, setting
 from jaxdial.text.tokens import cross_entropy
-from jaxdial.text.trainer import Bucket, State, Trainer, Weights, accepts, same_setting
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.text.trainer import Bucket, State, Trainer, Weights, accepts
+from jaxdial.workarounds.modes import in_default_modes
 
 L = TypeVar("L", bound=NegotiationLearner)
 

@@ -16,7 +16,7 @@ from jaxdial.settings import fixed, setting
 from jaxdial.text.tokens import END, UNKNOWN
 from jaxdial.text.vocabulary import Vocabulary
 from jaxdial.workarounds import loops
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 # The share of the learnt tilt toward one's own goal that a choice keeps. It is learnt from deals

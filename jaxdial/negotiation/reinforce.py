@@ -16,7 +16,7 @@ from jaxdial.negotiation.learner import NegotiationLearner
 from jaxdial.negotiation.policy import Negotiator, sayable
 from jaxdial.settings import TUNED, setting
 from jaxdial.text.tokens import END, policy_gradient_loss
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 
 class State(struct.PyTreeNode):

@@ -7,7 +7,7 @@ from jaxdial.core import Array, Key, PyTree
 from jaxdial.planning.game import Game, Plan, check_arguments, sample_goal
 from jaxdial.settings import Configurable, setting, validated
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 
 class Rollouts(Configurable):

@@ -22,7 +22,7 @@ from jaxdial.planning import game as games
 from jaxdial.planning.game import OURS, OVER, THEIRS, Game, ListedGame, Plan
 from jaxdial.settings import Configurable, setting, validated
 from jaxdial.workarounds import loops, random
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 _ROOT = 0
 

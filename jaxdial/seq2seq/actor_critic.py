@@ -36,7 +36,7 @@ from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues, Trac
 from jaxdial.settings import TUNED, Configurable, override, setting
 from jaxdial.text import rnn, tokens
 from jaxdial.text.trainer import State, Weights
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 _RESAMPLED = 256  # validation inputs on which two samples' rewards are compared
 

@@ -25,7 +25,8 @@ from jaxdial.settings import Configurable, fixed, override, setting, validated
 from jaxdial.text import tokens
 from jaxdial.text.trainer import Bucket, arrange
 from jaxdial.text.vocabulary import UNSPACED, Codec, Pair, units_for
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 
 if TYPE_CHECKING:
     import pandas as pd

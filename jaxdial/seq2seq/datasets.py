@@ -24,7 +24,8 @@ from jaxdial.settings import setting
 from jaxdial.text import tokens
 from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import SPECIALS, Codec, Pair, Vocabulary
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 
 LONGEST = 32
 ALPHABET = Vocabulary(

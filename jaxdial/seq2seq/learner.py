@@ -16,13 +16,13 @@ from jaxdial.negotiation.task import Negotiation
 from jaxdial.seq2seq.corpus import Corpus, Pairs
 from jaxdial.seq2seq.model import AttentionRNN, TokenValues
 from jaxdial.seq2seq.policy import Seq2SeqPolicy
-from jaxdial.settings import TUNED, Configurable, fields_of, fixed, setting
+from jaxdial.settings import TUNED, Configurable, fields_of, fixed, same_setting, setting
 from jaxdial.text import trainer
 from jaxdial.text.tokens import END, UNKNOWN
-from jaxdial.text.trainer import Bucket, State, Trainer, Weights, same_setting
+from jaxdial.text.trainer import Bucket, State, Trainer, Weights
 from jaxdial.text.vocabulary import SPECIALS, Codec, Vocabulary
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 # The `tuned` preset goes by what a corpus holds. A corpus may amend it with its own `tuned`.
 _CHARACTERS: dict[str, Any] = {

@@ -12,7 +12,7 @@ from jaxdial.seq2seq.learner import SequenceLearner, paper_settings
 from jaxdial.settings import TUNED, override, setting
 from jaxdial.text import tokens
 from jaxdial.text.trainer import State, Weights
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 
 _CHUNK = 64  # validation pairs at a time, since their logits are large
 

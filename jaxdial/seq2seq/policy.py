@@ -21,7 +21,8 @@ from jaxdial.settings import fixed, setting, validated
 from jaxdial.text import rnn, tokens
 from jaxdial.text.tokens import END, START, UNKNOWN
 from jaxdial.text.vocabulary import Codec
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -22,10 +22,10 @@ from jaxdial.seq2seq.actor_critic import (
 from jaxdial.seq2seq.corpus import Pairs
 from jaxdial.seq2seq.learner import SequenceLearner
 from jaxdial.seq2seq.model import TokenValues, Trace
-from jaxdial.settings import override, setting
+from jaxdial.settings import override, same_setting, setting
 from jaxdial.text import tokens
-from jaxdial.text.trainer import State, Weights, same_setting
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.text.trainer import State, Weights
+from jaxdial.workarounds.modes import in_default_modes
 
 
 class Reinforce(SequenceLearner):

@@ -210,12 +210,6 @@ class Trainer(Configurable):
         return optimizers.clipped(self.clip_norm, optimizer)
 
 
-def same_setting(owner: type[Configurable], name: str, **changes: Any) -> Any:
-    """The setting `name` as `owner` defines it, perhaps with another `default`."""
-    field = owner.__dataclass_fields__[name]
-    return dataclasses.field(**{"default": field.default, "metadata": field.metadata} | changes)
-
-
 def accepts(new_weights: Callable[[Key], Weights], start: PyTree) -> bool:
     """Whether `Trainer.init` can take `start`: an actor, and any other parts in the same shapes."""
     own = jax.eval_shape(new_weights, random.key_of(0))

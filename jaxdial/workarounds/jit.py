@@ -11,12 +11,11 @@ import gc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import jax
-import numpy as np
 
-from jaxdial.core import PyTree, T
+from jaxdial.core import PyTree
 from jaxdial.workarounds import own_code
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -106,31 +105,3 @@ def make_room(share: float = 0.5) -> None:
 
 def _taken() -> int:
     return _MAPPINGS.read_bytes().count(b"\n")
-
-
-# MERGED: The same results whatever `jax_enable_x64` and `jax_threefry_partitionable` are set to.
-
-P = ParamSpec("P")
-_NARROW = {np.dtype(f"{kind}64"): np.dtype(f"{kind}32") for kind in ("float", "int", "uint")}
-
-
-def narrowed(tree: T) -> T:
-    """With every 64-bit array cut to 32 bits."""
-
-    def narrow(leaf: Any) -> Any:
-        dtype: Any = getattr(leaf, "dtype", None)
-        return leaf.astype(_NARROW[dtype]) if dtype in _NARROW else leaf
-
-    return jax.tree.map(narrow, tree)
-
-
-def in_default_modes(function: Callable[P, T]) -> Callable[P, T]:
-    """`function` as JAX's default settings run it. It may close over no traced 64-bit value."""
-
-    @functools.wraps(function)
-    def wrapped(*arguments: P.args, **keywords: P.kwargs) -> T:
-        arguments, keywords = narrowed((arguments, keywords))
-        with jax.enable_x64(False), jax.threefry_partitionable(True):
-            return function(*arguments, **keywords)
-
-    return wrapped

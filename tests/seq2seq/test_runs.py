@@ -17,7 +17,7 @@ from jaxdial.cli import main
 from jaxdial.learners import optimizers
 from jaxdial.text.tokens import cross_entropy
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import narrowed
+from jaxdial.workarounds.modes import narrowed
 
 SMALL = {"net.embedding": 16, "net.encoder": 16, "net.hidden": 32, "batch_size": 32}
 SMALL |= {"optimizer": "adam"}

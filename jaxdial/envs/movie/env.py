@@ -24,7 +24,8 @@ from jaxdial.envs.movie.acts import (
 from jaxdial.envs.movie.data import ABSENT, MovieData
 from jaxdial.settings import fixed, setting
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import index_below
 
 STEP_REWARD, SUCCESS_REWARD, FAILURE_REWARD = -1.0, 80.0, -40.0

@@ -20,7 +20,8 @@ from jaxdial.envs.slot_filling.ontology import Ontology
 from jaxdial.envs.slot_filling.user import USERS, User, UserParams
 from jaxdial.settings import fixed, named_setting, setting
 from jaxdial.workarounds.barrier import computed_once
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0

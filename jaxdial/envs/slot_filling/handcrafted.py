@@ -11,7 +11,7 @@ from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE
 from jaxdial.envs.slot_filling.summary_actions import Move
 from jaxdial.envs.slot_filling.tracker import Summary
 from jaxdial.ops import bitset, choice
-from jaxdial.workarounds.jit import in_default_modes
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 _SURE, _LIKELY, _POSSIBLE, _CLOSE = 0.8, 0.6, 0.3, 0.2

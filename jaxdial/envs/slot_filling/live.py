@@ -19,7 +19,8 @@ from jaxdial.envs.slot_filling.synonyms import label
 from jaxdial.envs.slot_filling.tracker import Tracker
 from jaxdial.envs.speech import ANY, Act, NLUResult
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 _MOST_LISTED = 7

@@ -15,7 +15,8 @@ from jaxdial.envs.slot_filling import summary_actions
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.settings import fixed
 from jaxdial.workarounds import random
-from jaxdial.workarounds.jit import in_default_modes, jit_by_class
+from jaxdial.workarounds.jit import jit_by_class
+from jaxdial.workarounds.modes import in_default_modes
 
 
 class Mixed(struct.PyTreeNode):
