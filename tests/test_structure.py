@@ -49,7 +49,8 @@ def test_a_public_name_explains_each_argument_and_gives_an_example(name):
         names = [f.name for f in fields if f.repr and f.name not in ("parent", "name")]
     elif inspect.isfunction(value) or inspect.isfunction(vars(value).get("__init__")):
         is_protocol = getattr(value, "_is_protocol", False)
-        names = [] if is_protocol else list(inspect.signature(value).parameters)
+        function = value if inspect.isfunction(value) else value.__init__
+        names = [] if is_protocol else [*inspect.signature(function).parameters.keys() - {"self"}]
     else:
         names = []
     assert [n for n in names if n[0] != "_" and not re.search(rf"\b{n}:|`{n}`", text)] == []

@@ -30,8 +30,9 @@ class State(struct.PyTreeNode):
 class Rated(DialogueLearner):
     """Trains a policy further on dialogues that people have rated. It is experimental.
 
-    The method is jaxdial's own, and has no paper. Build it by `Rated.of`, and give the trained run
-    as `start`. It makes the actions of successes likelier and those of failures less so.
+    The method is jaxdial's own, and has no paper. Build it by `Rated.of`, which takes its `env`
+    and `net` from a trained run's learner, and give that run as `start`. It makes the actions of
+    successes likelier and those of failures less so.
 
     The chance pi(a | s) of each rated action is fitted to its dialogue's rating by cross-entropy.
     At those turns and on simulated dialogues, KL(reference || pi) holds the policy near the one of

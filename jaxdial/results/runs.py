@@ -267,7 +267,8 @@ def _completed(runs: Sequence[Run]) -> list[Run]:
     def owner(run: Run, name: str) -> Any:
         return short_class_name(run.description.get(name.rpartition(".")[0] or "learner"))
 
-    former = {(owner(run, n), n): run.description[n] for run in runs for n in run._as_formerly}
+    known = ((run, n) for run in runs for n in run._as_formerly if n in run.description)
+    former = {(owner(run, n), n): run.description[n] for run, n in known}
 
     def completed(run: Run) -> Run:
         missing = {
