@@ -8,7 +8,7 @@ Axis letters: R runs, B batch, T time, A actions, S slots, V values, G goals.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, cast
 
 import jax
@@ -209,6 +209,10 @@ class Task:
         """The lists of names whose order decides what each of a network's inputs means."""
         return ()
 
+    def scoring(self) -> Sequence[Any]:
+        """The code that scores episodes on the host, as functions or traces. Folders compare it."""
+        return ()
+
     def summary(self) -> str:
         """How a user's files were read, for the command line to print before it trains."""
         return ""
@@ -379,6 +383,13 @@ def require_env(env: Any) -> None:
 
 def require_policy(policy: Any) -> None:
     require(policy, "a policy such as run.policy or rule_policy(env)", "init", "act")
+
+
+def require_metric_names(names: Iterable[str], unit: str) -> None:
+    for name in {"run", "seed", "seeds", "step", "stage", "final", "diverged", unit} & {*names}:
+        raise UsageError(
+            f"tables of results have a column {name!r}; rename the metric of that name"
+        )
 
 
 def require_actions(timestep: TimeStep, count: int) -> None:

@@ -62,6 +62,11 @@ def same_setting(owner: "type[Configurable]", name: str, **changes: Any) -> Any:
     return dataclasses.field(**{"default": field.default, "metadata": field.metadata} | changes)
 
 
+def is_as_formerly(field: dataclasses.Field, value: Any) -> bool:
+    """Whether a setting that came after a release has its former value. Digests leave it out."""
+    return "formerly" in field.metadata and field.metadata["formerly"] == value
+
+
 def fixed(*, static: bool = False, **field: Any) -> Any:
     """A field that is no setting, such as a task's data."""
     return struct.field(pytree_node=not static, repr=False, metadata={"fixed": True}, **field)

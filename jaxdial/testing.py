@@ -11,7 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.agents.policies import numbered
-from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_policy
+from jaxdial.core import (
+    Array,
+    Env,
+    Key,
+    Policy,
+    PyTree,
+    TimeStep,
+    require_metric_names,
+    require_policy,
+)
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import choice
@@ -109,9 +118,8 @@ def _shapes(tree: PyTree) -> Any:
 
 
 def _check_types(env: Env, key: Key) -> None:
-    kind: Any = type(env)
-    first = jax.eval_shape(kind.reset, env, key)
-    second = jax.eval_shape(kind.step, env, key, first[0], jnp.int32(0))
+    first = jax.eval_shape(lambda env: env.reset(key), env)
+    second = jax.eval_shape(lambda env, state: env.step(key, state, jnp.int32(0)), env, first[0])
     _require(isinstance(first[1], TimeStep), "reset must return (state, TimeStep)")
     same_structure = len({jax.tree.structure(first), jax.tree.structure(second)}) == 1
     _require(same_structure, "reset and step must return the same structure")
@@ -121,6 +129,7 @@ def _check_types(env: Env, key: Key) -> None:
 
     timestep, actions = first[1], len(env.action_names)
     _require(len(set(env.action_names)) == actions, "action_names must be distinct")
+    require_metric_names(timestep.metrics, "dialogues")
     _require("success" in timestep.metrics, 'metrics must include "success"')
     chex.assert_shape(list(timestep.metrics.values()), (), custom_message="metrics are scalars")
     for name, shape, dtype in (

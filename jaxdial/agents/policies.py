@@ -121,7 +121,13 @@ class Greedy(struct.PyTreeNode):
 
 
 def _layout(env: Env) -> Layout:
-    return ("actions", tuple(env.action_names)), *(env.layout if isinstance(env, Task) else ())
+    """A wrapper's inputs take their meaning from the tasks inside it."""
+
+    def lists_inputs(node: object) -> bool:
+        return isinstance(node, Task) and bool(node.layout)
+
+    tasks = filter(lists_inputs, jax.tree.leaves(env, is_leaf=lists_inputs))
+    return ("actions", tuple(env.action_names)), *(each for task in tasks for each in task.layout)
 
 
 class BehaviourState(struct.PyTreeNode):

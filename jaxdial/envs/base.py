@@ -41,6 +41,16 @@ class DialogueTask(Task, Configurable):
         @property
         def max_turns(self) -> int: ...
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__getattr__" in vars(cls):
+            raise UsageError(
+                f"the defaults of DialogueTask would hide what {cls.__name__} forwards by "
+                "__getattr__; derive it from flax.struct.PyTreeNode instead"
+            )
+        if "task" not in (*dir(cls), *cls.__dataclass_fields__):
+            cls.task = cls.__name__  # type: ignore[assignment,method-assign]
+
     def reset(self, key: Key) -> tuple[Any, TimeStep]:
         """The first state and timestep of the dialogue that `key` draws."""
         raise NotImplementedError
@@ -127,6 +137,11 @@ class OwnEnv(DialogueTask):
     @property
     def unwrapped(self) -> Env:
         return self.env
+
+    @property
+    def origin(self) -> str:  # type: ignore[override]
+        nodes = jax.tree.leaves(self.env, is_leaf=lambda node: isinstance(node, DialogueTask))
+        return next((n.origin for n in nodes if isinstance(n, DialogueTask)), DialogueTask.origin)
 
     @property
     def default_budget(self) -> int:

@@ -85,7 +85,7 @@ class BatchedStepper:
     """B dialogues side by side. Each is an episode of `evaluate`, with the same user."""
 
     def __init__(self, env: Env, count: int) -> None:
-        state, first = jax.eval_shape(type(env).reset, env, random.key_of(0))
+        state, first = jax.eval_shape(lambda env: env.reset(random.key_of(0)), env)
         self.obs_size = sum(leaf.size for leaf in jax.tree.leaves(first.obs))
         self._mask_end, self._metrics = self.obs_size + len(env.action_names), sorted(first.metrics)
         states = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), state)

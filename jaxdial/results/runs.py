@@ -37,7 +37,7 @@ class Run:
         unit: what its budget counts, such as "dialogues".
         stages: the training that came before its own, as a `Run` for each stage by name.
         code: a digest of your own code in its learner; empty if there is none.
-        started: whether it began from the weights of `start`.
+        started: False, or a digest of the experiment whose weights it began from by `start`.
 
     Example:
         >>> run = jd.train(jd.learner("dqn", "zodiac"), budget=20, progress=False)
@@ -58,7 +58,7 @@ class Run:
     _get_policy: Callable[[], Policy] = dataclasses.field(repr=False)
     _get_env: Callable[[], Any] = dataclasses.field(repr=False)
     code: str = dataclasses.field(default="", repr=False)
-    started: bool = dataclasses.field(default=False, repr=False)
+    started: str | bool = dataclasses.field(default=False, repr=False)
     _rescored: bool = dataclasses.field(default=False, repr=False)
     # The settings that have the value which a run from before they existed implies.
     _as_formerly: Sequence[str] = dataclasses.field(default=(), repr=False)
@@ -245,7 +245,7 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
     The runs of one sweep come back as they are.
     """
 
-    def kind(run: Run) -> tuple[int, int, str, bool]:
+    def kind(run: Run) -> tuple[int, int, str, str | bool]:
         # A sweep's seeds share their dicts, so the work is done once for each setting.
         return id(run.settings), id(run.description), run.code, run.started
 

@@ -18,6 +18,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from jaxdial.core import require_metric_names
 from jaxdial.errors import UsageError
 from jaxdial.results.runs import grouped
 from jaxdial.run import distributed
@@ -217,6 +218,7 @@ class Engine:
         outcomes, (totals, is_finite) = jax.device_get((outcomes, settled))
         for run, job in enumerate(jobs):
             progress, score = job.progress, job.learner.score(batch.pick(outcomes, run))
+            require_metric_names(score, job.learner.unit)
             updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
             means = {f"train_{k}": float(v) / updates for k, v in batch.pick(totals, run).items()}
             if progress.diverged_at is None and not batch.pick(is_finite, run):

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxdial.core import Learner, LearnerDefaults, PyTree, with_defaults
+from jaxdial.core import Learner, LearnerDefaults, PyTree, Task, with_defaults
 from jaxdial.run import programs
 from jaxdial.storage.description import digest
 from jaxdial.workarounds import jit, own_code, random
@@ -35,12 +35,11 @@ def of_learners(learners: Sequence[Learner], trial_size: int = _TRIAL_SIZE) -> l
         program = programs.program_of(learner), programs.program_of(tested)
         if program not in by_program:
             by_program[program] = _of_program(learner, tested, trial_size)
-        # `held_out` and `score` run on the host, where no trace sees them.
+        # `held_out` runs on the host, where no trace sees the numbers that it sets.
         trained = {id(leaf) for leaf in jax.tree.leaves(learner)}
         leaves = [leaf for leaf in jax.tree.leaves(tested) if id(leaf) not in trained]
-        scoring = [] if own_code.is_library(learner.score.__module__) else [type(learner).score]
         evaluation = by_program[program]["evaluation"]
-        trace = evaluation["trace"] + digest(leaves) + own_code.digest(scoring, by_source=True)
+        trace = evaluation["trace"] + digest(leaves)
         return by_program[program] | {"evaluation": evaluation | {"trace": _short(trace)}}
 
     return list(map(of_learner, learners))
@@ -80,15 +79,34 @@ def _of_program(learner: Learner, tested: Learner, size: int) -> Fingerprint:
         keyed = {"purpose": zero, "number": zero}
         return [programs.trial(each, seed, state, **keyed, size=size) for each in learners]
 
-    learners, source = programs.as_arrays([learner, tested]), _source(learner)
+    learners = programs.as_arrays([learner, tested])
     state = jax.eval_shape(lambda learner: programs.init(learner, seed, None), learners[0])
+    training, scoring = _traced(train, learners[0]), _of_scoring(learner)
+    evaluation = _traced(evaluate, learners, state) + scoring
+    source = _source(learner)  # After tracing, which imports what the code imports.
     return of_policy(learner) | {
-        "training": {"trace": _traced(train, learners[0]), "source": source},
-        "evaluation": {"trace": _traced(evaluate, learners, state), "source": source},
+        "label": _short(training + scoring),  # for tables, which pool evaluations of any size
+        "training": {"trace": training, "source": source},
+        "evaluation": {"trace": evaluation, "source": source},
     }
 
 
+def _of_scoring(learner: Learner) -> str:
+    """Of the users' code that turns a trial's outcomes into metrics, on the host."""
+    task = with_defaults(learner, LearnerDefaults).env
+    code = [] if own_code.is_library(learner.score.__module__) else [type(learner).score]
+    return "".join(
+        _of_jaxpr(each) if isinstance(each, core.ClosedJaxpr) else own_code.digest([each], True)
+        for each in (*code, *(task.scoring() if isinstance(task, Task) else ()))
+    )
+
+
 def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
+    # A new function each time, or JAX might take one class's trace for another's.
+    return _of_jaxpr(jax.make_jaxpr(lambda *given: function(*given))(*arguments))
+
+
+def _of_jaxpr(program: core.ClosedJaxpr) -> str:
     digests: dict[int, tuple[Any, str]] = {}
 
     def of_jaxpr(jaxpr: Any) -> str:
@@ -129,8 +147,7 @@ def _traced(function: Callable[..., PyTree], *arguments: PyTree) -> str:
             return own_code.digest([value] * is_read, by_source=True)
         return re.sub(r"0x[0-9a-f]+", "", repr(value))
 
-    # A new function each time, or JAX might take one class's trace for another's.
-    return of_jaxpr(jax.make_jaxpr(lambda *given: function(*given))(*arguments))
+    return of_jaxpr(program)
 
 
 def _source(tree: PyTree) -> str:

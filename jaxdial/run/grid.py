@@ -28,7 +28,7 @@ from jaxdial.results.runs import Run
 from jaxdial.run.fingerprint import computes_alike
 from jaxdial.run.programs import policy_shapes
 from jaxdial.storage.checkpoint import Progress
-from jaxdial.storage.description import describe, digest, labelled
+from jaxdial.storage.description import DATA, describe, digest, labelled
 from jaxdial.storage.folder import Folder
 
 MAX_RUNS = 100_000
@@ -193,6 +193,15 @@ def first_policies(start: Results | Run | None, seeds: Sequence[int]) -> list[Po
 
 def digest_of_start(policies: Sequence[Policy]) -> str | None:
     return digest([_weights_of(policy, "start") for policy in policies]) if policies else None
+
+
+def label_of_start(start: Results | Run | None) -> str | bool:
+    """Equal for all seeds of one earlier experiment, so that only the runs from those pool."""
+    if start is None:
+        return False
+    runs = [start] if isinstance(start, Run) else start
+    experiments = {json.dumps([run.description, run.code, run.started, run.spent]) for run in runs}
+    return digest(sorted(experiments)).removeprefix(DATA)[:8]
 
 
 def jobs_of(

@@ -20,7 +20,7 @@ from jaxdial.run.programs import VALIDATION, Carry, RunBatch, program_of
 from jaxdial.storage.checkpoint import Progress
 from jaxdial.storage.description import Manifest, as_formerly, untraced
 from jaxdial.storage.folder import Folder
-from jaxdial.workarounds import jit, own_code
+from jaxdial.workarounds import jit
 
 # Other versions round otherwise, and the difference grows with each update.
 _MOST_UPDATES, _TOLERANCE = 20, 0.02
@@ -31,9 +31,11 @@ def manifest_of(
 ) -> Manifest:
     """A folder needs it `traced`, with the fingerprints of the learners' programs."""
     entries = [_entry(variant) for variant in variants]
-    if traced:
+    owns = [bool(jit.code_in(variant.learner)) for variant in variants]
+    if traced or any(owns):
         found = fingerprint.of_learners([v.learner for v in variants], protocol["eval_episodes"])
-        entries = [entry | {"fingerprint": own} for entry, own in zip(entries, found, strict=True)]
+        for entry, prints, is_own in zip(entries, found, owns, strict=True):
+            entry |= {"fingerprint": prints, "code": prints["label"] * is_own}
     # A saved task may be a large table, so a repeat is only the number of the first to have it.
     firsts: dict[tuple[str, str], int] = {}
     for number, entry in enumerate(entries):
@@ -72,7 +74,6 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
         "as_formerly": list(as_formerly(variant.learner)),
-        "code": own_code.digest(jit.code_in(variant.learner)),
         "saved_task": json.dumps(saved_task) if saved_task else None,
     }
 
@@ -104,7 +105,7 @@ def results_of(
             unit=variant["unit"],
             stages=stages,
             code=variant.get("code", ""),
-            started=manifest["protocol"]["start"] is not None,
+            started=manifest.get("started", manifest["protocol"]["start"] is not None),
             _units_per_update=variant["units_per_update"],
             _as_formerly=variant.get("as_formerly", ()),
             _progress=progress(job),

@@ -25,6 +25,7 @@ from jaxdial.run.grid import (
     digest_of_start,
     first_policies,
     jobs_of,
+    label_of_start,
     seed_list,
     variants,
     with_stages,
@@ -133,6 +134,7 @@ def sweep(
     folder = None if out is None else Folder(out)
     updates = [job.updates for job in jobs[:: len(seeds)]]
     manifest = manifest_of(settings, protocol, updates, traced=folder is not None)
+    manifest["started"] = label_of_start(start)
 
     def results_at(progress: Callable[[int], Progress]) -> Results:
         return results_of(

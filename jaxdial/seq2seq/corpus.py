@@ -27,6 +27,7 @@ from jaxdial.text.trainer import Bucket, arrange
 from jaxdial.text.vocabulary import UNSPACED, Codec, Pair, units_for
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
+from jaxdial.workarounds.own_code import is_library
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -353,6 +354,15 @@ class Corpus(Task, Configurable):
             error = rewards.std(ddof=1) / len(rewards) ** 0.5 if len(rewards) > 1 else np.nan
             summary |= {"reward": float(rewards.mean()), "reward_se": float(error)}
         return summary
+
+    def scoring(self) -> Sequence[Any]:
+        """Any `score`, metric and `reward` of one's own."""
+        own = [type(self).score, type(self).examples, self.metric]
+        own = [code for code in own if not is_library(code.__module__)]
+        if isinstance(self.reward, str):
+            return own
+        rows = jax.ShapeDtypeStruct((1, self.output_limit), jnp.int32)
+        return [*own, jax.make_jaxpr(lambda *both: _own_rewards(self, *both))(rows, rows)]
 
     def _try(self, model: TextModel, key: Key, count: int) -> tuple[Texts, list[str]]:
         corpus = self.facing(model)

@@ -148,13 +148,6 @@ def _plain(value: Any) -> Any:
     return f"{CODE}{name}" + (f" of {digest(arrays)}" if arrays else "")
 
 
-def _counts(field: dataclasses.Field, value: Any) -> bool:
-    """A setting that came later stays out of digests while it has its former value."""
-    return field.compare and not (
-        "formerly" in field.metadata and field.metadata["formerly"] == value
-    )
-
-
 def _pieces(value: Any) -> Iterator[Any]:
     """Folders hold digests of these, so they must never change."""
     inner: Iterable[Any] = ()
@@ -173,7 +166,11 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield short_class_name(type_name(type(value))), None
         fields = settings.walk(value)
-        inner = [part for name, field, part in fields if "." not in name and _counts(field, part)]
+        inner = [
+            part
+            for name, field, part in fields
+            if "." not in name and field.compare and not settings.is_as_formerly(field, part)
+        ]
     else:
         yield _OPAQUE
     for part in inner:

@@ -4,6 +4,7 @@ JAX knows a function or a class by its identity, so it reuses a program after a 
 This digest does change, and takes microseconds where tracing again would take seconds.
 """
 
+import argparse
 import contextlib
 import dataclasses
 import dis
@@ -24,6 +25,7 @@ import numpy as np
 from flax import linen, struct
 
 from jaxdial.core import Stage
+from jaxdial.settings import is_as_formerly
 
 PLAIN = (bool, int, float, str, type(None))
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -33,6 +35,7 @@ _GENERATED = {
     for kind in (type("A", (linen.Module,), {}), type("B", (struct.PyTreeNode,), {}))
     for name in vars(kind)
 } | {*vars(NamedTuple("C", [])), "_abc_impl", "_tuned_names", "_is_protocol"}
+_NAMESPACES = types.SimpleNamespace, argparse.Namespace
 _remembered: dict[int, Any] = {}  # digests of values that cannot change, by id, while they live
 
 
@@ -41,9 +44,14 @@ def found_in(nodes: Iterable[Any]) -> list[Any]:
     found = []
     for node in nodes:
         kind: type = type(node)
-        is_own, static_names = _about(kind)
-        statics = [getattr(node, name) for name in static_names]
-        found += [kind, *statics] if is_own else [c for x in statics for c in _code_in(x)]
+        if isinstance(node, struct.PyTreeNode):
+            own, inherited = ([getattr(node, name) for name in n] for n in _static_names(kind))
+        else:
+            own, inherited = [jax.tree_util.flatten_one_level(node)[1]], []
+        if is_library(kind.__module__):
+            found += [code for value in own + inherited for code in _code_in(value)]
+        else:  # Inherited fields change with the library's version, so only their code counts.
+            found += [kind, *own, *(code for value in inherited for code in _code_in(value))]
     return found
 
 
@@ -68,10 +76,12 @@ def is_library(module: str | None) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _about(kind: type) -> tuple[bool, tuple[str, ...]]:
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    statics = (field.name for field in fields if not field.metadata.get("pytree_node", True))
-    return not is_library(kind.__module__), tuple(statics)
+def _static_names(kind: type) -> tuple[list[str], list[str]]:
+    """Of the static fields that users declared, and of those that a library did."""
+    names = [f.name for f in dataclasses.fields(kind) if not f.metadata.get("pytree_node", True)]
+    ours = (base for base in kind.__mro__ if is_library(base.__module__))
+    inherited = {name for base in ours for name in inspect.get_annotations(base)}
+    return [n for n in names if n not in inherited], [n for n in names if n in inherited]
 
 
 def _code_in(value: Any) -> Iterator[Any]:
@@ -132,13 +142,18 @@ def _pieces(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
         yield value.__qualname__.partition(".")[0]
         parts = [each for each in _captured(value) if each is not None and each is not False]
     elif dataclasses.is_dataclass(value):
-        fields = (f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name"))
-        parts = type(value), *(getattr(value, name, None) for name in fields)
-    elif not is_library(type(value).__module__) or isinstance(value, types.SimpleNamespace):
+        fields = (f for f in dataclasses.fields(value) if f.name not in ("parent", "name"))
+        values = ((f, getattr(value, f.name, None)) for f in fields)
+        parts = type(value), *(part for field, part in values if not is_as_formerly(field, part))
+    elif not is_library(type(value).__module__) or isinstance(value, _NAMESPACES):
         slots = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
         parts = type(value), getattr(value, "__dict__", None), slots
+    elif callable(value):
+        yield getattr(value, "__name__", None)
+    elif hasattr(type(value), "__array__"):  # such as a table of pandas
+        yield _array_digest(np.asarray(value))
     else:
-        yield getattr(value, "__name__", None) if callable(value) else type(value).__name__
+        yield re.sub(r"0x[0-9a-f]+", "", repr(value))
     for part in parts:
         yield from _pieces(part, seen)
 
@@ -181,7 +196,10 @@ def bytes_of(array: Any) -> bytes:
 def _own(kind: type) -> Iterator[tuple[str, Any]]:
     """The members that a class's author wrote."""
     for name, member in sorted(vars(kind).items()):
-        code = getattr(_wrapped(member) or member, "__code__", None)
+        function = member
+        while (inner := _wrapped(function)) is not None:
+            function = inner
+        code = getattr(function, "__code__", None)
         is_written = code is not None and code.co_qualname.startswith(f"{kind.__qualname__}.")
         if is_written or not (name.startswith("__") or name in _GENERATED):
             yield name, member
@@ -189,7 +207,7 @@ def _own(kind: type) -> Iterator[tuple[str, Any]]:
 
 def _wrapped(value: Any) -> Any:
     """What a decorator or a descriptor stands in front of."""
-    for name in ("__wrapped__", "fget", "func", "wrapped"):
+    for name in ("__wrapped__", "fget", "func", "fun", "wrapped"):
         if inspect.getattr_static(value, name, None) is not None:
             return getattr(value, name)
     return None
@@ -206,7 +224,7 @@ def _captured(function: Any) -> list[Any]:
 def _globals_read(function: Any) -> list[Any]:
     """With the attributes that it may read of users' modules, as in `config.weight`."""
     names, attributes = _names(function.__code__)
-    values = [function.__globals__.get(name) for name in names]
+    values = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
     for value in values:  # The list grows, so that `package.config.weight` is followed too.
         if isinstance(value, types.ModuleType) and not is_library(value.__name__):
             members = (vars(value)[name] for name in attributes if name in vars(value))
@@ -216,9 +234,10 @@ def _globals_read(function: Any) -> list[Any]:
 
 @functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType) -> tuple[list[str], list[str]]:
-    """The globals that it loads, and all of its names, with those of its inner functions."""
+    """The globals and modules that it loads, and all of its names, with its inner functions'."""
     inner = [_names(each) for each in code.co_consts if isinstance(each, types.CodeType)]
-    loads = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    steps = dis.get_instructions(code)
+    loads = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "IMPORT_NAME")}
     return (
         sorted(loads.union(*(each[0] for each in inner))),
         sorted({*code.co_names}.union(*(each[1] for each in inner))),

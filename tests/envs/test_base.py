@@ -6,6 +6,7 @@ from flax import struct
 from toys import QUICK, Corridor, small_dqn
 
 import jaxdial as jd
+from jaxdial.agents.policies import Greedy
 from jaxdial.envs.zodiac import Zodiac
 
 
@@ -67,3 +68,35 @@ def test_members_that_only_share_a_name_with_ours_are_left_alone():
     assert jd.evaluate(Talkative(), Walk(), 4)["reward"] == 4
     assert jd.transcript(Talkative(), Walk()).endswith("success, reward 4, 3 turns")
     assert jd.train(small_dqn(Talkative(), rule_probability=0.0), budget=10, **QUICK).metrics
+
+
+def test_a_wrapper_keeps_the_preset_and_the_meaning_of_the_task_inside(tmp_path):
+    zodiac = jd.make("zodiac")
+    assert jd.DQN(Taxed(zodiac)).paper().replace(env=zodiac) == jd.DQN(zodiac).paper()
+
+    def table(area):
+        rows = (f"inn {n},{(area, 'south')[n % 2]},{('cheap', 'dear')[n // 4]}" for n in range(8))
+        (tmp_path / f"{area}.csv").write_text("\n".join(["name,area,price", *rows]))
+        return jd.make(tmp_path / f"{area}.csv")
+
+    policy = Greedy.of(Taxed(table("north")), jd.MLP(), None)
+    assert policy.misfit(table("north")) is None
+    assert "where the network knows 'north'" in policy.misfit(Taxed(table("west")))
+
+
+def test_check_env_takes_a_wrapper_that_forwards_everything():
+    class Same(struct.PyTreeNode):
+        env: object
+        __getattr__ = Taxed.__getattr__
+
+    jd.testing.check_env(Same(jd.make("zodiac")), episodes=4)
+    with pytest.raises(jd.UsageError, match="would hide"):
+        type("Hidden", (jd.DialogueTask,), {"__getattr__": Taxed.__getattr__})
+
+
+def test_a_task_without_a_name_goes_by_its_class():
+    class Nameless(jd.DialogueTask):
+        action_names, max_turns = ("a",), 1
+
+    with pytest.raises(jd.UsageError, match="Nameless has no rule policy"):
+        jd.rule_policy(Nameless())

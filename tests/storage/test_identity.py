@@ -1,17 +1,20 @@
 """A run is what it computes: changed code is never taken for the same, and unchanged code is."""
 
+import argparse
 import dataclasses
 import json
 import os
 import subprocess
 import sys
 import types
+from collections import deque
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import linen as nn
 from flax import struct
@@ -23,7 +26,8 @@ from jaxdial.core import Stage
 from jaxdial.run import fingerprint
 from jaxdial.run.programs import RunBatch
 from jaxdial.settings import setting
-from jaxdial.storage.description import describe, labelled
+from jaxdial.storage.description import changed_code, describe, labelled
+from jaxdial.workarounds.jit import Structure, code_in, jit_by_class
 
 
 class Pushed(Drift):
@@ -124,6 +128,98 @@ def test_a_value_that_changes_under_one_function_is_compiled_again():
     assert distance() == 6
     names["A"][0] = 5
     assert distance() == 30
+
+
+HOLDERS = {
+    "namespace": "A = argparse.Namespace(w=1.0)\ndef f(step): return A.w\ndef change(): A.w = 2.0",
+    "table": "T = pd.DataFrame([1.0])\ndef f(step): return T[0][0]\ndef change(): T[0] = 2.0",
+    "deque": "D = deque([1.0])\ndef f(step): return D[0]\ndef change(): D[0] = 2.0",
+    "import": "def f(step):\n import my_config\n return my_config.w\ndef change(): config.w = 2.0",
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_changed_value_is_seen_whatever_holds_it(holder, monkeypatch):
+    config = types.ModuleType("my_config")
+    config.w = 1.0
+    monkeypatch.setitem(sys.modules, "my_config", config)
+    names = defined(HOLDERS[holder], argparse=argparse, pd=pd, deque=deque, config=config)
+    function = jit_by_class(lambda learner: learner.push(0))
+    assert function(Pushed(push=names["f"])) == 1
+    names["change"]()
+    assert function(Pushed(push=names["f"])) == 2
+
+
+def test_code_is_found_in_any_node_and_under_any_decorators():
+    weight = [1.0]
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(frozen=True)
+    class Registered:
+        push: object = dataclasses.field(metadata={"static": True})
+
+    class Net(nn.Module):
+        @nn.compact
+        @jax.named_scope("net")
+        def __call__(self, x):
+            return x * weight[0]
+
+    def push():
+        return weight[0]
+
+    trees = jax.tree_util.Partial(push), Registered(push), small_dqn(Corridor(), net=Net())
+    before = list(map(Structure.of, trees))
+    assert before == list(map(Structure.of, trees))
+    weight[0] = 2.0
+    assert not any(Structure.of(tree) == old for tree, old in zip(trees, before, strict=True))
+
+
+def test_a_subclass_is_known_by_its_own_code_and_not_by_the_settings_it_inherits():
+    class Mine(jd.DQN):
+        pass
+
+    first, second = (code_in(Mine(Corridor(), double=double)) for double in (True, False))
+    assert first == second
+
+
+@pytest.mark.medium
+def test_a_reward_or_score_that_only_the_host_runs_is_compared_too():
+    config = {"weight": 1.0}
+
+    class Scored(jd.Corpus):
+        def score(self, examples, outputs):
+            return {"mine": config["weight"]}
+
+    def reward(output, reference):
+        return config["weight"] * (output == reference[0]).sum()
+
+    pairs = [(word, word.upper()) for word in ("one", "two", "ten", "net")]
+    splits = {"train": pairs[:2], "validation": pairs[2:3], "test": pairs[3:]}
+    options = {"net": jd.AttentionRNN(4, 4, 4), "optimizer": "sgd", "keep_best": "likelihood"}
+    corpora = Scored.of("c", splits), jd.Corpus.of("c", splits).replace(reward=reward)
+    learners = [jd.Likelihood(corpus, **options) for corpus in corpora]
+    before = fingerprint.of_learners(learners)
+    config["weight"] = -100.0
+    for old, new in zip(before, fingerprint.of_learners(learners), strict=True):
+        assert changed_code(old, new) == ["evaluation"]
+
+
+def test_seeds_pool_if_they_began_from_one_experiment_whatever_their_code_logs():
+    log = []
+    learner = Pushed(push=lambda step: jax.debug.callback(log.append, step) or 1.0)
+    near, far = (jd.sweep(Drift(rate), seeds=3, budget=1, **QUICK) for rate in (1.0, 100.0))
+    starts = near, near, far
+    runs = [jd.train(learner, 1, seed, start=own, **QUICK) for seed, own in enumerate(starts)]
+    assert jd.Results(runs).summary().seeds.tolist() == [2, 1]
+
+
+def test_a_metric_may_not_take_the_name_of_a_column():
+    class Mine(Drift):
+        def score(self, outcomes):
+            return {"seed": 1.0}
+
+    with pytest.raises(jd.UsageError, match="column 'seed'"):
+        jd.train(Mine(), **QUICK)
 
 
 def test_evaluate_sees_a_changed_class_attribute_but_does_not_retrace_for_a_log():
