@@ -11,7 +11,6 @@ import tyro
 
 import jaxdial as jd
 from jaxdial.errors import UsageError, unknown, whole_number
-from jaxdial.results import format
 
 _OPTIONS = {n: f"--{n}" for n in ("learner", "preset", "seed", "seeds", "budget", "episodes")}
 _OPTIONS |= {"task": "the TASK argument", "name": "--learner"}
@@ -83,12 +82,16 @@ def meeting(
 
 def print_json(rows: Sequence[Row]) -> None:
     """A JSON list. JSON has no NaN, so an undefined figure is null."""
+    from jaxdial.results import format
+
     plain = [{k: None if format.is_undefined(v) else v for k, v in row.items()} for row in rows]
     print(json.dumps(plain, indent=1))
 
 
 def print_table(rows: Sequence[Row], columns: Sequence[str] = ()) -> None:
     """Aligned columns. A metric `m` and its `m_se` share one."""
+    from jaxdial.results import format
+
     columns = columns or format.columns_of(rows)
     lines = [list(columns), *([format.cell(row, name) for name in columns] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -109,7 +109,7 @@ def test_defaults_are_the_tuned_preset():
 
 def test_every_public_name_imports_but_only_on_demand():
     assert all(getattr(jd, name).__name__.endswith(name) for name in jd.__all__)
-    code = "import sys, jaxdial.cli; sys.exit('jax' in sys.modules)"
+    code = "import sys, jaxdial.cli; sys.exit(bool({'jax', 'pandas'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     code = "import sys, jaxdial; jaxdial.make('zodiac'); sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
