@@ -1,6 +1,6 @@
 """Time, memory and the price of checkpoints, for sweeps large and small. Linux only.
 
-taskset -c 0 python experiments/sweep_costs.py runs|budget|pydial|saving|paired
+taskset -c 0 python experiments/sweep_costs.py runs|budget|saving
 taskset -c 0,1 python experiments/sweep_costs.py cores
 """
 
@@ -84,13 +84,6 @@ def budget():
     return [measure("zodiac", 1, each) for each in (10, 2_000, 20_000, 200_000)]
 
 
-def pydial():
-    """On the largest domain. Few gradient steps let the last rows fill the replay quickly."""
-    task = "pydial/LAP/3"
-    rows = [measure(task, 200, budget=20, workers=2)]
-    return rows + [measure(task, 2, b, workers=2, gradient_steps=1) for b in (12_000, 36_000)]
-
-
 def saving():
     """At the default budgets, after a sweep that compiles."""
     rows = []
@@ -102,12 +95,6 @@ def saving():
         measure(task, 1, budget=10)
         rows += [measure(task, count, saved=saved == "y") for saved in pattern]
     return rows
-
-
-def paired():
-    """With and without a folder in turn, since a shared machine's speed drifts."""
-    measure("zodiac", 1, budget=10)
-    return [measure("zodiac", 10, saved=saved) for saved in (True, False, False, True) * 4]
 
 
 def cores():
@@ -145,7 +132,7 @@ if __name__ == "__main__":
             task, count = line.split()
             measure(task, int(count), SHARED_BUDGETS[task])
     else:
-        cases = {case.__name__: case for case in (runs, budget, pydial, saving, paired, cores)}
+        cases = {case.__name__: case for case in (runs, budget, saving, cores)}
         table = pd.DataFrame(cases[sys.argv[1]]()).round(3)
         table.to_csv(Path(__file__).parent / f"results/sweep_{sys.argv[1]}.csv", index=False)
         print(table.to_string())

@@ -10,7 +10,7 @@ def computed_once(tree: T) -> T:
 
     On a CPU, XLA copies a chain of cheap operations into every loop that uses its result, and runs
     it again for each element there. It drops an optimisation barrier before it does so, but it
-    does not look through a branch whose outcome it cannot see. Slot filling plays 19 times as fast,
+    does not look through a branch whose outcome it cannot see. Slot filling plays 20 times as fast,
     and compiles in half the time.
     """
 

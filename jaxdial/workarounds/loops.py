@@ -85,7 +85,7 @@ def product(x: Array, matrix: Array) -> Array:
 def dense(x: Array, matrix: Array) -> Array:
     """`x @ matrix` for many rows at once, whose gradient writes its transposes to memory first.
 
-    XLA would fold them into the products, and take a slower kernel. Training on `spelling` is 1.05
+    XLA would fold them into the products, and take a slower kernel. Training on `spelling` is 1.09
     times as fast.
     """
     return x @ matrix
@@ -112,7 +112,7 @@ def rnn_scan(
 
     `times(name, x)` is `product(x, matrices[name])`, and a step calls it once for each name.
     Autodiff would add to a matrix's gradient at every step; here that is one product at the end.
-    Training on `spelling` is only 1.03 times as fast, but a plain scan would add in another order,
+    Training on `spelling` is only 1.02 times as fast, but a plain scan would add in another order,
     and so change the weights that a seed gives.
     """
     bound = functools.partial(step, lambda name, x: product(x, matrices[name]), constants)

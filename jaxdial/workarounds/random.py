@@ -1,7 +1,7 @@
 """Random numbers that cost little when they are drawn a few at a time.
 
 On a CPU, JAX runs its cipher as a loop of about eighty kernels. Written out, it is one kernel, and
-`zodiac` plays 2.1 times as fast. `fold_in`, `split` and `uniform` give the bits that JAX gives by
+`zodiac` plays 2.0 times as fast. `fold_in`, `split` and `uniform` give the bits that JAX gives by
 default. They take keys of any kind and give threefry keys, whose draws under `vmap` do not depend
 on their neighbours.
 """
@@ -75,7 +75,7 @@ def _threefry(key: Key, counts: Array) -> tuple[Array, Array]:
 class CounterRNG:
     """Independent uniform draws, each a hash of the key and a counter. It lives for one trace.
 
-    A turn of slot filling makes about a hundred, and is 1.14 times as fast as with threefry.
+    A turn of slot filling makes about a hundred, and is 1.12 times as fast as with threefry.
     """
 
     def __init__(self, seed: tuple[Array, ...]):
