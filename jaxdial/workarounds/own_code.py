@@ -47,7 +47,8 @@ def found_in(nodes: Iterable[Any]) -> list[Any]:
         if isinstance(node, struct.PyTreeNode):
             own, inherited = ([getattr(node, name) for name in n] for n in _static_names(kind))
         else:
-            own, inherited = [jax.tree_util.flatten_one_level(node)[1]], []
+            structure: Any = jax.tree.structure(node)
+            own, inherited = [structure.node_data()[1]], []
         if is_library(kind.__module__):
             found += [code for value in own + inherited for code in _code_in(value)]
         else:  # Inherited fields change with the library's version, so only their code counts.
