@@ -135,7 +135,7 @@ class Folder:
         self._id = manifest["id"]
 
     def require_held(self) -> None:
-        """Refuses to go on in a folder that is no longer this sweep's."""
+        """Refuses to go on in a folder that has been deleted or replaced."""
         try:
             is_ours = self._id.encode() in (self.path / _MANIFEST).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
