@@ -258,6 +258,8 @@ def _bytecode(code: types.CodeType) -> bytes:
 @functools.lru_cache(maxsize=4096)
 def _source(code: types.CodeType) -> str:
     """Without comments and blank lines. Empty for code that has no file, as from `exec`."""
+    if code.co_filename == "<string>":  # Python 3.13 would give the text of `python -c` for it.
+        return ""
     try:
         text = textwrap.dedent(inspect.getsource(code))
     except (OSError, SyntaxError):
