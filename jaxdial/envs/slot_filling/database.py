@@ -1,6 +1,6 @@
 """A slot-filling domain as arrays: its table, its confusion sets, and queries of the table.
 
-No array grows faster than rows times listed constraints. A query gives a set of rows, [W].
+No array grows faster than rows times the values in a row. A query gives a set of rows, [W].
 """
 
 import functools
@@ -42,13 +42,14 @@ class Confusions(struct.PyTreeNode):
 
 
 class Domain(struct.PyTreeNode):
-    """Axes: N rows, W words of a set of rows, S constraint slots."""
+    """Axes: N rows, W words of a set of rows, S constraint slots, K values of a list."""
 
     ontology: Ontology = struct.field(pytree_node=False)
-    cells: Array  # [N, S + 1], the last column being the name
+    cells: Array  # [N, S + 1], the last column being the name; of a list, its first value
     # By constraint slot, [codes, W]: the rows that have each code, or all for ABSENT and DONT_CARE.
     rows_with: dict[int, Array]
     # For the name and slots of many values instead, [bits, W]: the rows whose code has each bit.
+    # A slot of lists has [bits, K, W], for each place in the longest list.
     code_bits: dict[int, Array]
     every_row: Array  # [W]
     first_of_name: Array  # [W], the rows that are the first to bear their name
@@ -56,6 +57,8 @@ class Domain(struct.PyTreeNode):
     no_and_yes: Array  # [S, 2], what a bare no or yes to a request means, or ABSENT
     default_values: Array  # [listed slots, 2], the two top values of an empty belief
     confusions: Confusions
+    # By slot of lists, [bits, W]: as `code_bits`, of a number that only equal lists share.
+    list_bits: dict[int, Array] = struct.field(default_factory=dict, metadata={"formerly": {}})
 
     @classmethod
     def of(cls, ontology: Ontology) -> Self:
@@ -63,20 +66,24 @@ class Domain(struct.PyTreeNode):
         names, rows = cells[:, count], np.arange(len(cells))
         starts, total = ontology.starts[: count + 1], ontology.starts[count]
 
-        rows_with, code_bits = {}, {}
+        rows_with, code_bits, list_bits = {}, {}, {}
         for slot, column in enumerate(np.ascontiguousarray(cells.T)):
-            size = len(ontology.values[slot])
-            if slot < count and size <= _MOST_ROW_SETS:
-                own = np.arange(size)[:, None]
-                rows_with[slot] = bitset.pack((column == own) | np.isin(own, (ABSENT, DONT_CARE)))
+            size, places = len(ontology.values[slot]), column[None]
+            if is_list := ontology.slots[slot] in dict(ontology.lists):
+                places, numbers = _lists(*ontology.entries(slot))
+                list_bits[slot] = _bit_sets(numbers, len(numbers))
+            if slot < count and size <= max(_MOST_ROW_SETS, len(places) * size.bit_length()):
+                has_code = np.zeros((size, len(rows)), bool)
+                has_code[places, rows] = has_code[[ABSENT, DONT_CARE]] = True
+                rows_with[slot] = bitset.pack(has_code)
             else:
-                bits = np.arange(size.bit_length())[:, None]
-                code_bits[slot] = bitset.pack(column >> bits & 1 == 1)
+                code_bits[slot] = _bit_sets(places if is_list else column, size)
         codes = np.arange(total)[:, None]
         arrays = {
             "cells": cells,
             "rows_with": rows_with,
             "code_bits": code_bits,
+            "list_bits": list_bits,
             "every_row": bitset.pack(rows >= 0),
             "first_of_name": bitset.pack(np.isin(rows, np.unique(names, return_index=True)[1])),
             "listed_codes": bitset.pack(
@@ -130,7 +137,25 @@ def named(domain: Domain, name: Array) -> Array:
 def can_be_narrowed(domain: Domain, values: Array, rows: Array) -> Array:
     """Whether the `rows` that match `values` differ in a slot that the user may care about."""
     example = domain.cells[bitset.large_first(rows), :-1]
-    return (rows & ~matching(domain, jnp.where(values == DONT_CARE, ABSENT, example))).any()
+    example = jnp.where(values == DONT_CARE, ABSENT, example)
+    differences = []
+    for slot, bits in domain.list_bits.items():  # A user wants just one value of a list.
+        example = example.at[slot].set(ABSENT)
+        differs = ((rows & bits).any(1) & (rows & ~bits).any(1)).any()
+        differences.append(differs & (values[slot] == ABSENT))
+    return functools.reduce(jnp.bitwise_or, differences, (rows & ~matching(domain, example)).any())
+
+
+def as_read(domain: Domain, told: Array, wanted: Array, is_offer: Array) -> Array:
+    """The values [S + 1] that an act has `told`, to a user who has `wanted` these.
+
+    An offer tells the whole of a list, and the user picks the wanted value out of it.
+    """
+    for slot in domain.list_bits:
+        holds = (named(domain, told[-1]) & _allowed(domain, slot, wanted[slot])).any()
+        is_found = is_offer & (told[slot] != ABSENT) & (wanted[slot] >= FIRST_VALUE) & holds
+        told = told.at[slot].set(jnp.where(is_found, wanted[slot], told[slot]))
+    return told
 
 
 def _allowed(domain: Domain, slot: int, value: Array) -> Array:
@@ -144,7 +169,21 @@ def _with_code(domain: Domain, slot: int, code: Array) -> Array:
     rows = domain.every_row
     for bit, rows_with_bit in enumerate(domain.code_bits[slot]):
         rows &= jnp.where(code >> bit & 1, rows_with_bit, ~rows_with_bit)
-    return rows
+    return jnp.bitwise_or.reduce(rows) if slot in domain.list_bits else rows
+
+
+def _bit_sets(codes: np.ndarray, most: int) -> np.ndarray:
+    """Codes [..., N] as the set of rows that has each bit, [bits, ..., W]."""
+    return np.array([bitset.pack(codes >> bit & 1 == 1) for bit in range(most.bit_length())])
+
+
+def _lists(rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A column's entries as [K, N], padded with repeats, and a number [N] for each set of them."""
+    codes, lengths = codes[np.lexsort((codes, rows))], np.bincount(rows)
+    firsts = np.cumsum(lengths) - lengths
+    places = np.array([codes[firsts + np.minimum(k, lengths - 1)] for k in range(lengths.max())])
+    numbers: dict[bytes, int] = {}
+    return places, np.array([numbers.setdefault(own.tobytes(), len(numbers)) for own in places.T])
 
 
 def _no_and_yes(values: tuple[str, ...]) -> list[int]:

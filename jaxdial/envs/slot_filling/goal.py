@@ -23,6 +23,7 @@ CONSTRAINTS = 3  # of a goal
 EXCLUSION = NO_SLOT  # stands for `name!=...` in a set of constraints
 _MOST_FACTS = 2
 _LEAST_DRAWN = 2**14  # goals of a table that is drawn from rows
+_MOST_COMBINATIONS = 2**22  # of the values in a table's lists, which PyDial's rule counts
 
 
 class Goals(struct.PyTreeNode):
@@ -152,15 +153,21 @@ def _remember(domain: Domain, goal: Goal, slot: Array, value: Array) -> Goal:
 def from_rows(ontology: Ontology) -> Goals:
     """Goals that each describe a row, so that any table has some. All rows are sought alike.
 
-    A goal takes a row's values in slots drawn from those that the row fills. As in PyDial, a user
-    is as likely not to care as to want any one value, but here always cares about the first slot.
+    A goal takes a row's values in slots drawn from those that the row fills, and any one value of
+    a list. As in PyDial, a user is as likely not to care as to want any one value, but here always
+    cares about the first slot.
     """
     rng = np.random.RandomState(0)  # NumPy promises that this generator never changes.
     cells = ontology.cells()[:, :-1]
-    cells = cells[(cells != UNKNOWN).any(1)]
-    if not len(cells):
+    sought = np.flatnonzero((cells != UNKNOWN).any(1))
+    if not len(sought):
         raise UsageError("no row has a value for any constraint")
-    cells = np.tile(cells, (-(-_LEAST_DRAWN // len(cells)), 1))
+    sought = np.tile(sought, -(-_LEAST_DRAWN // len(sought)))
+    cells = cells[sought]
+    for slot in ontology.numbers(tuple(dict(ontology.lists))):
+        rows, codes = ontology.entries(slot)
+        first, end = np.searchsorted(rows, [sought, sought + 1])
+        cells[:, slot] = codes[first + ((end - first) * rng.random_sample(len(sought))).astype(int)]
     slots = (rng.random_sample(cells.shape) + (cells == UNKNOWN)).argsort(1)[:, :CONSTRAINTS]
     values = np.take_along_axis(cells, slots, 1)
     is_indifferent = rng.random_sample(slots.shape) < 1 / (ontology.sizes[slots] + 1)
@@ -172,11 +179,12 @@ def from_rows(ontology: Ontology) -> Goals:
 
 def as_in_pydial(ontology: Ontology, fewest_rows: int = 2, most_rows: int = 3) -> Goals:
     """What PyDial gets by redrawing uniform slots and values until 2 or 3 rows match."""
-    cells, count = ontology.cells(), len(ontology.constraints)
+    count = len(ontology.constraints)
+    entries = list(map(ontology.entries, range(count)))
 
     @functools.cache
     def accepted(slots: tuple[int, ...]) -> np.ndarray:
-        values = cells[:, slots]
+        values = _combinations(len(ontology.rows), [entries[slot] for slot in slots])
         values = values[(values != UNKNOWN).all(1)]
         keys = values @ (2**20) ** np.arange(len(slots))
         _, firsts, rows = np.unique(keys, return_index=True, return_counts=True)
@@ -195,3 +203,16 @@ def as_in_pydial(ontology: Ontology, fewest_rows: int = 2, most_rows: int = 3) -
         raise UsageError(f"no goal matches between {fewest_rows} and {most_rows} rows of the table")
     reached = np.cumsum(1 / (ontology.sizes[slots] + 1.0).prod(1))
     return Goals(*jax.device_put((slots, values, (reached / reached[-1]).astype(np.float32))))
+
+
+def _combinations(count: int, columns: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Each way to take one value from each of these columns of entries, for all `count` rows."""
+    owners, values = np.arange(count), np.zeros((count, 0), np.int32)
+    for rows, codes in columns:
+        first, end = np.searchsorted(rows, [owners, owners + 1])
+        if (end - first).sum() > _MOST_COMBINATIONS:
+            raise UsageError("the lists of this table are too long for goals=pydial")
+        copies = np.arange(len(owners)).repeat(end - first)
+        places = first[copies] + np.arange(len(copies)) - np.searchsorted(copies, copies)
+        owners, values = owners[copies], np.column_stack([values[copies], codes[places]])
+    return values

@@ -3,10 +3,13 @@
 Slots are numbered: first the S constraint slots, then the name, then the other slots that have
 listed values, then the plain facts. Within its slot, a value is one of the three codes below, or
 `FIRST_VALUE` plus its place in the slot's list.
+
+A constraint may hold several values in a cell, as in "thai, vegan". Its row matches each of them.
 """
 
 import dataclasses
 import functools
+import itertools
 
 import numpy as np
 
@@ -38,6 +41,8 @@ class Ontology:
     # The order in which a user reads an offer and asks questions; by default that of the columns.
     precedence: tuple[str, ...] = ()
     checked: str | None = None  # a constraint about which a user asks "is it ...?", not "what?"
+    # The constraints whose cells hold several values, each with the text between those.
+    lists: tuple[tuple[str, str], ...] = dataclasses.field(default=(), metadata={"formerly": ()})
 
     def __post_init__(self) -> None:
         if len(self.columns) > MAX_SLOTS:
@@ -50,6 +55,14 @@ class Ontology:
                 raise UsageError(f"slot {slot!r} is not a column of the table")
             if not 0 < len(listed.get(slot, ())) <= MAX_VALUES:
                 raise UsageError(f"slot {slot!r} needs a list of 1 to {MAX_VALUES:,} values")
+        for slot, _ in self.lists:
+            if slot not in self.constraints:
+                raise UsageError(f"slot {slot!r} holds lists, so has to be a constraint")
+
+    def values_in(self, slot: str, cell: str) -> list[str]:
+        """The values in a cell of that column: the cell itself, unless the column holds lists."""
+        separator = dict(self.lists).get(slot)
+        return cell.split(separator) if separator else [cell]
 
     @property
     def in_precedence(self) -> tuple[str, ...]:
@@ -93,10 +106,22 @@ class Ontology:
         return np.array([self.slots.index(slot) for slot in slots], np.int32)
 
     def cells(self) -> np.ndarray:
-        """The codes of each row's constraints and name, [N, S + 1]."""
-        columns = []
-        for slot, values in zip(self.slots[: len(self.constraints) + 1], self.values, strict=False):
-            codes = {value: code for code, value in enumerate(values) if code >= FIRST_VALUE}
-            column = self.columns.index(slot)
-            columns.append([codes.get(row[column], UNKNOWN) for row in self.rows])
-        return np.array(columns, np.int32).T
+        """The codes of each row's constraints and name, [N, S + 1]. Of a list, its first."""
+        columns = map(self.entries, range(len(self.constraints) + 1))
+        return np.array([codes[np.diff(rows, prepend=-1) > 0] for rows, codes in columns]).T
+
+    def entries(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the code of each value in a column, row by row. A gap is one UNKNOWN."""
+        name, values = self.slots[slot], self.values[slot]
+        codes = {value: code for code, value in enumerate(values) if code >= FIRST_VALUE}
+        column, rows = self.columns.index(name), np.arange(len(self.rows))
+        if name not in dict(self.lists):
+            return rows, np.array([codes.get(row[column], UNKNOWN) for row in self.rows], np.int32)
+
+        @functools.cache
+        def coded(cell: str) -> list[int]:
+            known = (codes[value] for value in self.values_in(name, cell) if value in codes)
+            return list(dict.fromkeys(known)) or [UNKNOWN]
+
+        cells = [coded(row[column]) for row in self.rows]
+        return rows.repeat(list(map(len, cells))), np.fromiter(itertools.chain(*cells), np.int32)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.core import Array, select
-from jaxdial.envs.slot_filling import acts
+from jaxdial.envs.slot_filling import acts, database
 from jaxdial.envs.slot_filling import goal as goals
 from jaxdial.envs.slot_filling.acts import NO_ITEM, System, SystemAct, UserAct, among, item
 from jaxdial.envs.slot_filling.agenda import NEXT, Agenda, Drawn, Reply, reply, speak
@@ -228,7 +228,8 @@ def _check(
     goal, name_slot = user.goal, domain.name_slot
     is_offer = system.kind == System.OFFER
     found_none = among(system.kind, System.NO_MATCH, System.NO_MORE)
-    unmet = goal.constraints(DONT_CARE) & ~bitset.from_flags(system.values == goal.values)
+    told = database.as_read(domain, system.values, goal.values, is_offer)
+    unmet = goal.constraints(DONT_CARE) & ~bitset.from_flags(told == goal.values)
     stated = system.stated & domain.constraint_set
     conflicts = unmet & stated
 
