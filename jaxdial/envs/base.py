@@ -73,6 +73,10 @@ class DialogueTask(Task, Configurable):
         """What a learner follows at first. Its actions are numbers. By default, the rule policy."""
         return self.rule_policy()
 
+    def action_number(self, action: Any, timestep: TimeStep) -> Array:
+        """An `action` at `timestep` as a learner would give it, if `step` takes other forms too."""
+        return action
+
     def held_out(self) -> Self:
         """The task of a run's final evaluation. By default, this one."""
         return self
@@ -156,6 +160,9 @@ class OwnEnv(DialogueTask):
 
     def teacher(self) -> Policy | None:
         return self._method("teacher")()
+
+    def action_number(self, action: Any, timestep: TimeStep) -> Array:
+        return self._method("action_number")(action, timestep)
 
     def held_out(self) -> Self:
         if inner := self._forwarded("held_out"):

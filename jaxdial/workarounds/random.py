@@ -90,6 +90,10 @@ class CounterRNG:
         first, second = (_hash(self.seed, self._count(())) for _ in range(2))
         return type(self)((first + jnp.uint32(number), second))
 
+    def rest(self) -> tuple[Array, ...]:
+        """The seed of a generator that makes the draws which this one has yet to make."""
+        return self.seed[0] + np.uint32(self._drawn * _GOLDEN % 2**32), *self.seed[1:]
+
     def uniform(self, *shape: int) -> Array:
         """From [0, 1)."""
         return (_hash(self.seed, self._count(shape)) >> 8).astype(jnp.int32) * jnp.float32(2**-24)

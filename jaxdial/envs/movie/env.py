@@ -28,7 +28,6 @@ from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import index_below
 
-STEP_REWARD, SUCCESS_REWARD, FAILURE_REWARD = -1.0, 80.0, -40.0
 # Of the slots that noise hits, the share that gets another value in each mode; the rest is lost.
 _REDRAWN_SHARE = (1.0, 0.33, 0.0, 0.0)
 _RULE = (
@@ -52,8 +51,8 @@ class Movie(DialogueTask):
     """Book a movie ticket for a simulated user.
 
     This is TC-Bot's task (Li et al. 2016, arXiv:1612.05688) at the level of dialogue acts, with 272
-    features, 43 actions and no mask. Each action costs 1, but the last pays 80 for a success and
-    -40 for a failure. The data comes from `jaxdial download movie`.
+    features, 43 actions and no mask. The rewards and the turn limit default to TC-Bot's.
+    The data comes from `jaxdial download movie`.
 
     Example:
         >>> len(jd.make("movie", slot_error=0.1).action_names)  # doctest: +SKIP
@@ -71,11 +70,16 @@ class Movie(DialogueTask):
     split: str = setting(
         "all", "the goals that users have", choices=("all", "train", "test"), static=True
     )
+    step_cost: float = setting(1.0, "cost of each action but the last", low=0, formerly=1.0)
+    success_reward: float = setting(80.0, "reward for the last action of a success", formerly=80.0)
+    failure_cost: float = setting(40.0, "cost of the last action of a failure", formerly=40.0)
+    max_turns: int = setting(
+        21, "the action that always fails the dialogue", low=1, high=1000, static=True, formerly=21
+    )
 
     task: ClassVar[str] = "movie"
     origin: ClassVar[str] = "tcbot"
     action_names: ClassVar[tuple[str, ...]] = ACTION_NAMES
-    max_turns: ClassVar[int] = 21  # The last action fails the dialogue, whatever it is.
     default_budget: ClassVar[int] = 30_000
 
     @jit_by_class
@@ -132,7 +136,8 @@ class Movie(DialogueTask):
             success=success,
             done=done,
         )
-        reward = jnp.where(done, jnp.where(success, SUCCESS_REWARD, FAILURE_REWARD), STEP_REWARD)
+        last_reward = jnp.where(success, self.success_reward, -self.failure_cost)
+        reward = jnp.where(done, last_reward, -self.step_cost)
         state, reward = hold_finished(state.done, state, next_state, reward)
         return state, self._timestep(state, reward)
 

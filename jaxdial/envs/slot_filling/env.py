@@ -1,14 +1,14 @@
 """The slot-filling environment: the user, the error model and the tracker, turn by turn."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 import chex
 import jax.numpy as jnp
 from flax import struct
 
 from jaxdial.chat.agent import Agent
-from jaxdial.core import Array, Key, Layout, Policy, TimeStep, hold_finished, select
+from jaxdial.core import Array, Key, Layout, Metrics, Policy, TimeStep, hold_finished, select
 from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.slot_filling import act_text, acts, goal, summary_actions, tracker, user
 from jaxdial.envs.slot_filling.acts import System, SystemAct
@@ -24,8 +24,6 @@ from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
-TURN_REWARD, SUCCESS_REWARD = -1.0, 20.0
-
 
 class State(struct.PyTreeNode):
     user: User
@@ -39,6 +37,15 @@ class State(struct.PyTreeNode):
     done: Array
 
 
+class Spoken(struct.PyTreeNode):
+    """A turn up to the user's act, which the system has yet to hear."""
+
+    state: State  # whose `nbest` and `tracker` lack that act
+    noise_seed: tuple[Array, ...]
+    reward: Array
+    was_done: Array  # before the turn
+
+
 class SlotFilling(DialogueTask):
     """Find the entity that the user wants, and answer their questions about it.
 
@@ -47,8 +54,8 @@ class SlotFilling(DialogueTask):
     `restaurant` and for `pydial/{CR,SFR,LAP}/{1..6}`.
 
     The observation is the belief state, and the actions are summary actions. The system's hello is
-    free. After that each action costs 1, including the one that follows the user's bye and has no
-    effect, and success pays 20. A dialogue has at most 25 actions.
+    free. After that each action has its cost, including the one that follows the user's bye and
+    has no effect. The defaults of the rewards and of the turn limit are the benchmark's.
 
     Example:
         >>> jd.make("restaurant", error_rate=0.3).action_names[:3]
@@ -63,8 +70,11 @@ class SlotFilling(DialogueTask):
     error_model: ErrorModel = named_setting("set1", "statistics of the N-best lists", ERROR_MODELS)
     masks: bool = setting(True, "forbid actions that make no sense yet")
     user: UserParams = named_setting("standard", "how the simulated user behaves", USERS)
-
-    max_turns: ClassVar[int] = 25
+    step_cost: float = setting(1.0, "cost of each action", low=0, formerly=1.0)
+    success_reward: float = setting(20.0, "added reward for a success", formerly=20.0)
+    max_turns: int = setting(
+        25, "actions before the dialogue ends", low=1, high=1000, static=True, formerly=25
+    )
 
     @classmethod
     def of(cls, ontology: Ontology, family: str) -> Self:
@@ -101,20 +111,27 @@ class SlotFilling(DialogueTask):
     @jit_by_class
     @in_default_modes
     def reset(self, key: Key) -> tuple[State, TimeStep]:
-        rng = CounterRNG.of(key)
-        seed = rng.fork().seed
-        params, tie_break = self.user.draw(CounterRNG(seed)), computed_once(rng.uniform())
-        speaker = user.begin(self.domain, self.goals, rng, params)
-        hello = SystemAct.bare(self.domain, System.HELLO)
-        nbest, tracked = self._track(rng, tie_break, tracker.begin(self.domain), hello, speaker)
-        no = jnp.bool_(False)
-        state = State(speaker, seed, tie_break, hello, nbest, tracked, jnp.int32(0), no, no)
-        return state, self._timestep(state, jnp.float32(0))
+        return self._hear(self._greet(key))
 
     @jit_by_class
     @in_default_modes
     def step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
         """A turn from `state`, drawn from `key`. `action` is a summary action or a full act."""
+        return self._hear(self._speak(key, state, action))
+
+    def _greet(self, key: Key) -> Spoken:
+        """Draws a user and their goal, and their answer to the system's hello."""
+        rng = CounterRNG.of(key)
+        seed = rng.fork().seed
+        params, tie_break = self.user.draw(CounterRNG(seed)), computed_once(rng.uniform())
+        speaker = user.begin(self.domain, self.goals, rng, params)
+        hello, no = SystemAct.bare(self.domain, System.HELLO), jnp.bool_(False)
+        nbest, tracked = NBestList.empty(), tracker.begin(self.domain)
+        state = State(speaker, seed, tie_break, hello, nbest, tracked, jnp.int32(0), no, no)
+        return Spoken(state, rng.rest(), jnp.float32(0), no)
+
+    def _speak(self, key: Key, state: State, action: Array | SystemAct) -> Spoken:
+        """The system's act, the user's answer to it, and the reward."""
         rng, params = CounterRNG.of(key), self.user.draw(CounterRNG(state.params_seed))
         system, tracked = action, state.tracker
         if not isinstance(system, SystemAct):
@@ -123,18 +140,40 @@ class SlotFilling(DialogueTask):
         is_over = (state.user.said.kind == acts.BYE) | (system.kind == System.BYE)
         speaker = user.respond(self.domain, rng, params, state.user, system, state.system)
         speaker = computed_once(select(is_over, state.user, speaker))
-        nbest, tracked = self._track(rng, state.tie_break, tracked, system, speaker)
 
         # The user still reacts to the last action, and that counts for success.
         done = is_over | (state.turn + 1 >= self.max_turns)
         success = done & ~jnp.array(list(goal.faults(self.domain, speaker.goal).values())).any()
         turn, success = state.turn + 1, computed_once(success)
-        after = State(
-            speaker, state.params_seed, state.tie_break, system, nbest, tracked, turn, success, done
+        after = state.replace(
+            user=speaker, system=system, tracker=tracked, turn=turn, success=success, done=done
         )
-        reward = TURN_REWARD + SUCCESS_REWARD * success
-        state, reward = hold_finished(state.done, state, after, reward)
-        return state, self._timestep(state, reward)
+        reward = self.success_reward * success - self.step_cost
+        after, reward = hold_finished(state.done, state, after, reward)
+        return Spoken(after, rng.rest(), reward, state.done)
+
+    def _hear(self, spoken: Spoken) -> tuple[State, TimeStep]:
+        """The error model and the tracker, with which both `reset` and `step` end."""
+        domain, state, rng = self.domain, spoken.state, CounterRNG(spoken.noise_seed)
+        nbest = corrupt(
+            domain, self.error_model, self.error_rate, rng, state.tie_break, state.user.said
+        )
+        tracked = tracker.update(
+            domain, state.tracker, state.system, nbest.hypotheses, nbest.confidences
+        )
+        state = select(spoken.was_done, state, state.replace(nbest=nbest, tracker=tracked))
+        timestep = self.view(state.tracker).replace(
+            reward=spoken.reward,
+            terminated=state.done,
+            metrics=_metrics(state.success, state.user.overflow),
+        )
+        return state, timestep
+
+    def action_number(self, action: Array | SystemAct, timestep: TimeStep) -> Array:
+        """A summary action as it is, and for a full act the nearest one."""
+        if not isinstance(action, SystemAct):
+            return action
+        return summary_actions.nearest(self.domain, timestep.info, action)
 
     def expand(
         self, rng: CounterRNG, tracked: tracker.Tracker, last: SystemAct, action: Array
@@ -154,24 +193,6 @@ class SlotFilling(DialogueTask):
         tracked = tracked.replace(summary=summary_actions.after(summary, move))
         return select(move.verb == summary_actions.REPEAT, last, system), tracked
 
-    def _track(
-        self,
-        rng: CounterRNG,
-        tie_break: Array,
-        tracked: tracker.Tracker,
-        system: SystemAct,
-        speaker: User,
-    ) -> tuple[NBestList, tracker.Tracker]:
-        domain, said = self.domain, speaker.said
-        nbest = corrupt(domain, self.error_model, self.error_rate, rng, tie_break, said)
-        return nbest, tracker.update(domain, tracked, system, nbest.hypotheses, nbest.confidences)
-
-    def _timestep(self, state: State, reward: Array) -> TimeStep:
-        metrics = {"success": state.success, "overflow": state.user.overflow}
-        metrics = {name: value.astype(jnp.float32) for name, value in metrics.items()}
-        view = self.view(state.tracker)
-        return view.replace(reward=reward, terminated=state.done, metrics=metrics)
-
     def view(self, tracked: tracker.Tracker) -> TimeStep:
         """The part of a timestep that follows from `tracked`, with no knowledge of the user."""
         return TimeStep(
@@ -180,7 +201,7 @@ class SlotFilling(DialogueTask):
             reward=jnp.float32(0),
             terminated=jnp.bool_(False),
             truncated=jnp.bool_(False),
-            metrics={},
+            metrics=_metrics(),
             info=tracked.summary,
         )
 
@@ -225,3 +246,7 @@ class SlotFilling(DialogueTask):
                 **goal.faults(self.domain, last.user.goal),
             }
             yield from (f"fault:  {reason}" for reason, holds in reasons.items() if holds)
+
+
+def _metrics(success: Array | bool = False, overflow: Array | bool = False) -> Metrics:
+    return {"success": jnp.float32(success), "overflow": jnp.float32(overflow)}

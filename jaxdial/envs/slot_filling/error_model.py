@@ -1,5 +1,7 @@
 """The semantic error model: it turns the user's act into an N-best list with confidences."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -98,6 +100,12 @@ class NBestList(struct.PyTreeNode):
     hypotheses: UserAct  # [H]
     confidences: Array  # [H], zero for those that are not in the list
     true_rank: Array  # where the true act belongs in the list, from 0; it may be past the end
+
+    @classmethod
+    def empty(cls) -> Self:
+        kinds = jnp.full(HYPOTHESES, acts.NULL, jnp.int32)
+        items = jnp.full((HYPOTHESES, acts.MAX_ITEMS), NO_ITEM, jnp.int32)
+        return cls(UserAct(kinds, items), jnp.zeros(HYPOTHESES, jnp.float32), jnp.int32(0))
 
 
 def corrupt(

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.chat.lexicon import Lexicon
@@ -113,10 +112,6 @@ class LiveSlotFilling:
 def _begin(env: _Task) -> tuple[Tracker, SystemAct, TimeStep]:
     hello = SystemAct.bare(env.domain, System.HELLO)
     first = tracker.begin(env.domain)
-    # With the context's final size, the first turn needs no program of its own.
-    nothing = UserAct(jnp.zeros(1, jnp.int32), jnp.zeros((1, 2), jnp.int32))
-    later = jax.eval_shape(tracker.update, env.domain, first, hello, nothing, jnp.zeros(1))
-    first = first.replace(context=jnp.zeros_like(later.context))
     return first, hello, env.view(first)
 
 

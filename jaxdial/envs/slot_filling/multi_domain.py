@@ -1,7 +1,8 @@
 """Several slot-filling tasks as one, to train a single policy on them all."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import chex
 import jax
@@ -13,10 +14,13 @@ from jaxdial.core import Array, Key, Layout, Policy, PyTree, TimeStep
 from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.slot_filling import summary_actions
 from jaxdial.envs.slot_filling.env import SlotFilling
-from jaxdial.settings import fixed
+from jaxdial.errors import UsageError
+from jaxdial.settings import fixed, same_setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
+
+_SHARED = ("step_cost", "success_reward", "max_turns")
 
 
 class Mixed(struct.PyTreeNode):
@@ -31,7 +35,7 @@ class Mixture(DialogueTask):
 
     `make` gives one for names or files of slot-filling tasks joined by `+`, to train one `GNN` on
     several domains. The actions are those of the task with the most slots, and the others mask
-    what they lack. `parts` holds the tasks.
+    what they lack. `parts` holds the tasks. The rewards and the turn limit are the mixture's.
 
     Example:
         >>> env = jd.make("restaurant+pydial/CR/1")  # doctest: +SKIP
@@ -41,8 +45,20 @@ class Mixture(DialogueTask):
 
     parts: tuple[SlotFilling, ...] = fixed()
     task: str = fixed(static=True)
+    step_cost: float = same_setting(SlotFilling, "step_cost")
+    success_reward: float = same_setting(SlotFilling, "success_reward")
+    max_turns: int = same_setting(SlotFilling, "max_turns")
 
-    max_turns: ClassVar[int] = SlotFilling.max_turns
+    def check(self) -> None:
+        for part, name in itertools.product(self.parts, _SHARED):
+            value = getattr(part, name)
+            if value != getattr(SlotFilling, name) and value != getattr(self, name):
+                raise UsageError(f"set {name} on the mixture, and not on its part {part.task}")
+
+    @property
+    def _played(self) -> list[SlotFilling]:
+        shared = {name: getattr(self, name) for name in _SHARED}
+        return [part.replace(**shared) for part in self.parts]
 
     @property
     def action_slots(self) -> tuple[int | None, ...]:
@@ -64,7 +80,7 @@ class Mixture(DialogueTask):
     def reset(self, key: Key) -> tuple[Mixed, TimeStep]:
         which_key, key = random.split(key)
         which = jax.random.randint(which_key, (), 0, len(self.parts))
-        return self._join(which, [part.reset(key) for part in self.parts])
+        return self._join(which, [part.reset(key) for part in self._played])
 
     @jit_by_class
     @in_default_modes
@@ -73,7 +89,7 @@ class Mixture(DialogueTask):
         # Under vmap every branch would run anyway. An action that a task lacks is its last,
         # `restart`, which wastes the turn.
         stepped = []
-        for part, own in zip(self.parts, state.parts, strict=True):
+        for part, own in zip(self._played, state.parts, strict=True):
             matches = self.places(part) == action
             stepped.append(part.step(key, own, jnp.where(matches.any(), matches.argmax(), -1)))
         return self._join(state.which, stepped)
@@ -118,7 +134,7 @@ class Mixture(DialogueTask):
 
     def narrate(self, states: Sequence[Mixed], actions: Sequence[Array]) -> Iterator[str]:
         which = int(states[0].which)
-        return self.parts[which].narrate([state.parts[which] for state in states], actions)
+        return self._played[which].narrate([state.parts[which] for state in states], actions)
 
 
 class _Teachers(struct.PyTreeNode):

@@ -75,6 +75,25 @@ def move_of(domain: Domain, summary: Summary, action: Array) -> Move:
     return Move(verb, slot, jnp.where(said_name, summary.accepted[-1], summary.last_offered))
 
 
+def nearest(domain: Domain, summary: Summary, act: SystemAct) -> Array:
+    """The action that says most nearly what a full act does. The user's search picks an inform."""
+    verbs, slots = verbs_and_slots(domain.ontology)
+    inform = jnp.select(
+        [summary.mode == tracker.BY_ALTERNATIVES, summary.mode == tracker.BY_NAME],
+        [ALTERNATIVES, BY_NAME],
+        INFORM,
+    )
+    verb = jnp.select(
+        [
+            among(act.kind, System.OFFER, System.NO_MATCH, System.NO_MORE),
+            among(act.kind, System.HELLO, System.NULL),
+        ],
+        [inform, RESTART],
+        (jnp.asarray(_KINDS) == act.kind).argmax(),
+    )
+    return ((verbs == verb) & ((slots == act.slot) | (verb > SELECT))).argmax().astype(jnp.int32)
+
+
 def after(summary: Summary, move: Move) -> Summary:
     """Looking for an alternative settles the user's wish for one."""
     still_wants = summary.wants_alternative & (move.verb != ALTERNATIVES)

@@ -144,7 +144,8 @@ def begin(domain: Domain) -> Tracker:
         offered=jnp.zeros_like(domain.first_of_name),
     )
     method, requested = jnp.eye(METHODS)[NO_METHOD], jnp.zeros(len(domain.ontology.slots))
-    return Tracker(empty(domain), method, requested, jnp.zeros(0), summary)
+    context = jnp.zeros(_REQUESTS.start + len(domain.ontology.columns) - _REQUESTS.stop)
+    return Tracker(empty(domain), method, requested, context, summary)
 
 
 def update(
