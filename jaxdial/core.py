@@ -36,7 +36,8 @@ class TimeStep(struct.PyTreeNode):
 
     Args:
         obs: what a policy reads, as an array or a pytree of them.
-        action_mask: bool [A], true where an action is legal. It is never empty.
+        action_mask: bool [A], true where an action is legal. It is never empty, unless
+            actions are sets of bits; it then says which bits may be set.
         reward: for the last action, a float32 scalar.
         terminated: whether the task ended the dialogue. A turn limit that counts as failure does.
         truncated: whether the dialogue was cut short, so that learners keep its future value.
@@ -77,7 +78,7 @@ class Env(Protocol):
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        """An action is an index into these."""
+        """An action is an index into these, or a bool for each if `action_kind` is "bits"."""
 
     @property
     def max_turns(self) -> int:
@@ -143,6 +144,7 @@ class Task:
     episode_name: ClassVar[str] = "dialogues"  # what an evaluation counts
     benchmarks: ClassVar[tuple[str, ...]] = ()  # the work that `bench` times, beside its learners'
     chats_as_trained: ClassVar[bool] = False  # whether a chat takes over the settings of a run
+    learners: ClassVar[tuple[str, ...]] = ()  # by name, the default first; or all of its family's
 
     def evaluate(self, policy: Any, key: Key, count: int) -> dict[str, float]:
         """The mean of each metric `m` over `count` episodes, and its standard error `m_se`."""

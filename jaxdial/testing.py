@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.agents.policies import numbered
+from jaxdial.agents.policies import action_kind_of, as_taught
 from jaxdial.core import (
     Array,
     Env,
@@ -24,6 +24,7 @@ from jaxdial.core import (
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import choice
+from jaxdial.ops.actions import Choice, kind
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import narrowed
@@ -42,6 +43,7 @@ def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
         env: the environment. It is an argument of the compiled program, as it is in a sweep.
         episodes: how many dialogues take random actions, half of them masked ones too. As many
             again try to succeed: they follow the rule policy, or else take the best paid action.
+            Where actions are sets of bits, that is the best paid set of one.
         seed: of those dialogues.
 
     Example:
@@ -86,7 +88,8 @@ def _check_one(env: Any, keys: Key) -> TimeStep:
 
 
 def _play(env: Env, leader: Policy | None, key: Key, style: Array | None) -> PyTree:
-    """(states, timesteps) and actions. Without a `style`, the leader's need not be numbers."""
+    """(states, timesteps) and actions. Without a `style`, the leader's may be of any kind."""
+    own, count = kind(action_kind_of(env)), len(env.action_names)
 
     def turn(now: PyTree, key: Key) -> PyTree:
         (state, timestep, carry), (action_key, step_key) = now, random.split(key)
@@ -96,8 +99,9 @@ def _play(env: Env, leader: Policy | None, key: Key, style: Array | None) -> PyT
             before, (carry, action) = carry, leader.act(action_key, carry, timestep)
             _require(_shapes(before) == _shapes(carry), "the rule policy's carry changes shape")
         if style is not None:
-            drawn = choice.uniform(action_key, timestep.action_mask | (style == _UNMASKED))
-            action = jnp.where((style == _LED) & ~timestep.done, numbered(action), drawn)
+            drawn = own.uniform(action_key, timestep.action_mask | (style == _UNMASKED))
+            is_led = (style == _LED) & ~timestep.done
+            action = jnp.where(is_led, as_taught(action, own, count), drawn)
         return (*env.step(step_key, state, action), carry), (now[:2], action)
 
     reset_key, turns_key = random.split(key)
@@ -107,10 +111,11 @@ def _play(env: Env, leader: Policy | None, key: Key, style: Array | None) -> PyT
 
 
 def _best_paid(env: Env, key: Key, state: PyTree, mask: Array) -> Array:
-    actions = jnp.arange(len(mask), dtype=jnp.int32)
+    each = jnp.eye(len(mask), dtype=bool)
+    actions = jax.vmap(kind(action_kind_of(env)).greedy)(each.astype(jnp.float32), each)
     rewards = jax.vmap(lambda action: env.step(key, state, action)[1].reward)(actions)
     best = rewards[choice.greedy(rewards, mask)]
-    return choice.uniform(random.fold_in(key, 1), mask & ~(rewards < best))
+    return actions[choice.uniform(random.fold_in(key, 1), mask & ~(rewards < best))]
 
 
 def _shapes(tree: PyTree) -> Any:
@@ -119,7 +124,8 @@ def _shapes(tree: PyTree) -> Any:
 
 def _check_types(env: Env, key: Key) -> None:
     first = jax.eval_shape(lambda env: env.reset(key), env)
-    second = jax.eval_shape(lambda env, state: env.step(key, state, jnp.int32(0)), env, first[0])
+    blank = kind(action_kind_of(env)).blank(len(env.action_names))
+    second = jax.eval_shape(lambda env, state: env.step(key, state, blank), env, first[0])
     _require(isinstance(first[1], TimeStep), "reset must return (state, TimeStep)")
     same_structure = len({jax.tree.structure(first), jax.tree.structure(second)}) == 1
     _require(same_structure, "reset and step must return the same structure")
@@ -148,7 +154,8 @@ def _check_dialogues(env: Env, played: tuple[PyTree, TimeStep], actions: PyTree)
     for name, values in _named(played):
         _require(not np.isnan(values).any(), f"{name} holds NaN")
     done = np.asarray(timesteps.done)
-    _require(timesteps.action_mask.any(-1).all(), "an action mask is empty")
+    if kind(action_kind_of(env)) is Choice:
+        _require(timesteps.action_mask.any(-1).all(), "an action mask is empty")
     if isinstance(actions, np.ndarray) and actions.ndim == 2:
         is_action = (actions >= 0) & (actions < len(env.action_names))
         _require(is_action.all(), "the rule policy takes an action that is out of range")

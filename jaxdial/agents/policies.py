@@ -8,7 +8,6 @@ import chex
 import flax
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 from flax import struct
 
@@ -26,7 +25,7 @@ from jaxdial.core import (
     with_defaults,
 )
 from jaxdial.errors import UsageError, unknown
-from jaxdial.ops import choice
+from jaxdial.ops import actions
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
@@ -35,11 +34,13 @@ from jaxdial.workarounds.modes import in_default_modes
 class Random(struct.PyTreeNode):
     """Uniform over the legal actions."""
 
+    action_kind: str = struct.field(pytree_node=False, default="choice")
+
     def init(self, timestep: TimeStep) -> None:
         return None
 
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
-        return None, choice.uniform(key, timestep.action_mask)
+        return None, actions.kind(self.action_kind).uniform(key, timestep.action_mask)
 
 
 class Script(struct.PyTreeNode):
@@ -53,8 +54,8 @@ class Script(struct.PyTreeNode):
         for name in names:
             if name not in env.action_names:
                 raise unknown("action", name, env.action_names)
-        actions = jnp.array([env.action_names.index(name) for name in names], jnp.int32)
-        return cls(actions, len(env.action_names))
+        numbers = jnp.array([env.action_names.index(name) for name in names], jnp.int32)
+        return cls(numbers, len(env.action_names))
 
     def init(self, timestep: TimeStep) -> Array:
         require_actions(timestep, self.action_count)
@@ -65,11 +66,12 @@ class Script(struct.PyTreeNode):
 
 
 class Greedy(struct.PyTreeNode):
-    """The legal action to which a network gives the highest value."""
+    """The legal action that a network values most, or the legal bits that it values above zero."""
 
     net: nn.Module = struct.field(pytree_node=False)
     weights: PyTree = struct.field(repr=False)
     layout: Layout = struct.field(pytree_node=False, repr=False, default=())  # that they depend on
+    action_kind: str = struct.field(pytree_node=False, default="choice")
 
     @classmethod
     def of(cls, env: Env, net: nn.Module, weights: PyTree) -> Self:
@@ -77,13 +79,15 @@ class Greedy(struct.PyTreeNode):
         layout, optional = _layout(env), with_defaults(net, NetworkDefaults)
         if optional.portable:
             layout = layout[:1] if optional.has_slot_weights else ()
-        return cls(net, weights, layout)
+        return cls(net, weights, layout, action_kind_of(env))
 
     def __repr__(self) -> str:
         return f"Greedy(net={type(self.net).__name__})"  # A module's own takes several lines.
 
     def misfit(self, env: Env) -> str | None:
         """What these weights would mistake in a task, whatever its sizes. None if nothing."""
+        if (kind := action_kind_of(env)) != self.action_kind:
+            return f"its action_kind is {kind!r} where the network knows {self.action_kind!r}"
         # A task that does not list its inputs, such as a wrapper, is known by its actions.
         for (label, then), (other, now) in zip(self.layout, _layout(env), strict=False):
             if label != other:
@@ -117,7 +121,16 @@ class Greedy(struct.PyTreeNode):
 
     @jit_by_class
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
-        return None, choice.greedy(self.values_at(timestep), timestep.action_mask)
+        kind = actions.kind(self.action_kind)
+        return None, kind.greedy(self.values_at(timestep), timestep.action_mask)
+
+
+class _EnvDefaults:
+    action_kind = "choice"
+
+
+def action_kind_of(env: Env) -> str:
+    return with_defaults(env, _EnvDefaults).action_kind
 
 
 def _layout(env: Env) -> Layout:
@@ -156,29 +169,33 @@ class BehaviourPolicy(struct.PyTreeNode):
 
     def init(self, timestep: TimeStep) -> BehaviourState:
         teacher_carry = self.teacher and self.teacher.init(timestep)
+        blank = actions.kind(self.greedy.action_kind).blank(len(timestep.action_mask))
         return BehaviourState(
-            teacher_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), jnp.int32(0)
+            teacher_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), blank
         )
 
     def act(
         self, key: Key, carry: BehaviourState, timestep: TimeStep
     ) -> tuple[BehaviourState, Array]:
         mask, (own_key, teacher_key) = timestep.action_mask, random.split(key)
+        kind = actions.kind(self.greedy.action_kind)
         coins = random.uniform(own_key, (2 + len(mask),)) + 1e-9
-        explore_coin, gumbel = coins[0], -jnp.log(-jnp.log(coins[2:]))
+        explore_coin, noise = coins[0], kind.noise(coins[2:])
         teacher_coin = jnp.where(carry.teacher_coin < 0, coins[1], carry.teacher_coin)
         values = self.greedy.values_at(timestep)
-        action = choice.greedy(values + self.temperature * gumbel, mask)
+        action = kind.greedy(values + self.temperature * noise, mask)
         if self.teacher is not None:
             teacher_carry, taught = self.teacher.act(teacher_key, carry.teacher_carry, timestep)
-            carry = carry.replace(teacher_carry=teacher_carry, teacher_action=numbered(taught))
-            follows = (teacher_coin < self.teacher_probability) & mask[carry.teacher_action]
-            action = jnp.where(follows, carry.teacher_action, action)
-        action = jnp.where(explore_coin < self.epsilon, choice.greedy(gumbel, mask), action)
-        was_greedy = action == choice.greedy(values, mask)
-        log_policy = choice.log_softmax(values / jnp.maximum(self.temperature, 1e-6), mask)
+            taught = as_taught(taught, kind, len(mask))
+            carry = carry.replace(teacher_carry=teacher_carry, teacher_action=taught)
+            follows = (teacher_coin < self.teacher_probability) & kind.is_legal(taught, mask)
+            action = jnp.where(follows, taught, action)
+        action = jnp.where(explore_coin < self.epsilon, kind.disturbed(action, noise, mask), action)
+        softmax = kind(values / jnp.maximum(self.temperature, 1e-6), mask)
         return carry.replace(
-            teacher_coin=teacher_coin, was_greedy=was_greedy, log_probability=log_policy[action]
+            teacher_coin=teacher_coin,
+            was_greedy=(action == kind.greedy(values, mask)).all(),
+            log_probability=softmax.log_probability(action),
         ), action
 
 
@@ -191,11 +208,11 @@ def require_fit(env: Env, policy: Policy) -> None:
         )
 
 
-def numbered(action: PyTree) -> Array:
-    """A teacher's action, which a network can follow only if it is a number."""
-    is_number = isinstance(action, int | np.generic | np.ndarray | Array) and not np.ndim(action)
-    if not is_number or not jnp.issubdtype(jnp.result_type(action), jnp.integer):
+def as_taught(action: PyTree, kind: actions.Kind, count: int) -> Array:
+    """A teacher's action, which a network can follow only if it is of the task's kind."""
+    if not kind.fits(action, count):
         raise UsageError(
-            "the rule policy's actions are not whole numbers; give the task a teacher() whose are"
+            f"the rule policy's actions are not {kind.described}; "
+            "give the task a teacher() whose are"
         )
-    return jnp.int32(action)
+    return jnp.asarray(action, kind.blank(count).dtype)

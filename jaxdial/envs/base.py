@@ -2,10 +2,11 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
+import numpy as np
 
 from jaxdial.agents import evaluation
 from jaxdial.agents.policies import Greedy, Random
@@ -32,6 +33,7 @@ class DialogueTask(Task, Configurable):
     benchmarks: ClassVar[tuple[str, ...]] = ("rule", "random")
     chats_as_trained: ClassVar[bool] = True
     origin: ClassVar[str] = "pydial"  # the system whose DQN is the `paper` preset on this task
+    action_kind: ClassVar[str] = "choice"  # of one action name; or "bits", a bool for each of them
 
     if TYPE_CHECKING:  # Subclasses give these as fields, constants or properties.
 
@@ -69,8 +71,12 @@ class DialogueTask(Task, Configurable):
         """For each action, its slot's place in `obs.slots`, or None. A `GNN` needs them."""
         return ()
 
+    def learner_settings(self, learner: str) -> Mapping[str, Any]:
+        """Defaults for the `learner` of this name, such as "ppo", that were tuned on this task."""
+        return {}
+
     def teacher(self) -> Policy | None:
-        """What a learner follows at first. Its actions are numbers. By default, the rule policy."""
+        """What a learner follows at first, in actions of `action_kind`. By default, the rule."""
         return self.rule_policy()
 
     def action_number(self, action: Any, timestep: TimeStep) -> Array:
@@ -83,7 +89,8 @@ class DialogueTask(Task, Configurable):
 
     def narrate(self, states: Sequence[Any], actions: Sequence[Array]) -> Iterator[str]:
         """The lines of a transcript, from a dialogue's T + 1 `states` and T `actions`."""
-        return (f"system: {self.action_names[action]}" for action in actions)
+        names = np.array(self.action_names)
+        return (f"system: {', '.join(np.atleast_1d(names[action]))}" for action in actions)
 
     def live(self) -> Live:
         """The system's half of a dialogue with a person. By default, it refuses."""
@@ -95,7 +102,7 @@ class DialogueTask(Task, Configurable):
         return self
 
     def random_policy(self) -> Policy:
-        return Random()
+        return Random(self.action_kind)
 
     def accepts(self, policy: Policy) -> bool:
         return isinstance(policy, Greedy) and not policy.misfit(self)
@@ -146,6 +153,13 @@ class OwnEnv(DialogueTask):
     def origin(self) -> str:  # type: ignore[override]
         nodes = jax.tree.leaves(self.env, is_leaf=lambda node: isinstance(node, DialogueTask))
         return next((n.origin for n in nodes if isinstance(n, DialogueTask)), DialogueTask.origin)
+
+    @property
+    def action_kind(self) -> str:  # type: ignore[override]
+        return getattr(self.env, "action_kind", DialogueTask.action_kind)
+
+    def learner_settings(self, learner: str) -> Mapping[str, Any]:
+        return self._method("learner_settings")(learner)
 
     @property
     def default_budget(self) -> int:

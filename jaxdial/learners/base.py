@@ -1,5 +1,6 @@
 """What the learners that play dialogues with a network have in common."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -18,6 +19,7 @@ from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.nets.gnn import GNN
 from jaxdial.nets.mlp import MLP
+from jaxdial.ops import actions
 from jaxdial.settings import Configurable, named_setting, override, setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.modes import in_default_modes, narrowed
@@ -50,6 +52,35 @@ class DialogueLearner(Configurable):
     weight_decay: float = setting(0.0, WEIGHT_DECAY, low=0)
 
     unit: ClassVar[str] = "dialogues"
+    action_kinds: ClassVar[tuple[str, ...]] = ("choice",)  # that it can learn
+    tuned_as: ClassVar[str] = ""  # the name under which a task may have `learner_settings` for it
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        self = super().__new__(cls, *args, **keywords)
+        later = dataclasses.fields(cls)[len(args) :]
+        vars(self)["_left_out"] = {field.name for field in later} - keywords.keys()
+        return self
+
+    def __post_init__(self) -> None:
+        """A setting that was left out takes the task's tuned value, if it has one."""
+        super().__post_init__()
+        if left_out := vars(self).pop("_left_out", None):
+            tuned = self._task_settings().items()
+            own = {name: value for name, value in tuned if name.partition(".")[0] in left_out}
+            vars(self).update(vars(override(self, own)))
+
+    def _task_settings(self) -> dict[str, Any]:
+        """Without those to which a subclass gives defaults of its own."""
+        owner: Any = next(kind for kind in type(self).__mro__ if "tuned_as" in vars(kind))
+        fields = owner.__dataclass_fields__.items()
+        redefined = {name for name, field in fields if self.__dataclass_fields__[name] is not field}
+        tuned = with_defaults(self.env, DialogueTask).learner_settings(self.tuned_as)
+        return {n: value for n, value in tuned.items() if n.partition(".")[0] not in redefined}
+
+    def _is_changed(self, name: str) -> bool:
+        """Whether a setting differs from its default on this task."""
+        default = self._task_settings().get(name, getattr(type(self), name))
+        return getattr(self, name) != default
 
     @property
     def units_per_update(self) -> int:
@@ -64,10 +95,15 @@ class DialogueLearner(Configurable):
     def check(self) -> None:
         """Refuses settings that do not go together, or that do not suit the task."""
         self._task.check()
+        if self._kind not in map(actions.kind, self.action_kinds):
+            raise UsageError(
+                f"{type(self).__name__} cannot learn {self._task.task}, whose action_kind is "
+                f"{self._task.action_kind!r}; PPO, A2C and imitation can"
+            )
         self._greedy(None)  # A network refuses a task that it does not suit.
         changed = {
-            "learning_rate": self.learning_rate != type(self).learning_rate,
-            "weight_decay": self.weight_decay not in (0, type(self).weight_decay),
+            "learning_rate": self._is_changed("learning_rate"),
+            "weight_decay": self.weight_decay != 0 and self._is_changed("weight_decay"),
         }
         optimizers.check(self.optimizer, [name for name in changed if changed[name]])
 
@@ -98,6 +134,10 @@ class DialogueLearner(Configurable):
         return as_dialogue(self.env)
 
     @property
+    def _kind(self) -> actions.Kind:
+        return actions.kind(self._task.action_kind)
+
+    @property
     def _net(self) -> nn.Module:
         return with_defaults(self.net, NetworkDefaults).for_env(self.env)
 
@@ -123,7 +163,7 @@ class DialogueLearner(Configurable):
             return
         lack = f"{type(self.env).__name__} has no rule_policy()"
         for name in (strength, "rule_horizon"):
-            if getattr(self, name) != getattr(type(self), name):
+            if self._is_changed(name):
                 raise UsageError(f"{name} would have no effect: {lack}; set {strength}=0")
         warnings.warn(
             f"{lack} to start from, so {type(self).__name__} may never find a success; "
@@ -173,10 +213,10 @@ class DialogueLearner(Configurable):
     def _play(self, key: Key, policy: Policy) -> tuple[dialogues.Dialogue, Array, Metrics]:
         """Histories [B, T + 1] with encoded observations, actions [B, T], and the mean outcome."""
         keys = random.split(key, self.dialogues_per_update)
-        history, actions = dialogues.record(self.env, policy, keys)
+        history, taken = dialogues.record(self.env, policy, keys)
         obs = jax.vmap(jax.vmap(self._encode))(history.timestep.obs)
         outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
-        return history.replace(timestep=history.timestep.replace(obs=obs)), actions, outcome
+        return history.replace(timestep=history.timestep.replace(obs=obs)), taken, outcome
 
     def _descend(
         self,

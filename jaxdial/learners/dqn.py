@@ -105,6 +105,7 @@ class DQN(DialogueLearner):
     )
 
     benchmarks: ClassVar[tuple[str, ...]] = ("step",)
+    tuned_as: ClassVar[str] = "dqn"
 
     def paper(self) -> Self:
         """This learner as the system that its task comes from trains it; by default, as PyDial."""

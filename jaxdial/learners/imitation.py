@@ -1,9 +1,8 @@
 """Imitation of a task's rule policy, by DAgger (Ross et al. 2011)."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import optax
 from flax import struct
 
@@ -12,7 +11,6 @@ from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.errors import UsageError
 from jaxdial.learners import base
 from jaxdial.learners.base import DialogueLearner, linear, turns
-from jaxdial.ops import choice
 from jaxdial.ops.replay import Replay
 from jaxdial.settings import setting
 from jaxdial.workarounds import random
@@ -53,6 +51,9 @@ class Imitation(DialogueLearner):
     batch_size: int = setting(64, "turns per gradient step", low=1, static=True)
     gradient_steps: int = setting(20, base.GRADIENT_STEPS, low=0)
 
+    action_kinds: ClassVar[tuple[str, ...]] = ("choice", "bits")
+    tuned_as: ClassVar[str] = "imitation"
+
     def paper(self) -> Self:
         """DAgger at its simplest: the rule policy leads the first update's dialogues only."""
         return self.replace(epsilon=0.0, rule_horizon=1, weight_decay=0.0)
@@ -67,7 +68,7 @@ class Imitation(DialogueLearner):
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
         obs, mask = self._example(key)
         weights = self._new_weights(key) if weights is None else weights
-        replay = Replay.empty(Example(obs, mask, jnp.int32(0)), self.capacity)
+        replay = Replay.empty(Example(obs, mask, self._kind.blank(len(mask))), self.capacity)
         return State(weights, self._optimizer.init(weights), replay)
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
@@ -81,7 +82,7 @@ class Imitation(DialogueLearner):
         history, _, outcome = self._play(play_key, behaviour)
         visited = turns(jax.tree.map(lambda x: x[:, :-1], history.timestep))
         teacher_action = turns(history.carry.teacher_action[:, 1:])
-        is_legal = visited.action_mask[jnp.arange(len(teacher_action)), teacher_action]
+        is_legal = jax.vmap(self._kind.is_legal)(teacher_action, visited.action_mask)
         replay = state.replay.add(
             Example(visited.obs, visited.action_mask, teacher_action), ~visited.done & is_legal
         )
@@ -104,7 +105,7 @@ class Imitation(DialogueLearner):
         pi has the `weights`, and `key` draws the network's noise.
         """
         logits = self._greedy(weights).values(example.obs, key) / self.temperature
-        return -choice.log_softmax(logits, example.mask)[example.teacher_action]
+        return self._kind(logits, example.mask).cross_entropy(example.teacher_action)
 
     def policy(self, state: State) -> Greedy:
         """The greedy policy of the weights in `state`."""

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), and A2C (Mnih et al. 2016) as a setting."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxdial.core import Array, Key, Metrics, PyTree
 from jaxdial.learners import base
 from jaxdial.learners.base import DialogueLearner, linear, turns
 from jaxdial.learners.optimizers import averaged
-from jaxdial.ops import choice, returns
+from jaxdial.ops import returns
 from jaxdial.settings import setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.barrier import computed_once
@@ -52,6 +52,7 @@ class PPO(DialogueLearner):
 
     Each update plays dialogues to their end, then makes a few passes of `loss` over their turns.
     Actions are drawn from a softmax over the legal ones. The trained policy takes the likeliest.
+    Where an action is a set of bits, each legal bit is drawn by the sigmoid of its output.
 
     Example:
         >>> learner = jd.PPO(jd.make("zodiac"), clip=0.1)
@@ -72,6 +73,9 @@ class PPO(DialogueLearner):
     epochs: int = setting(4, _EPOCHS, low=1)
     batch_size: int = setting(64, _BATCH_SIZE, low=0, static=True)
     average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
+
+    action_kinds: ClassVar[tuple[str, ...]] = ("choice", "bits")
+    tuned_as: ClassVar[str] = "ppo"
 
     def paper(self) -> Self:
         """This learner with the settings of the paper's table 3, for continuous control."""
@@ -133,22 +137,20 @@ class PPO(DialogueLearner):
         Early on, -log pi(the rule's action | s) is added (kickstarting, Schmitt et al. 2018).
         pi and V have the `weights`, and `key` draws the network's noise.
         """
-        log_policy = self._log_policy(weights.actor, turn.obs, turn.mask, key)
-        ratio = jnp.exp(choice.taken(log_policy, turn.action) - turn.log_probability)
+        logits = self._greedy(weights.actor).values(turn.obs, key) / self.temperature
+        policy = self._kind(logits, turn.mask)
+        ratio = jnp.exp(policy.log_probability(turn.action) - turn.log_probability)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratio * turn.advantage, clipped * turn.advantage)
-        entropy = -(jnp.exp(log_policy) * log_policy).sum()
+        entropy = policy.entropy()
         value = self._greedy(weights.critic).values(turn.obs, key).mean()
         error = optax.l2_loss(value, turn.target)
-        imitation = -turn.teacher_weight * choice.taken(log_policy, turn.teacher_action)
+        imitation = -turn.teacher_weight * policy.log_probability(turn.teacher_action)
         return error - gain - self.entropy_weight * entropy + imitation
 
     def policy(self, state: State) -> Greedy:
         """The greedy policy of the actor's mean weights in `state`."""
         return self._greedy(state.average_actor)
-
-    def _log_policy(self, actor: PyTree, obs: PyTree, mask: Array, key: Key | None = None) -> Array:
-        return choice.log_softmax(self._greedy(actor).values(obs, key) / self.temperature, mask)
 
     def _turns(
         self, weights: Networks, step: Array, history: dialogues.Dialogue, actions: Array
@@ -176,7 +178,7 @@ class PPO(DialogueLearner):
             target=targets,
             teacher_action=behaviour.teacher_action,
             teacher_weight=weight
-            * jax.vmap(jnp.take)(before.action_mask, behaviour.teacher_action),
+            * jax.vmap(self._kind.is_legal)(behaviour.teacher_action, before.action_mask),
         )
 
 
@@ -195,6 +197,8 @@ class A2C(PPO):
     dialogues_per_update: int = setting(4, base.DIALOGUES_PER_UPDATE, low=1, static=True)
     epochs: int = setting(1, _EPOCHS, low=1)
     batch_size: int = setting(0, _BATCH_SIZE, low=0, static=True)
+
+    tuned_as: ClassVar[str] = "a2c"
 
     def paper(self) -> Self:
         """This learner with the sizes and rates of the PyDial benchmark, but on-policy."""

@@ -30,6 +30,9 @@ class MLP(nn.Module):
     init_deviation: float = setting(
         0.0, "deviation of truncated normal first weights; 0 for Glorot's", low=0, static=True
     )
+    output_bias: float = setting(
+        0.0, "first bias of the outputs; below 0, few bits are set", static=True, formerly=0.0
+    )
     outputs: int = fixed(default=0, static=True)
 
     def for_env(self, env: Env) -> Self:
@@ -51,5 +54,6 @@ class MLP(nn.Module):
             inner = last = nn.initializers.truncated_normal(self.init_deviation)
         for size in self.hidden:
             x = nn.relu(nn.Dense(size, kernel_init=inner)(x))
-        x = nn.Dense(self.outputs + self.dueling, kernel_init=last)(x)
+        bias = nn.initializers.constant(self.output_bias)
+        x = nn.Dense(self.outputs + self.dueling, kernel_init=last, bias_init=bias)(x)
         return x[-1] + x[:-1] - x[:-1].mean() if self.dueling else x

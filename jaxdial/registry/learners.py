@@ -60,8 +60,8 @@ def learner(
         (1, (64,), 0.1)
     """
     entry = tasks.find(task, settings, among=tuple(LEARNERS.get(name, ())))
-    if name not in (builders := suited(entry)):
-        raise unknown("learner", name, builders)
+    if name not in (builders := _of_family(entry)):  # The others of its family say why they refuse.
+        raise unknown("learner", name, suited(entry))
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     built = builders[name](entry.read(settings))
@@ -71,7 +71,12 @@ def learner(
 
 
 def suited(entry: tasks.Entry) -> dict[str, Builder]:
-    """The learners of a task, by name. This needs none of its data."""
+    """The learners of a task, by name, with its default first. This needs none of its data."""
+    builders = _of_family(entry)
+    return {name: builders[name] for name in entry.kind.learners or builders}
+
+
+def _of_family(entry: tasks.Entry) -> dict[str, Builder]:
     return {
         name: builder
         for name, by_kind in LEARNERS.items()
