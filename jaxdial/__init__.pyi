@@ -11,7 +11,10 @@ from .core import Task as Task
 from .core import TimeStep as TimeStep
 from .core import hold_finished as hold_finished
 from .envs.base import DialogueTask as DialogueTask
+from .envs.own_loop import AutoReset as AutoReset
+from .envs.own_loop import FlatObservation as FlatObservation
 from .envs.speech import Act as Act
+from .envs.wrapper import Wrapper as Wrapper
 from .errors import UsageError as UsageError
 from .evaluation import evaluate as evaluate
 from .evaluation import random_policy as random_policy

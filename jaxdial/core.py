@@ -43,6 +43,7 @@ class TimeStep(struct.PyTreeNode):
         truncated: whether the dialogue was cut short, so that learners keep its future value.
         metrics: scalars about the dialogue so far, always with "success".
         info: what the task's own policies may read beside `obs`. Learners do not.
+        inner: if a `Wrapper` changed `obs`, the timestep of the task inside it.
 
     Example:
         >>> state, timestep = jd.make("zodiac").reset(jax.random.key(0))
@@ -57,11 +58,17 @@ class TimeStep(struct.PyTreeNode):
     truncated: Array
     metrics: Metrics
     info: PyTree = None
+    inner: "TimeStep | None" = None
 
     @property
     def done(self) -> Array:
         """Whether the dialogue is over, for either reason."""
         return self.terminated | self.truncated
+
+    @property
+    def innermost(self) -> "TimeStep":
+        """This timestep with the task's own observation, whatever wrappers made of that."""
+        return self if self.inner is None else self.inner.innermost
 
 
 class Env(Protocol):

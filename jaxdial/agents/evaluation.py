@@ -33,7 +33,7 @@ def table(outcomes: Metrics) -> "pd.DataFrame":
 
 def summarise(outcomes: Metrics) -> dict[str, float]:
     """The mean `m` and standard error `m_se` of each of `play`'s outcomes, and reward per turn."""
-    headline = ["success", "reward", "turns"]
+    headline = [name for name in ("success", "reward", "task_reward", "turns") if name in outcomes]
     samples = {name: np.asarray(outcomes[name], np.float64) for name in (*headline, *outcomes)}
     reward, turns = samples["reward"], samples["turns"]
     # Total reward over total turns, linearised so that its error is that of a mean.
@@ -64,4 +64,6 @@ def transcript(env: Env, policy: Policy, key: Key, episode: int, narrate: Narrat
     lines = narrate(states, [at(turn, actions) for turn in range(turns)])
     outcome = at(turns, history.outcome())
     verdict = "success" if outcome["success"] else "failure"
-    return "\n".join([*lines, f"result: {verdict}, reward {outcome['reward']:g}, {turns} turns"])
+    own = f" (the task's own: {outcome['task_reward']:g})" if "task_reward" in outcome else ""
+    result = f"result: {verdict}, reward {outcome['reward']:g}{own}, {turns} turns"
+    return "\n".join([*lines, result])

@@ -49,10 +49,12 @@ def grid(groups: Pairs) -> dict[str, list[str]]:
 
 def saved_runs(address: str) -> "jd.Results":
     """The runs of `DIR`, or the one that `DIR:7` picks."""
+    from jaxdial.registry.load import load_bare
+
     folder, _, number = address.rpartition(":")
     if not number.isdecimal() or not folder or Path(address).exists():
-        return jd.load(address)
-    results = jd.load(folder)
+        return load_bare(address)
+    results = load_bare(folder)
     return jd.Results([results[whole_number("run", int(number), low=0, high=len(results) - 1)]])
 
 

@@ -177,8 +177,8 @@ class ZodiacRule(struct.PyTreeNode):
         require_actions(timestep, len(ACTIONS))
 
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
-        stage = timestep.obs[:CLOSE].sum().astype(jnp.int32)
-        return None, jnp.where(timestep.obs[CLOSE + LEAVE] > 0, QUIT, stage)
+        obs = timestep.innermost.obs
+        return None, jnp.where(obs[CLOSE + LEAVE] > 0, QUIT, obs[:CLOSE].sum().astype(jnp.int32))
 
 
 # Each sign's other names, and what is said of it.

@@ -68,7 +68,7 @@ def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
             raise UsageError("a GNN needs portable=true to train on several domains")
         return _chosen([nodes(part, k, portable) for part in obs.parts], obs.which)
     if not len(optional.slots):
-        raise UsageError("a GNN does not fit a task whose observation has no slots")
+        return _with_features(obs, k, portable)
     chex.assert_rank(list(obs.slots), 1)
     slots = k_max(obs.slots, k)
     if not portable:
@@ -78,6 +78,24 @@ def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
     requests = jax.lax.top_k(jnp.pad(obs.requests, (0, k)), k)[0]
     rest = jnp.concatenate([k_max([obs.names], k)[0], requests, obs.general])
     return Nodes(jnp.column_stack([slots, evenly]), rest)
+
+
+def _with_features(obs: PyTree, k: int, portable: bool) -> Nodes:
+    """Of a tree that holds an observation with slots, and further features for the I-node."""
+
+    def has_slots(node: PyTree) -> bool:
+        optional = with_defaults(node, SlotObservation)
+        return bool(len(optional.slots) or len(optional.parts))
+
+    leaves = jax.tree.leaves(obs, is_leaf=has_slots)
+    if sum(map(has_slots, leaves)) != 1:
+        raise UsageError(
+            "a GNN does not fit a task whose observation has no slots; a wrapper must return "
+            "obs.replace(...) or (obs, features), or else use an MLP"
+        )
+    own = nodes(next(filter(has_slots, leaves)), k, portable)
+    features = [jnp.ravel(leaf) for leaf in leaves if not has_slots(leaf)]
+    return own.replace(rest=jnp.concatenate([own.rest, *features], dtype=jnp.float32))
 
 
 def _chosen(parts: Sequence[Nodes], which: Array) -> Nodes:

@@ -3,10 +3,14 @@
 import dataclasses
 import functools
 import os
+import re
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from jaxdial.core import Learner, LearnerDefaults, Policy, Task, with_defaults
+from jaxdial.envs.own_loop import FlatObservation
+from jaxdial.envs.wrapper import Wrapper
 from jaxdial.errors import UsageError
 from jaxdial.learners.base import NETWORKS
 from jaxdial.learners.from_ratings import Rated
@@ -19,16 +23,18 @@ from jaxdial.run.manifest import results_of, task_of
 from jaxdial.run.programs import policy_shapes
 from jaxdial.settings import TUNED, fields_of, override
 from jaxdial.storage import description
-from jaxdial.storage.description import CODE, DATA, class_name, describe, type_name
+from jaxdial.storage.description import CODE, DATA, Manifest, class_name, describe, type_name
 from jaxdial.storage.folder import Folder
 from jaxdial.workarounds import jit
+
+_WRAPPED = r"(env\.)+wrapper_hooks"
 
 
 def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
     """The results that `sweep` or `train` saved in a folder, finished or not.
 
     Tables always load. A run's `policy`, `env` and `learner` are rebuilt on first use, and each
-    asks for `like` if it needs code of your own.
+    asks for `like` if it needs code of your own. A policy needs no wrapper of rewards alone.
 
     Args:
         path: the run folder.
@@ -39,10 +45,48 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
         >>> policy = jd.load("runs/zodiac")[0].policy  # doctest: +SKIP
     """
     folder = Folder(path)
+    return _results(folder, folder.manifest(), like)
+
+
+def load_bare(path: str | os.PathLike[str]) -> Results:
+    """As `load`, with each task outside the wrappers that left its observation alone."""
+    folder = Folder(path)
     manifest = folder.manifest()
+    if (bare := _bare(manifest)) != manifest:
+        warnings.warn(
+            f"{path} was trained inside a wrapper; this is the task without it", stacklevel=1
+        )
+    return _results(folder, bare, None)
+
+
+def _bare(manifest: Manifest) -> Manifest:
+    variants = [
+        variant | {"settings": description.without_reward_wrappers(variant["settings"])}
+        for variant in manifest["variants"]
+    ]
+    return manifest | {"variants": variants}
+
+
+def _results(folder: Folder, manifest: Manifest, like: Learner | None) -> Results:
     folder.scan(verify=["policy"])
+    seeds, checked = len(manifest["protocol"]["seeds"]), _rebuilder(manifest, like)
+    for_policy = _rebuilder(_bare(manifest), None) if like is None else checked
+
+    def policy(job: int) -> Policy:
+        return folder.restore(job, "policy", policy_shapes(for_policy(job // seeds, "policy")))
+
+    return results_of(
+        manifest,
+        folder.progress,
+        lambda job: checked(job // seeds, "learner"),
+        policy,
+        lambda job: task_of(checked(job // seeds, "env")),
+    )
+
+
+def _rebuilder(manifest: Manifest, like: Learner | None) -> Callable[[int, str], Learner]:
+    """What gives the learner of a variant, for the use of its `policy`, `env` or `learner`."""
     variants, protocol = manifest["variants"], manifest["protocol"]
-    seeds = len(protocol["seeds"])
 
     def saved_task(number: int) -> Any:
         saved = variants[number]["saved_task"]
@@ -99,21 +143,12 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
                 raise UsageError(f"this run's {part} ran other code than that of like=")
         return learner
 
-    def policy(job: int) -> Policy:
-        return folder.restore(job, "policy", policy_shapes(checked(job // seeds, "policy")))
-
-    return results_of(
-        manifest,
-        folder.progress,
-        lambda job: checked(job // seeds, "learner"),
-        policy,
-        lambda job: task_of(checked(job // seeds, "env")),
-    )
+    return checked
 
 
 def _needs(use: str, name: str, is_data: bool) -> bool:
     """Whether a run's `policy`, `env` or `learner` depends on the setting of this name."""
-    owner = name.partition(".")[0]
+    owner, name = name.partition(".")[0], description.outside_wrappers(name)
     if use == "policy":  # A vocabulary or an ontology is among the task's data.
         is_task = name == "env" or (owner == "env" and is_data and name.count(".") == 1)
         return is_task or (name == "learner" or ("net" in name.split(".") and owner != "env"))
@@ -131,9 +166,15 @@ def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learn
     if kind is None or not isinstance(task := saved.get("env.task"), str):
         raise UsageError("this run has a learner or environment of its own; pass like=learner")
     try:
-        return kind(rebuild_task(task))
+        env = rebuild_task(task)
     except UsageError as error:
         raise UsageError(f"{error}. If this run's task is your own, pass like=learner") from error
+    wrappers = [saved[n.rpartition(".")[0]] for n in saved if re.fullmatch(_WRAPPED, n)]
+    for name in reversed(wrappers):
+        if (wrapper := _by_class_name([Wrapper, FlatObservation]).get(class_name(name))) is None:
+            raise UsageError(f"this run's task is inside a {name}; pass like= a learner with one")
+        env = wrapper(env)
+    return kind(env)
 
 
 def _configured(learner: Learner, saved: dict[str, Any]) -> Learner:

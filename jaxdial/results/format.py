@@ -63,7 +63,8 @@ def cell(row: Row, name: str, plus_minus: str = "+-") -> str:
 
 
 def digits_for(metric: str, value: float) -> int:
-    return 0 if abs(value) >= 1000 else 2 if metric in ("reward", "turns") or abs(value) > 1 else 3
+    is_large = metric in ("reward", "task_reward", "turns") or abs(value) > 1
+    return 0 if abs(value) >= 1000 else 2 if is_large else 3
 
 
 def is_undefined(value: Any) -> bool:

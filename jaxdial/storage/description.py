@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxdial import settings
-from jaxdial.core import with_defaults
+from jaxdial.core import Task, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.workarounds import own_code
 from jaxdial.workarounds.own_code import PLAIN
@@ -39,6 +39,7 @@ class _IdentityDefaults:
 
     task: object = None
     version: object = 1
+    wrapper_hooks: tuple[str, ...] | None = None
 
 
 def describe(learner: Any) -> dict[str, Any]:
@@ -72,7 +73,9 @@ def _identity(part: Any, prefix: str = "") -> dict[str, Any]:
     own = with_defaults(part, _IdentityDefaults)
     version = {f"{prefix}version": _plain(own.version)}
     if prefix and isinstance(own.task, str):
-        return {f"{prefix}task": own.task} | version
+        hooks = own.wrapper_hooks if isinstance(part, Task) else None  # not if forwarded
+        wrapper = {} if hooks is None else {f"{prefix}wrapper_hooks": list(hooks)}
+        return {f"{prefix}task": own.task} | version | wrapper
     return {} if _plain(own.version) == 1 else version
 
 
@@ -199,7 +202,7 @@ def other_settings(saved: dict[str, Any], learner: Any) -> Iterator[tuple[str, A
     skipped = [f"env.{name}" for name in _PATHS if saved["saved_task"] is not None]
     versions = {name: 1 for name in old if name.rpartition(".")[2] == "version"}
     for name, new in (versions | _as_json(describe(learner))).items():
-        if name in skipped:
+        if outside_wrappers(name) in skipped:
             continue
         then = old.get(name, "its earlier default")
         if name in old and name in types:
@@ -212,6 +215,27 @@ def other_settings(saved: dict[str, Any], learner: Any) -> Iterator[tuple[str, A
             is_same = name.removesuffix(".named") in as_formerly(learner)
         if not is_same:
             yield name, then
+
+
+def outside_wrappers(name: str) -> str:
+    """The name that a setting of a wrapped task has where that task is bare."""
+    return re.sub(r"^env(\.env\b)+", "env", name)
+
+
+def without_reward_wrappers(described: dict[str, Any]) -> dict[str, Any]:
+    """A description less the wrappers that leave the observation alone. Its policy is the same."""
+    place = "env"
+    while (hooks := described.get(f"{place}.wrapper_hooks")) is not None:
+        inner = f"{place}.env"
+        if "observation" in hooks:
+            place = inner
+            continue
+        described = {
+            name.replace(inner, place, 1): value
+            for name, value in described.items()
+            if f"{name}.".startswith(f"{inner}.") or not f"{name}.".startswith(f"{place}.")
+        }
+    return described
 
 
 def as_formerly(learner: Any) -> Iterator[str]:

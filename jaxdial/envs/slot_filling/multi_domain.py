@@ -149,4 +149,4 @@ class _Teachers(struct.PyTreeNode):
             self.env.places(part)[part.teacher().act(key, None, own)[1]]
             for part, own in zip(self.env.parts, timestep.info, strict=True)
         ]
-        return None, jnp.stack(actions)[timestep.obs.which]
+        return None, jnp.stack(actions)[timestep.innermost.obs.which]
