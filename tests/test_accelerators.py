@@ -1,9 +1,12 @@
 """What can be known of accelerators without one, from programs that are lowered and never run."""
 
+import contextlib
 import functools
 import re
 import tempfile
+from unittest import mock
 
+import chex
 import jax
 import jax.numpy as jnp
 import pytest
@@ -111,6 +114,13 @@ SLOW = [
 ]
 
 
+@contextlib.contextmanager
+def as_on_a_gpu():
+    """JAX keeps the traces under a default device apart, so no other test meets these."""
+    with mock.patch.object(jax, "default_backend", lambda: "gpu"), jax.default_device("cpu"):
+        yield
+
+
 def traced(function, *arguments):
     return equations(jax.jit(function).trace(*arguments).jaxpr)
 
@@ -143,8 +153,34 @@ def test_it_stays_on_the_device_and_only_networks_round(build, task, arguments, 
     if data := tasks.TASKS[task].data:
         needs_data(data)
     program = build(task, *arguments)
-    assert all(re.search(IN_RAGGED_LOOP, place) for place in rounding_products(*program))
-    assert not host_calls(*program)
+    with as_on_a_gpu():
+        assert all(re.search(IN_RAGGED_LOOP, place) for place in rounding_products(*program))
+        assert not host_calls(*program)
+
+
+def recording(task):
+    env = jd.make(task)
+    keys = jax.random.split(jax.random.key(0), 200)
+    return lambda *each: dialogues.record(*each), env, jd.random_policy(env), keys
+
+
+def test_slot_filling_dialogues_have_no_open_loop_and_no_atomic_sum():
+    with as_on_a_gpu():
+        found = list(traced(*recording("restaurant")))
+    names = {equation.primitive.name for equation in found}
+    assert "scan" in names and not {"while", "scatter-add"} & names
+
+
+@pytest.mark.parametrize("task", ["zodiac", pytest.param("restaurant", marks=pytest.mark.slow)])
+def test_a_gpus_loops_give_the_same_dialogues(task):
+    def played():
+        function, *arguments = recording(task)
+        history, actions = jax.jit(function)(*arguments)
+        return history.replace(key=None), actions
+
+    with as_on_a_gpu():
+        other = played()
+    chex.assert_trees_all_equal(played(), other)
 
 
 def test_only_networks_round_within_a_planned_turn():

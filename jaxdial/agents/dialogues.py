@@ -9,7 +9,7 @@ from flax import struct
 
 from jaxdial.agents.policies import require_fit
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, TimeStep, select
-from jaxdial.workarounds import random
+from jaxdial.workarounds import gpu, random
 from jaxdial.workarounds.modes import narrowed
 
 
@@ -68,27 +68,8 @@ def record(env: Env, policy: Policy, keys: Key) -> tuple[Dialogue, PyTree]:
     chex.assert_rank(jax.random.key_data(keys), 2)
     first = jax.vmap(lambda key: Dialogue.begin(env, policy, key))(keys)
     advance = jax.vmap(lambda dialogue: dialogue.advance(env, policy))
-    limit = env.max_turns
-
-    def goes_on(loop: PyTree) -> Array:
-        turn, dialogues, _, _ = loop
-        return (turn < limit) & ~dialogues.timestep.done.all()
-
-    def take_turn(loop: PyTree) -> PyTree:
-        turn, dialogues, history, taken = loop
-        dialogues, actions = advance(dialogues)
-        return turn + 1, dialogues, _put(history, turn + 1, dialogues), _put(taken, turn, actions)
-
-    history = jax.tree.map(lambda x: jax.lax.broadcast(x, (limit + 1,)), first)
-    taken = jax.eval_shape(advance, first)[1]
-    taken = jax.tree.map(lambda x: jnp.zeros((limit, *x.shape), x.dtype), taken)
-    last, _, history, taken = jax.lax.while_loop(goes_on, take_turn, (0, first, history, taken))
-    history = jax.tree.map(lambda x: x[jnp.minimum(jnp.arange(limit + 1), last)], history)
-    return jax.tree.map(lambda x: x.swapaxes(0, 1), (history, taken))
-
-
-def _put(rows: PyTree, place: Array, row: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, place, 0), rows, row)
+    rows = gpu.scan_while(lambda each: ~each.timestep.done.all(), advance, first, env.max_turns)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), rows)
 
 
 def usual_num_envs() -> int:

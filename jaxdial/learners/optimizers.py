@@ -11,6 +11,7 @@ import optax
 from jaxdial import settings
 from jaxdial.core import Array, PyTree
 from jaxdial.errors import UsageError
+from jaxdial.workarounds import gpu
 from jaxdial.workarounds.modes import in_default_modes, narrowed
 
 Factory = Callable[..., optax.GradientTransformation]
@@ -116,7 +117,7 @@ def descend(
         value, gradient = jax.value_and_grad(loss)(weights, step)
         return *gradient_step(optimizer(step), gradient, weights, state), total + narrowed(value)
 
-    weights, state, total = jax.lax.fori_loop(0, steps, take_step, (weights, state, jnp.float32(0)))
+    weights, state, total = gpu.fori_loop(steps, take_step, (weights, state, jnp.float32(0)))
     return weights, state, total / jnp.maximum(jnp.int32(steps), 1)
 
 

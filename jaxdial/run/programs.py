@@ -16,7 +16,7 @@ from flax import struct
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxdial.core import Array, Key, Learner, Metrics, PolicyDefaults, PyTree, T, with_defaults
-from jaxdial.workarounds import jit, random
+from jaxdial.workarounds import gpu, jit, random
 from jaxdial.workarounds.jit import Structure, jit_by_class
 
 INIT, UPDATE, VALIDATION, TEST = range(4)  # the purposes of keys
@@ -163,7 +163,9 @@ class RunBatch(struct.PyTreeNode):
 
         return self._map(start, weights)
 
-    @functools.partial(jax.jit, donate_argnames="carry", compiler_options=WIDE_VECTORS)
+    @functools.partial(
+        jax.jit, donate_argnames="carry", compiler_options=WIDE_VECTORS | gpu.SMALL_GRAPHS
+    )
     def advance(self, carry: Carry, first: int, last: int) -> Carry:
         """Makes the updates from `first` up to `last`. Any count uses the same program."""
 

@@ -4,7 +4,6 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
 from jaxdial.core import Array
@@ -13,7 +12,7 @@ from jaxdial.envs.slot_filling.acts import NO_ITEM, UserAct, item, slot_of, valu
 from jaxdial.envs.slot_filling.database import FIRST_SLOT_WORD, FIRST_VALUE_WORD, Domain
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, UNKNOWN, VALUE_BITS
 from jaxdial.errors import UsageError
-from jaxdial.ops import bitset
+from jaxdial.ops import bitset, distinct
 from jaxdial.settings import Configurable, setting
 from jaxdial.workarounds.barrier import computed_once
 from jaxdial.workarounds.random import CounterRNG, index_below
@@ -21,11 +20,13 @@ from jaxdial.workarounds.random import CounterRNG, index_below
 HYPOTHESES = 5
 _WRONG = HYPOTHESES - 1  # A full list always holds the true act.
 _KIND_SHARE, _SLOT_SHARE, _VALUE_SHARE = 0.2, 0.3, 0.5
-_TRIES = 8  # confusions drawn at a time
+# Confusions drawn in a round. Over a quarter are new, so the 128 that an accelerator draws hold too
+# few less than once in 10^15 lists.
+_TRIES = 8
 
 # A confusion is one number: a new item, and above it what to do with that. Below _SET_VALUE it
 # is the new kind of act; from there, the place of the item to replace; _MOVE_SLOTS is the rest.
-_ITEM_BITS, _SET_VALUE, _MOVE_SLOTS, _NONE = VALUE_BITS + 5, 16, 32, -1
+_ITEM_BITS, _SET_VALUE, _MOVE_SLOTS, _NONE = VALUE_BITS + 5, 16, 32, distinct.NONE
 
 Numbers = tuple[float, ...]
 
@@ -161,25 +162,17 @@ def _distinct_confusions(
     """The first `count` different ones in a stream of independent confusions, [4]."""
     first = said.items[0]
     moves_several = (slot_of(first) < acts.TYPE) & (slot_of(said.items[1]) < acts.TYPE)
-    order = np.arange(_WRONG + _TRIES, dtype=np.int32)
 
-    def draw_more(loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        attempt, found = loop
+    def draw(attempt: Array) -> Array:
         own = rng.fork(attempt)
         draws = computed_once([own.uniform(_TRIES) for _ in range(3)])
-        stream = computed_once(jnp.concatenate([found, _confuse(domain, tie_break, said, *draws)]))
-        # Moves of several slots are told apart by more than their first item.
-        is_unique = moves_several & (stream >> _ITEM_BITS == _MOVE_SLOTS)
-        marks = computed_once(jnp.where(is_unique, _NONE - 1 - order, stream))
-        is_new = stream != _NONE
-        for place in order[:-1]:
-            is_new &= (marks != marks[place]) | (order <= place)
-        new, ranks = bitset.from_flags(computed_once(is_new)), jnp.arange(_WRONG)
-        found = jnp.where(ranks < bitset.size(new), stream[bitset.nth(new, ranks)], _NONE)
-        return attempt + 1, found
+        return _confuse(domain, tie_break, said, *draws)
 
-    start = jnp.int32(0), jnp.full(_WRONG, _NONE, jnp.int32)
-    return jax.lax.while_loop(lambda loop: (loop[1] != _NONE).sum() < count, draw_more, start)[1]
+    def may_repeat(confusions: Array) -> Array:
+        """Moves of several slots are told apart by more than their first item."""
+        return moves_several & (confusions >> _ITEM_BITS == _MOVE_SLOTS)
+
+    return distinct.first_distinct(draw, may_repeat, count, _WRONG)
 
 
 def _confuse(

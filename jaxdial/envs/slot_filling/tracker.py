@@ -19,6 +19,7 @@ from jaxdial.envs.slot_filling.database import Domain
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, TOP_K, Ontology
 from jaxdial.ops import bitset
 from jaxdial.workarounds.barrier import computed_once
+from jaxdial.workarounds.gpu import add_in_order
 
 # How the user is searching, and what else an act can be. Both are in PyDial's order, with an
 # entry each (restart, silence) that no simulated user ever gives.
@@ -176,7 +177,7 @@ def update(
     found_none = among(system.kind, System.NO_MATCH, System.NO_MORE)
     told = bitset.to_flags(bitset.only_if(is_offer, system.stated), len(ontology.slots))
     requested = jnp.where(told, 0, tracker.requested)
-    requested = jnp.minimum(requested.at[asked].add(confidences[:, None], mode="drop"), 1)
+    requested = jnp.minimum(add_in_order(requested, asked, confidences[:, None]), 1)
 
     count = domain.name_slot
     threshold = np.append(1 / (np.maximum(ontology.sizes[:count], 2) - 0.1), 0)
@@ -234,7 +235,7 @@ def focus(
     kept = jnp.concatenate(
         [jnp.full(ontology.belief_sizes[slot] + 2, kept[slot]) for slot in order]
     )
-    after = (belief.chances * kept).at[places[2:]].add(evidence)
+    after = add_in_order(belief.chances * kept, places[2:], evidence)
 
     rivals, chances = computed_once((rivals, jnp.where(rivals != ABSENT, after[places], -1)))
     top = _likeliest(rivals, chances)
