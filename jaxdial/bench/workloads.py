@@ -29,6 +29,7 @@ from jaxdial.run.placement import scratch_bytes
 from jaxdial.run.programs import WIDE_VECTORS, RunBatch
 from jaxdial.run.sweep import sweep, train
 from jaxdial.text import tokens
+from jaxdial.workarounds.gpu import SMALL_GRAPHS
 from jaxdial.workarounds.jit import jit_by_class
 
 REPEATS = 5
@@ -131,7 +132,7 @@ def simulation(env: Env, policy: Policy, num_envs: int | None = None) -> Work:
     def run(seed: int) -> float:
         key = jax.random.key(seed)
         outcomes = _play(env, _ReadsAll(policy), key, count=ROUNDS * num_envs, num_envs=num_envs)
-        return float(jax.device_get(outcomes)["turns"].sum())
+        return float(outcomes["turns"].sum(dtype=jnp.float32))  # on the device, to fetch one number
 
     return Work("turns", run, num_envs)
 
@@ -214,7 +215,8 @@ def gradient_steps(learner: DQN) -> Work:
         jax.block_until_ready(compiled(learner, state, seed))
         return _GRADIENT_STEPS
 
-    state, compiled = filled(learner), jax.jit(learn, compiler_options=WIDE_VECTORS)
+    state = filled(learner)
+    compiled = jax.jit(learn, compiler_options=WIDE_VECTORS | SMALL_GRAPHS)
     flops = product_flops(learn, learner, state, 0)
     return Work("gradient steps", run, learner.batch_size, flops)
 
