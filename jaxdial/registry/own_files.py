@@ -18,6 +18,7 @@ from jaxdial.tables import column_roles, formats, header, pydial_rules
 from jaxdial.tables.column_roles import TableOptions
 from jaxdial.tables.domain import OwnDomain
 from jaxdial.tables.table import RowLimit
+from jaxdial.text.vocabulary import UNITS
 
 if TYPE_CHECKING:  # `make` should not wait for pandas.
     from jaxdial.results.runs import Run
@@ -112,14 +113,15 @@ class PairReader(Reader):
         then = {name: value for name, value in then.items() if name not in _HELD_OUT}
         is_own = is_at(task, trained)
         try:
-            inputs, unit = own_pairs.survey(task, override(PairOptions(), then | given))
+            inputs, units = own_pairs.survey(task, override(PairOptions(), then | given))
         except UsageError:
             if is_own:
                 raise
             then = {n: v for n, v in then.items() if n in ("tokens", "max_length", "vocabulary")}
-            inputs, unit = own_pairs.survey(task, override(PairOptions(), then | given))
-        if unit != policy.codec.source.unit and "tokens" not in given:
-            then["tokens"] = policy.codec.source.unit
+            inputs, units = own_pairs.survey(task, override(PairOptions(), then | given))
+        for name, named_units in UNITS.items():
+            if units != named_units == policy.codec.units and "tokens" not in given:
+                then["tokens"] = name
         if policy.trained_on.hashes:
             is_own |= policy.trained_on.holds(inputs).mean() > 0.5
         else:

@@ -1,12 +1,14 @@
 """A sweep's manifest: writing it, reading results by it, and checking it by computing again."""
 
+import contextlib
+import dataclasses
 import functools
 import importlib
 import json
 import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -18,7 +20,7 @@ from jaxdial.run import fingerprint
 from jaxdial.run.grid import Job, Variant
 from jaxdial.run.programs import VALIDATION, Carry, RunBatch, program_of
 from jaxdial.storage.checkpoint import Progress
-from jaxdial.storage.description import Manifest, as_formerly, untraced
+from jaxdial.storage.description import Manifest, as_formerly, other_settings, untraced
 from jaxdial.storage.folder import Folder
 from jaxdial.workarounds import jit
 
@@ -49,6 +51,28 @@ def manifest_of(
         "updates": updates,  # for each variant to reach; a larger budget raises them
         "variants": entries,
     }
+
+
+def as_resumed(variants: Sequence[Variant], folder: Folder) -> list[Variant]:
+    """The variants, each with its task as the folder saved it if that is all that it differs in.
+
+    A run on a user's pairs thereby keeps its vocabulary, however those are made today.
+    """
+    resumed, entries = list(variants), []
+    with contextlib.suppress(UsageError):  # Whatever else the folder is, `inspect` will say.
+        entries = folder.manifest()["variants"]
+    for place, (variant, entry) in enumerate(zip(variants, entries, strict=False)):
+        learner, saved = cast(Any, variant.learner), entry["saved_task"]
+        saved = entries[saved]["saved_task"] if isinstance(saved, int) else saved
+        task = with_defaults(learner, LearnerDefaults).env
+        if not saved or not isinstance(task, Task):
+            continue
+        if "env.codec" in (others := dict(other_settings(entry, learner))) and "env" not in others:
+            with contextlib.suppress(UsageError):
+                learner = dataclasses.replace(learner, env=task.as_saved(saved))
+                if not dict(other_settings(entry, learner)):
+                    resumed[place] = dataclasses.replace(variant, learner=learner)
+    return resumed
 
 
 def _platform() -> dict[str, Any]:

@@ -30,7 +30,7 @@ from jaxdial.run.grid import (
     variants,
     with_stages,
 )
-from jaxdial.run.manifest import manifest_of, require_same_results, results_of
+from jaxdial.run.manifest import as_resumed, manifest_of, require_same_results, results_of
 from jaxdial.run.placement import GB, Resources
 from jaxdial.storage.checkpoint import Progress
 from jaxdial.storage.description import Manifest
@@ -129,9 +129,9 @@ def sweep(
     policies = first_policies(start, seeds)
     protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
     protocol["start"] = digest_of_start(policies)
-    settings = with_stages(settings, policies)
-    jobs = jobs_of(settings, seeds, policies, budget, eval_every)
     folder = None if out is None else Folder(out)
+    settings = with_stages(as_resumed(settings, folder) if folder else settings, policies)
+    jobs = jobs_of(settings, seeds, policies, budget, eval_every)
     updates = [job.updates for job in jobs[:: len(seeds)]]
     manifest = manifest_of(settings, protocol, updates, traced=folder is not None)
     manifest["started"] = label_of_start(start)

@@ -22,9 +22,9 @@ from jaxdial.errors import UsageError, check_range, unknown
 from jaxdial.seq2seq import scores
 from jaxdial.seq2seq.policy import Provenance, Seq2SeqPolicy
 from jaxdial.settings import Configurable, fixed, override, setting, validated
-from jaxdial.text import tokens
+from jaxdial.text import subwords, tokens
 from jaxdial.text.trainer import Bucket, arrange
-from jaxdial.text.vocabulary import UNSPACED, Codec, Pair, units_for
+from jaxdial.text.vocabulary import UNSEGMENTED, UNSPACED, Codec, Pair, units_for
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.own_code import is_library
@@ -122,8 +122,8 @@ class Corpus(Task, Configurable):
         Args:
             task: its name.
             splits: a list of (source, target) strings for each of "train", "validation" and "test".
-            codec: its vocabularies. By default they hold the training pairs' words, or their
-                characters if targets average under three words.
+            codec: its vocabularies. By default they hold subwords of the training pairs, or
+                characters for targets that average under three words.
             tuned: other defaults for the learners: settings under "likelihood" for `Likelihood`
                 and pre-training, and under "fine_tuning" for `ActorCritic` and `Reinforce`.
             **fields: settings, a `metric`, or the `longest_input` that a trained model accepts.
@@ -131,7 +131,7 @@ class Corpus(Task, Configurable):
         _require_splits(splits)
         if others := set(tuned or ()) - {"likelihood", "fine_tuning"}:
             raise UsageError(f"tuned takes likelihood and fine_tuning, not {others.pop()!r}")
-        codec = codec or Codec.of(splits["train"], units_for([t for _, t in splits["train"]]), 1)
+        codec = codec or Codec.of(splits["train"], units_for(splits["train"]), 1)
         train = Pairs.of(codec, splits["train"])
         lengths = [(side != tokens.END).sum(1) + 1 for side in (train.source, train.target)]
         order, train_buckets = arrange(np.stack(lengths, 1))
@@ -256,6 +256,10 @@ class Corpus(Task, Configurable):
             others = tuple(corpus for corpus in model.unlisted if corpus != self.fingerprint)
             model = dataclasses.replace(model, unlisted=others) | self.trained_on
         return self.replace(trained_on=model)
+
+    def for_start(self, codec: Codec) -> Self:
+        """This corpus for a run that starts from a model with those vocabularies."""
+        return self
 
     def warn_of_seen(self, split: str) -> None:
         """Says how many inputs of a held-out `split` are skipped, or refuses if it is all."""
@@ -392,7 +396,11 @@ def scoring_for(codec: Codec) -> dict[str, Any]:
     """Characters are scored by their error rate, and words by BLEU."""
     if codec.target.unit == "characters":
         return {"metric": scores.ErrorRate(), "reward": "edit"}
-    is_unspaced = re.search(f"[{UNSPACED}]", "".join(codec.target.tokens))
+    text = "".join(token for token in codec.target.tokens if token not in subwords.BYTES)
+    is_unsegmented = 2 * len(re.findall(f"[{UNSEGMENTED}]", text)) > len(text)
+    if is_unsegmented and codec.target.unit == "subwords":
+        return {"metric": scores.Bleu("char"), "reward": "bleu"}
+    is_unspaced = re.search(f"[{UNSPACED}]", text)
     return {"metric": scores.Bleu("zh" if is_unspaced else "13a"), "reward": "bleu"}
 
 

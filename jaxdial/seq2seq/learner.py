@@ -171,10 +171,12 @@ class SequenceLearner(Configurable):
 
     def after(self, policies: Sequence[Any]) -> Self:
         """This learner going on from those `policies`, whose training inputs count as its own."""
-        record = self.env.trained_on
-        for earlier in {p.trained_on for p in policies if isinstance(p, Seq2SeqPolicy)}:
-            record |= self.env.met_by(earlier).trained_on
-        learner = self.replace(env=self.env.replace(trained_on=record))
+        policies = [policy for policy in policies if isinstance(policy, Seq2SeqPolicy)]
+        env = self.env.for_start(policies[0].codec) if policies else self.env
+        record = env.trained_on
+        for earlier in {policy.trained_on for policy in policies}:
+            record |= env.met_by(earlier).trained_on
+        learner = self.replace(env=env.replace(trained_on=record))
         learner.check()
         return learner
 
@@ -273,7 +275,7 @@ def _misfit(cause: str) -> UsageError:
 
 
 def _require_same_units(old: Codec, new: Codec) -> None:
-    for theirs, ours in ((old.source.unit, new.source.unit), (old.target.unit, new.target.unit)):
+    for theirs, ours in zip(old.units, new.units, strict=True):
         if theirs != ours:
             raise _misfit(f"the tokens of start are {theirs}, and this task's are {ours}")
 

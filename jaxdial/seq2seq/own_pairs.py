@@ -6,6 +6,7 @@ Whatever is left out or assumed is told in a warning.
 import dataclasses
 import hashlib
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,8 +44,8 @@ class PairOptions:
 
     tokens: str = setting(
         "auto",
-        "what a token is; auto takes characters if targets average under three words",
-        choices=("auto", "words", "characters"),
+        "what a token is; auto takes subwords for sentences, and characters for shorter texts",
+        choices=("auto", *vocabulary.UNITS),
         static=True,
     )
     max_length: int = setting(
@@ -70,9 +71,8 @@ class OwnPairs(Corpus):
     read_with: PairOptions = fixed(default=PairOptions(), static=True)
 
     @classmethod
-    def read(cls, address: str, reading: PairOptions) -> Self:
-        splits, units = read_pairs(address, reading)
-        codec = Codec.of(splits["train"], units, least=1, most=reading.vocabulary)
+    def read(cls, address: str, reading: PairOptions, earlier: Codec | None = None) -> Self:
+        splits, codec = read_pairs(address, reading, earlier)
         corpus = cls.of(address, splits, codec, **_fields(reading))
         files = tuple(absolute(str(p)) for p in (address, reading.validation, reading.test))
         return corpus.replace(trained_on=dataclasses.replace(corpus.trained_on, files=files))
@@ -98,9 +98,33 @@ class OwnPairs(Corpus):
     def as_saved(self, saved: dict[str, Any]) -> Self:
         """This corpus as the task of a saved run, whose weights need the run's vocabularies."""
         run = self.restore(self.task, saved)
+        corpus = self
         if run.codec != self.codec:
-            raise UsageError(f"this run has another vocabulary than {self.task}, which like= has")
-        return self.met_by(run.trained_on)
+            names = ("tokens", "vocabulary")
+            if self.pairs and all(getattr(self.reading, n) == saved["reading"][n] for n in names):
+                with warnings.catch_warnings(action="ignore"):
+                    corpus = self._read_again(run.codec)
+            if (corpus.codec, corpus.buckets) != (run.codec, run.buckets):
+                raise UsageError(
+                    f"this run has another vocabulary than {self.task}, which like= has"
+                )
+        return corpus.met_by(run.trained_on)
+
+    def for_start(self, codec: Codec) -> Self:
+        """With the subwords of the start, which spell any text. `auto` also takes its units."""
+        own = new = self.codec
+        is_auto = self.reading.tokens == "auto" and codec.source.unit in vocabulary.UNITS
+        if not self.pairs:
+            return self
+        if codec.units != own.units:
+            if not is_auto or scoring_for(codec) != scoring_for(own):
+                return self
+            with warnings.catch_warnings(action="ignore"):
+                pairs = read_pairs(self.task, self.read_with, own)[0]["train"]
+            new = Codec.of(pairs, codec.units, least=1, most=self.reading.vocabulary)
+        sides = (codec.source, new.source), (codec.target, new.target)
+        kept = Codec(*(old if old.unit == "subwords" else fresh for old, fresh in sides))
+        return self if kept == own else self._read_again(kept)
 
     def saved(self) -> dict[str, Any]:
         return {
@@ -121,6 +145,12 @@ class OwnPairs(Corpus):
     def examples(self, key: Key, split: str, count: int) -> Texts:
         self._require_pairs()
         return super().examples(key, split, count)
+
+    def _read_again(self, codec: Codec) -> Self:
+        """The same files and settings, with other vocabularies."""
+        new = self.read(self.task, self.read_with, codec)
+        data = "codec", "metric", "pairs", "texts", "train_buckets", "trained_on"
+        return self.replace(**{name: getattr(new, name) for name in data})
 
     def _require_pairs(self) -> None:
         if not self.pairs:
@@ -144,21 +174,42 @@ def absolute(address: str) -> str:
     return address and ",".join(str(path.resolve()) for path in files(address))
 
 
-def survey(address: str, reading: PairOptions) -> tuple[list[str], str]:
-    """The inputs of a file and their unit, without the warnings that `read` gives."""
+def survey(address: str, reading: PairOptions) -> tuple[list[str], Pair]:
+    """The inputs of a file and its units, without the warnings that `read` gives."""
     with warnings.catch_warnings(action="ignore"):
         rows = _rows(address, reading)
-    unit, _ = units_for([row.cells[1] for row in rows], reading.tokens)
-    return [row.cells[0] for row in rows], unit
+    return [row.cells[0] for row in rows], units_for([row.cells for row in rows], reading.tokens)
 
 
-def read_pairs(address: str, reading: PairOptions) -> tuple[dict[str, list[Pair]], Pair]:
-    """The pairs of each split, and the units of the two sides."""
+def read_pairs(
+    address: str, reading: PairOptions, codec: Codec | None = None
+) -> tuple[dict[str, list[Pair]], Codec]:
+    """The pairs of each split, and the vocabularies of those for training, unless it is given."""
     given = {"train": address, "validation": reading.validation, "test": reading.test}
     rows = {split: _rows(str(path), reading) for split, path in given.items() if path}
-    units = units_for([row.cells[1] for row in rows["train"]], reading.tokens)
-    splits = {s: _short_enough(given[s], rows[s], units, reading.max_length) for s in rows}
-    return _held_out(address, splits), units
+    units = codec.units if codec else units_for([r.cells for r in rows["train"]], reading.tokens)
+    # Subwords are learnt from the training split, so until that is drawn their words are counted.
+    sides = (codec.source, codec.target) if codec else ()
+    marks = [side.joins_marks or side.unit == "subwords" for side in sides] or [True, True]
+
+    def length(row: Row) -> int:
+        return max(map(len, map(vocabulary.split, row.cells, units, marks)))
+
+    limit, name = reading.max_length, units[0].removeprefix("sub")
+    rows = {s: _short_enough(given[s], rows[s], length, limit, name) for s in rows}
+    drawn = _held_out(address, {s: [(r.cells[0], r.cells[1]) for r in rows[s]] for s in rows})
+    codec = codec or Codec.of(drawn["train"], units, least=1, most=reading.vocabulary)
+    if "subwords" not in units:
+        return drawn, codec
+
+    def subwords(row: Row) -> int:
+        return max(len(codec.source.split(row.cells[0])), len(codec.target.split(row.cells[1])))
+
+    kept = {r.cells for s in rows for r in _short_enough(given[s], rows[s], subwords, limit)}
+    splits = {s: [pair for pair in drawn[s] if pair in kept] for s in drawn}
+    for split in (split for split in splits if not splits[split]):
+        raise UsageError(f"every {split} pair of {address} has over max_length={limit} subwords")
+    return splits, codec
 
 
 def is_headed_as_pairs(found: Table) -> bool:
@@ -226,13 +277,15 @@ def _from_table(path: Path, reading: PairOptions) -> list[Row]:
     return rows[header == "true" :]
 
 
-def _short_enough(address: str, rows: list[Row], units: Pair, limit: int) -> list[Pair]:
-    fits = [max(map(len, map(vocabulary.split, row.cells, units))) <= limit for row in rows]
-    why = f"longer than max_length={limit} {units[0]}"
+def _short_enough(
+    address: str, rows: list[Row], length: Callable[[Row], int], limit: int, unit: str = "subwords"
+) -> list[Row]:
+    fits = [length(row) <= limit for row in rows]
+    why = f"longer than max_length={limit} {unit}"
     if not any(fits):
         raise UsageError(f"every pair of {address} is {why}")
     left_out(address, [row for row, fit in zip(rows, fits, strict=True) if not fit], why)
-    return [(row.cells[0], row.cells[1]) for row, fit in zip(rows, fits, strict=True) if fit]
+    return [row for row, fit in zip(rows, fits, strict=True) if fit]
 
 
 def _held_out(address: str, splits: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
