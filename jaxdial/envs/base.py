@@ -13,7 +13,7 @@ from jaxdial.agents.policies import Greedy, Random
 from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
 from jaxdial.envs.speech import Live
 from jaxdial.errors import UsageError
-from jaxdial.settings import Configurable, fields_of
+from jaxdial.settings import Configurable, fields_of, same_setting
 from jaxdial.workarounds import random
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class DialogueTask(Task, Configurable):
         def max_turns(self) -> int: ...
 
     def __init_subclass__(cls, **options: Any) -> None:
+        _keep_settings(cls)
         super().__init_subclass__(**options)
         if "__getattr__" in vars(cls):
             raise UsageError(
@@ -115,6 +116,22 @@ class DialogueTask(Task, Configurable):
 
     def transcript(self, policy: Policy, key: Key, episode: int) -> str:
         return evaluation.transcript(self.unwrapped, policy, key, episode, self.narrate)
+
+
+def _keep_settings(kind: Any) -> None:
+    """Makes a subclass's `max_turns = 10` the default of the setting that it inherits.
+
+    A dataclass would ignore that line or, if it is annotated, forget that the setting is static.
+    """
+    annotations = inspect.get_annotations(kind)
+    for field in dataclasses.fields(kind):
+        value = vars(kind).get(field.name)
+        if isinstance(value, int | float | str | tuple | Configurable) and "ClassVar" not in str(
+            annotations.get(field.name)
+        ):
+            annotations.setdefault(field.name, field.type)
+            setattr(kind, field.name, same_setting(kind, field.name, default=value))
+    kind.__annotations__ = annotations
 
 
 class OwnEnv(DialogueTask):

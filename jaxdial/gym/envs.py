@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from gymnasium import spaces, vector
 
+from jaxdial.agents.policies import action_kind_of
 from jaxdial.core import Env, PyTree
 from jaxdial.envs.base import as_dialogue
-from jaxdial.errors import MAX_SEED, UsageError, unknown, whole_number
+from jaxdial.errors import MAX_SEED, UsageError, brief, unknown, whole_number
 from jaxdial.gym import stepper
 from jaxdial.gym.stepper import BatchedStepper, HostTimeStep
 from jaxdial.registry.tasks import make
@@ -20,7 +21,7 @@ Info = dict[str, Any]
 Task = str | os.PathLike[str] | Env
 
 
-class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
+class DialogueEnv(gymnasium.Env[np.ndarray, Any]):
     """A dialogue task as a Gymnasium environment, one dialogue at a time.
 
     After `reset(seed=s)`, the dialogues are those of `evaluate(seed=s)`, in order. An observation
@@ -70,7 +71,8 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
         """Takes an `action`. Gives the observation, reward, both end flags and info."""
         if self._seed is None:
             raise gymnasium.error.ResetNeeded("call reset() before step()")
-        timestep = self._stepper.step(_checked(action, (), self.task))
+        action = _checked(action, (), self.action_space)
+        timestep = self._stepper.step(action)
         obs, info = self._keep(timestep, action)
         return (
             obs,
@@ -81,10 +83,13 @@ class DialogueEnv(gymnasium.Env[np.ndarray, np.int64]):
         )
 
     def action_masks(self) -> np.ndarray:
-        """True where legal, under the name that sb3-contrib's `MaskablePPO` looks for."""
+        """True where legal, under the name that sb3-contrib's `MaskablePPO` looks for.
+
+        Where actions are bits, each has two entries: whether it may be off, and whether on.
+        """
         if self._seed is None:
             raise gymnasium.error.ResetNeeded("call reset() before action_masks()")
-        return self._timestep.action_mask[0].astype(bool)
+        return _legal(self._timestep.action_mask[0], self.action_space)
 
     def render(self) -> Any:
         """The dialogue so far, as in `transcript`."""
@@ -154,7 +159,7 @@ class DialogueVectorEnv(vector.VectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         """Takes `actions` [B]. Gives the observations, rewards, both end flags and info."""
         last = self._last()
-        actions = _checked(actions, (self.num_envs,), self.task)
+        actions = _checked(actions, (self.num_envs,), self.single_action_space)
         timestep = self._stepper.step(actions, last.terminated | last.truncated)
         return (
             timestep.obs,
@@ -165,8 +170,8 @@ class DialogueVectorEnv(vector.VectorEnv):
         )
 
     def action_masks(self) -> np.ndarray:
-        """[B, A], true where legal."""
-        return self._last().action_mask.astype(bool)
+        """A row for each dialogue, as `DialogueEnv.action_masks` gives it."""
+        return _legal(self._last().action_mask, self.single_action_space)
 
     def _last(self) -> HostTimeStep:
         if self._timestep is None:
@@ -188,21 +193,28 @@ def _built(task: Task, settings: dict[str, Any]) -> Env:
 def _spaces(env: Env, obs_size: int) -> tuple[Any, Any]:
     largest = float(np.finfo(np.float32).max)  # An environment declares no bounds.
     box = spaces.Box(-largest, largest, (obs_size,), np.float32)
-    return box, spaces.Discrete(len(env.action_names))
+    space = spaces.MultiBinary if action_kind_of(env) == "bits" else spaces.Discrete
+    return box, space(len(env.action_names))
+
+
+def _legal(mask: np.ndarray, space: Any) -> np.ndarray:
+    if isinstance(space, spaces.MultiBinary):
+        mask = np.stack([np.ones_like(mask), mask], -1).reshape(*mask.shape[:-1], -1)
+    return mask.astype(bool)
 
 
 def _seed(seed: int | None, generator: np.random.Generator) -> int:
     return int(generator.integers(MAX_SEED)) if seed is None else seed % (MAX_SEED + 1)
 
 
-def _checked(actions: Any, shape: tuple[int, ...], env: Env) -> np.ndarray:
+def _checked(actions: Any, shape: tuple[int, ...], space: Any) -> np.ndarray:
     """Compiled code would take an action that is out of range for the nearest one."""
-    given, count = np.asarray(actions), len(env.action_names)
-    if (
-        given.shape != shape
-        or given.dtype.kind not in "iu"
-        or not (0 <= given.min() <= given.max() < count)
-    ):
-        what = f"{shape[0]} actions, each" if shape else "an action,"
-        raise UsageError(f"expected {what} a whole number from 0 to {count - 1}: {actions!r:.60}")
-    return given
+    given, has_bits = np.asarray(actions), isinstance(space, spaces.MultiBinary)
+    if given.shape == (*shape, *space.shape):
+        if has_bits and np.isin(given, (0, 1)).all():  # Stable-Baselines3 gives them as floats.
+            return given.astype(bool)
+        if not has_bits and given.dtype.kind in "iu" and 0 <= given.min() <= given.max() < space.n:
+            return given
+    what = f"{shape[0]} actions, each" if shape else "an action,"
+    form = f"{space.n} bits" if has_bits else f"a whole number from 0 to {space.n - 1}"
+    raise UsageError(f"expected {what} {form}: {brief(actions)}")

@@ -19,13 +19,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.agents.dialogues import turn_keys
+from jaxdial.agents.policies import action_kind_of
 from jaxdial.core import Array, Env, PyTree, TimeStep, select
 from jaxdial.errors import UsageError
+from jaxdial.ops.actions import kind
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import Structure
 
 _SMALL = 128  # elements; a larger leaf stays as it is, rather than be copied
-_SEED, _EPISODE, _TURN, _ACTION = range(4)  # the inputs for each dialogue; turn 0 is the reset
+_SEED, _EPISODE, _TURN, _ACTION = range(4)  # columns; turn 0 is the reset, and bits take several
 _IMPORTED_IN = os.getpid()
 _ATTRIBUTES = ("metadata", "render_mode", "observation_space", "action_space")  # of a `Remote`
 
@@ -95,7 +97,7 @@ class BatchedStepper:
             jax.jit(self._packing.pack)(states),
         )
         self._program = _program(env_packing, self._packing)
-        self._inputs = np.zeros((count, 4), np.uint32)
+        self._inputs = np.zeros((count, _ACTION + _blank_action(env).size), np.uint32)
         self._task = env
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -108,14 +110,14 @@ class BatchedStepper:
         return self._packing.unpack(jax.device_get(self._states))
 
     def begin(self, seed: int, first_episode: int) -> HostTimeStep:
-        self._inputs[:] = seed, first_episode, 0, 0
+        self._inputs[:, :_ACTION] = seed, first_episode, 0
         self._inputs[:, _EPISODE] += np.arange(len(self._inputs), dtype=np.uint32)
         return self._run()
 
     def step(self, actions: Any, begins: np.ndarray | None = None) -> HostTimeStep:
         """A dialogue that `begins` anew ignores its action, and is the episode B further on."""
         self._inputs[:, _TURN] += 1
-        self._inputs[:, _ACTION] = actions
+        self._inputs[:, _ACTION:] = np.reshape(actions, (len(self._inputs), -1))
         if begins is not None:
             self._inputs[begins, _TURN] = 0
             self._inputs[begins, _EPISODE] += len(begins)
@@ -139,16 +141,15 @@ class BatchedStepper:
 def _program(env_packing: Packing, packing: Packing) -> Callable[..., PyTree]:
     def run(packed_env: list[Array], packed: list[Array], inputs: Array) -> PyTree:
         env = env_packing.unpack(packed_env)
-        seeds, episodes, turns, actions = inputs.T
+        (seeds, episodes, turns), blank = inputs[:, :_ACTION].T, _blank_action(env)
+        actions = inputs[:, _ACTION:].reshape(-1, *blank.shape).astype(blank.dtype)
         keys = jax.vmap(random.fold_in)(jax.vmap(random.key_from)(seeds), episodes)
 
         def reset(key: Array) -> PyTree:
             return _with_row(*env.reset(random.fold_in(key, 0)))
 
         def step(key: Array, state: PyTree, turn: Array, action: Array) -> PyTree:
-            return _with_row(
-                *env.step(turn_keys(key, turn - 1)[1], state, action.astype(jnp.int32))
-            )
+            return _with_row(*env.step(turn_keys(key, turn - 1)[1], state, action))
 
         stepped = jax.vmap(step)(keys, packing.unpack(packed), turns, actions)
         states, rows = jax.lax.cond(
@@ -159,6 +160,10 @@ def _program(env_packing: Packing, packing: Packing) -> Callable[..., PyTree]:
         return packing.pack(states), rows
 
     return jax.jit(run)
+
+
+def _blank_action(env: Env) -> Array:
+    return kind(action_kind_of(env)).blank(len(env.action_names))
 
 
 def _with_row(state: PyTree, now: TimeStep) -> tuple[PyTree, Array]:

@@ -6,6 +6,7 @@ import pytest
 import jaxdial as jd
 from jaxdial.envs.slot_filling import summary_actions, tracker
 from jaxdial.envs.slot_filling.multi_domain import Mixture
+from jaxdial.envs.zodiac import Zodiac
 from jaxdial.run.programs import program_of
 from jaxdial.workarounds.random import CounterRNG
 
@@ -48,6 +49,19 @@ def test_slot_filling_pays_what_it_is_set_to(task, inns):
     rows = jd.evaluate(env, jd.random_policy(env), 300, per_episode=True)
     assert rows.turns.max() == 8 and 0 < rows.success.mean() < 1
     assert rows.reward.tolist() == (33 * rows.success - 2 * rows.turns).tolist()
+
+
+def test_a_subclass_gives_a_setting_another_default():
+    class Short(Zodiac):
+        max_turns = 3
+        step_cost: float = 2.0
+
+    class Shorter(Short):
+        max_turns: int = 2
+
+    assert (Short().max_turns, Short(max_turns=4).max_turns) == (3, 4)
+    scores = jd.evaluate(Shorter(leave_rate=0), jd.rule_policy(Short()), 2)
+    assert (scores["turns"], scores["reward"]) == (2, -4)
 
 
 def test_a_mixture_does_not_drop_the_reward_of_a_part(inns):

@@ -12,6 +12,7 @@ from toys import Corridor
 import jaxdial as jd
 from jaxdial.agents.policies import Script
 from jaxdial.gym import DialogueEnv, DialogueVectorEnv
+from tests.learners.test_bits import Order
 
 ID = "jaxdial.gym:jaxdial/Dialogue-v0"
 STEPS = ("greet", "request_sign", "analyse_one", "request_partner_sign", "analyse_couple", "close")
@@ -69,6 +70,31 @@ def test_masks_follow_the_dialogue_and_suit_sampling():
     assert {env.action_space.sample(info["action_mask"]) for _ in range(60)} == {0, 1, 3}
     env.step(0), env.step(1)
     assert np.flatnonzero(env.action_masks()).tolist() == [0, 1, 2, 3]
+
+
+def test_sets_of_bits_in_a_wrapper_play_the_dialogues_of_evaluate():
+    class Taxed(jd.Wrapper):
+        def reward(self, before, action, after):
+            return after.reward - 0.25 * action.sum()
+
+    task = Taxed(Order())
+    expected = jd.evaluate(task, task.rule_policy(), 3, seed=1, per_episode=True)
+    assert expected.task_reward.tolist() == [6] * 3 and expected.reward.nunique() > 1
+    envs = DialogueVectorEnv(task, 3)
+    assert envs.single_action_space == gymnasium.spaces.MultiBinary(4)
+    (obs, info), total = envs.reset(seed=1), 0
+    for _ in range(2):
+        obs, reward, _, _, info = envs.step(obs * info["action_mask"])
+        total += reward
+    assert total.tolist() == expected.reward.tolist() and info["task_reward"].tolist() == [6] * 3
+
+    env = DialogueEnv(task, "ansi")
+    env.reset(seed=1), env.step([1, 0, 1, 0])
+    assert env.render() == "system: tea, sugar"
+    assert env.action_masks().tolist() == [True] * 7 + [False]
+    for action in (1, [0, 2, 0, 0], [0, 1], "tea"):
+        with pytest.raises(jd.UsageError, match="an action, 4 bits"):
+            env.step(action)
 
 
 def test_bad_input_is_refused():
