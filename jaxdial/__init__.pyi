@@ -2,6 +2,7 @@ __version__: str
 __all__: list[str]
 
 from . import testing as testing
+from .cache import enable_cache as enable_cache
 from .chat.agent import Agent as Agent
 from .core import Env as Env
 from .core import Learner as Learner

@@ -3,9 +3,10 @@
 import jax
 import optax
 import pytest
-from toys import QUICK
+from toys import QUICK, assert_same
 
 import jaxdial as jd
+from jaxdial.workarounds import linker
 
 
 @pytest.fixture
@@ -48,7 +49,34 @@ def sequences(task, name, folder, seed):
 )
 def test_the_same_calls_again_compile_nothing(cell, task, name, compiled, tmp_path):
     cell(task, name, tmp_path / "first", seed=0)
-    assert "jit(advance)" in compiled
+    assert "jit(start)" in compiled
     compiled.clear()
     cell(task, name, tmp_path / "second", seed=1)
     assert compiled == []
+
+
+@pytest.mark.medium
+def test_a_simulator_is_compiled_once_for_all_that_plays_it(compiled):
+    class Bonus(jd.Wrapper):
+        def reward(self, before, action, after):
+            return after.reward + 1
+
+    env = jd.make("restaurant")
+    jd.evaluate(env, jd.random_policy(env), 3)
+    assert compiled.count("jit(subroutine)") <= 3  # An earlier test may have compiled them.
+    compiled.clear()
+    learner = jd.DQN(Bonus(env.replace(error_rate=0.2)), net=jd.MLP((4,)), capacity=100)
+    jd.transcript(learner.env, jd.train(learner, 10, **QUICK).policy)
+    assert "jit(block)" in compiled
+    assert not {"jit(subroutine)", "jit(advance)", "jit(trial)"} & {*compiled}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gnn", "ppo"])
+def test_a_seed_gives_the_same_bits_however_it_is_compiled(name, monkeypatch):
+    def swept():
+        return jd.sweep(jd.learner(name, "restaurant"), seeds=1, budget=300, progress=False)
+
+    linked = swept()
+    monkeypatch.setattr(linker, "MOST_CALLS", 0)
+    assert_same(swept(), linked)

@@ -9,14 +9,15 @@ import numpy as np
 from jaxdial.agents import dialogues
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_policy
 from jaxdial.errors import whole_number
-from jaxdial.workarounds import random
+from jaxdial.workarounds import linker, random
 from jaxdial.workarounds.jit import jit_by_class
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Narrator = Callable[[Sequence[PyTree], Sequence[Array]], Iterator[str]]
-_play, _record = jit_by_class(dialogues.play, static=["count"]), jit_by_class(dialogues.record)
+_play = jit_by_class(dialogues.play, static=["count"], run=linker.run)
+_record = jit_by_class(dialogues.record, run=linker.run)
 
 
 def outcomes(env: Env, policy: Policy, key: Key, count: int) -> Metrics:

@@ -12,7 +12,8 @@ from typing import Any
 
 import tyro
 
-from jaxdial.cli import bench, cache, chat, evaluate, listing, train
+from jaxdial import cache
+from jaxdial.cli import bench, chat, evaluate, listing, train
 from jaxdial.errors import UsageError
 
 _VERBS: dict[str, Callable[..., None]] = {

@@ -186,7 +186,7 @@ class Engine:
         while step < lead.updates and not self._stopping:
             evaluation = min(lead.evaluations[bisect.bisect(lead.evaluations, step)], lead.updates)
             last, began = min(step + chunk, evaluation), time.monotonic()
-            carry = jax.block_until_ready(batch.advance(carry, step, last))
+            carry = jax.block_until_ready(group.advance(batch, carry, step, last))
             fitting = (last - step) * CHUNK_SECONDS / max(time.monotonic() - began, 1e-6)
             chunk = max(1, min(int(fitting), 4 * chunk))  # Early updates may be the cheap ones.
             with self._lock:
@@ -195,7 +195,7 @@ class Engine:
             for job in jobs:
                 job.progress.step, job.progress.final = step, {}
             if step == evaluation:
-                carry = self._validate(batch, jobs, carry)
+                carry = self._validate(group, batch, jobs, carry)
             if self.folder is None:
                 continue
             if (began := time.monotonic()) - unsaved_since >= interval and step < lead.updates:
@@ -211,9 +211,9 @@ class Engine:
         if step > saved_step or lead.finished:
             self._keep(batch, jobs, carry, unsaved_since)
 
-    def _validate(self, batch: RunBatch, jobs: Sequence[Job], carry: Carry) -> Carry:
+    def _validate(self, group: Group, batch: RunBatch, jobs: Sequence[Job], carry: Carry) -> Carry:
         """Adds a point to each run's curve, and starts its training totals again."""
-        outcomes = batch.trial(carry, VALIDATION, jobs[0].progress.step, self.resources.eval_size)
+        outcomes = group.trial(batch, carry, VALIDATION, jobs[0].progress.step, group.eval_size)
         carry, *settled = batch.take_totals(carry)
         outcomes, (totals, is_finite) = jax.device_get((outcomes, settled))
         for run, job in enumerate(jobs):
@@ -234,7 +234,7 @@ class Engine:
         for number in range(math.ceil(total / size)):
             if self._stopping:
                 return
-            trials.append(jax.device_get(batch.trial(carry, TEST, number, size)))
+            trials.append(jax.device_get(group.trial(batch, carry, TEST, number, size)))
         for run, job in enumerate(jobs):
             own = [batch.pick(trial, run) for trial in trials]
             outcomes = jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *own)

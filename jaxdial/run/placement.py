@@ -17,8 +17,17 @@ from jaxdial.core import Learner, LearnerDefaults, PyTree, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.results.runs import grouped
 from jaxdial.run.grid import Job
-from jaxdial.run.programs import Carry, RunBatch, mesh_of, nbytes, program_of, swept_leaves
+from jaxdial.run.programs import (
+    WIDE_VECTORS,
+    Carry,
+    RunBatch,
+    mesh_of,
+    nbytes,
+    program_of,
+    swept_leaves,
+)
 from jaxdial.storage.folder import BATCH_BYTES
+from jaxdial.workarounds import linker
 from jaxdial.workarounds.jit import Structure
 
 GB = 10**9
@@ -53,6 +62,21 @@ class Group:
         structure, swept = self._common[held_out]
         return RunBatch.of(learners, seeds, self.width, swept, jobs[0].stage, mesh, structure)
 
+    def advance(self, batch: RunBatch, carry: Carry, first: int, last: int) -> Carry:
+        """`RunBatch.advance`, compiled in the way that finishes these jobs sooner."""
+        arguments = batch, carry, first, last
+        return linker.run(RunBatch.advance, *arguments, options=WIDE_VECTORS, calls=self._calls)
+
+    def trial(self, batch: RunBatch, carry: Carry, purpose: int, number: int, size: int) -> PyTree:
+        """The same for `RunBatch.trial`."""
+        arguments = batch, carry, purpose, number
+        return linker.run(RunBatch.trial, *arguments, size=size, calls=self._calls)
+
+    @functools.cached_property
+    def _calls(self) -> int:
+        """About how often training would call a simulator, at two calls a turn."""
+        return 40 * sum(job.updates - job.progress.step for job in self.jobs)
+
     @functools.cached_property
     def split_size(self) -> int | None:
         """The size of the test split, if the final evaluation takes each of its examples once."""
@@ -78,14 +102,15 @@ class Group:
     def device_bytes(self) -> int:
         """The most that a batch holds on each device. This compiles what the batches then call."""
         batch, tested = self.batch(self.jobs[:1]), self.batch(self.jobs[:1], held_out=True)
+        lower = functools.partial(linker.lower, calls=self._calls)
         lowerings = [
-            lambda: RunBatch.advance.lower(batch, self.carry, 0, 0),
-            lambda: RunBatch.trial.lower(batch, self.carry, 0, 0, self.eval_size),
+            lambda: lower(RunBatch.advance, batch, self.carry, 0, 0, options=WIDE_VECTORS),
+            lambda: lower(RunBatch.trial, batch, self.carry, 0, 0, size=self.eval_size),
             lambda: RunBatch.start.lower(batch, self._weights(batch)),
         ]
         size = self.split_size or self.eval_size
         if (program_of(tested), size) != (program_of(batch), self.eval_size):
-            lowerings.append(lambda: RunBatch.trial.lower(tested, self.carry, 0, 0, size))
+            lowerings.append(lambda: lower(RunBatch.trial, tested, self.carry, 0, 0, size=size))
         # On worker threads, like the calls, which might else miss the cache.
         with Pool(joblib.cpu_count()) as pool:
             programs = [pool.submit(pool.submit(low).result().compile) for low in lowerings]

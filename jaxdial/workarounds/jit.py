@@ -8,6 +8,7 @@ policy, task or learner needs `jit_by_class`.
 import contextlib
 import functools
 import gc
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FunctionType
@@ -48,11 +49,16 @@ def code_in(tree: PyTree) -> list[Any]:
     return own_code.found_in(_nodes(tree)[0])
 
 
-def jit_by_class(function: F, static: Sequence[str] = ()) -> F:
-    """`jax.jit` whose cache goes by `Structure`. The keyword arguments in `static` are static."""
+def jit_by_class(
+    function: F, static: Sequence[str] = (), run: Callable[..., PyTree] = operator.call
+) -> F:
+    """`jax.jit` whose cache goes by `Structure`. The keyword arguments in `static` are static.
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
-    def jitted(structure: Structure, fixed: tuple[Any, ...], arguments: PyTree) -> PyTree:
+    `run` calls the jitted function. It may be `linker.run`.
+    """
+
+    @functools.partial(jax.jit, static_argnames=("structure", "fixed"))
+    def jitted(arguments: PyTree, structure: Structure, fixed: tuple[Any, ...]) -> PyTree:
         make_room()
         result = function(*arguments[0], **arguments[1], **dict(fixed))
         if structure.code:
@@ -63,7 +69,8 @@ def jit_by_class(function: F, static: Sequence[str] = ()) -> F:
     @functools.wraps(function)
     def call(*positional: PyTree, **keywords: PyTree) -> PyTree:
         fixed = tuple((name, keywords.pop(name)) for name in static if name in keywords)
-        return jitted(Structure.of((positional, keywords)), fixed, (positional, keywords))
+        arguments = positional, keywords
+        return run(jitted, arguments, structure=Structure.of(arguments), fixed=fixed)
 
     return cast(F, call)
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxdial import machine
-from jaxdial.cli import cache
+from jaxdial import cache, machine
 
 FOLDER = "JAX_COMPILATION_CACHE_DIR"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="moves the cache by XDG_CACHE_HOME")
@@ -41,6 +40,14 @@ def test_a_second_command_reads_what_the_first_compiled(home, monkeypatch):
     assert second.stderr.count("cache hit") == len(programs) - 1 > 0
     assert "Error" not in second.stderr
     assert cut.stat().st_size > 10
+
+
+@pytest.mark.medium
+def test_one_call_keeps_a_scripts_programs_even_after_jax_has_compiled(monkeypatch):
+    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    script = "import jax, jaxdial; jax.numpy.sin(1); jaxdial.enable_cache(); jax.numpy.cos(1)"
+    assert [python("-c", script).stderr.count("cache hit") for _ in range(2)] == [0, 1]
 
 
 def test_help_imports_no_jax_and_the_library_changes_no_jax_setting(home):

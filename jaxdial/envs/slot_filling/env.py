@@ -23,6 +23,7 @@ from jaxdial.workarounds.barrier import computed_once
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
+from jaxdial.workarounds.subroutine import subroutine
 
 
 class State(struct.PyTreeNode):
@@ -119,6 +120,7 @@ class SlotFilling(DialogueTask):
         """A turn from `state`, drawn from `key`. `action` is a summary action or a full act."""
         return self._hear(self._speak(key, state, action))
 
+    @subroutine
     def _greet(self, key: Key) -> Spoken:
         """Draws a user and their goal, and their answer to the system's hello."""
         rng = CounterRNG.of(key)
@@ -130,6 +132,7 @@ class SlotFilling(DialogueTask):
         state = State(speaker, seed, tie_break, hello, nbest, tracked, jnp.int32(0), no, no)
         return Spoken(state, rng.rest(), jnp.float32(0), no)
 
+    @subroutine
     def _speak(self, key: Key, state: State, action: Array | SystemAct) -> Spoken:
         """The system's act, the user's answer to it, and the reward."""
         rng, params = CounterRNG.of(key), self.user.draw(CounterRNG(state.params_seed))
@@ -152,6 +155,7 @@ class SlotFilling(DialogueTask):
         after, reward = hold_finished(state.done, state, after, reward)
         return Spoken(after, rng.rest(), reward, state.done)
 
+    @subroutine
     def _hear(self, spoken: Spoken) -> tuple[State, TimeStep]:
         """The error model and the tracker, with which both `reset` and `step` end."""
         domain, state, rng = self.domain, spoken.state, CounterRNG(spoken.noise_seed)

@@ -1,4 +1,4 @@
-"""JAX's persistent compilation cache, so that a command compiles each program only once."""
+"""JAX's persistent compilation cache, so that each program is compiled only once."""
 
 import os
 import stat
@@ -15,11 +15,31 @@ _LEAST_SECONDS = 0.1  # of compiling, for a program to be worth a file
 _FALSE = ("0", "false", "f", "no", "n", "off")  # as JAX reads them
 
 
-def variables(given: Mapping[str, str]) -> dict[str, str]:
-    """What to add to the environment variables `given` before JAX is imported.
+def enable_cache() -> None:
+    """Keeps compiled programs on disk, so that a new notebook or script starts in seconds.
 
-    Whatever the user has set stands, and a folder of their own is left wholly to JAX.
+    It uses the command line's folder, `jaxdial/compiled` in your cache folder, and keeps that under
+    1 GB. A cache that you have set up through JAX's own settings is left as it is.
+
+    Example:
+        >>> jd.enable_cache()  # doctest: +SKIP
     """
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        for name, value in _settings(os.environ).items():
+            jax.config.update(name.lower(), value)
+        compilation_cache.reset_cache()  # JAX looks for a cache once, when it first compiles.
+
+
+def variables(given: Mapping[str, str]) -> dict[str, str]:
+    """The same, as what to add to the environment variables `given` before JAX is imported."""
+    return {name: str(value) for name, value in _settings(given).items()}
+
+
+def _settings(given: Mapping[str, str]) -> dict[str, str | float]:
+    """Whatever the user has set stands, and a folder of their own is left wholly to JAX."""
     is_off = given.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in _FALSE
     if is_off or "JAX_COMPILATION_CACHE_DIR" in given:
         return {}
@@ -32,12 +52,12 @@ def variables(given: Mapping[str, str]) -> dict[str, str]:
     except OSError as error:
         warnings.warn(f"compiled programs are not kept: {error}", stacklevel=1)
         return {}
-    ours = {
-        "JAX_COMPILATION_CACHE_DIR": folder,
+    ours: dict[str, str | float] = {
+        "JAX_COMPILATION_CACHE_DIR": str(folder),
         "JAX_COMPILATION_CACHE_MAX_SIZE": MAX_BYTES,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": _LEAST_SECONDS,
     }
-    return {name: str(value) for name, value in ours.items() if name not in given}
+    return {name: value for name, value in ours.items() if name not in given}
 
 
 def _make_private(folder: Path) -> None:
