@@ -74,7 +74,8 @@ def has_calls(jaxpr: Any) -> bool:
 
 def cut(jaxpr: Any) -> tuple[list[Value], dict[Value, Any], list[Statement], list[Value]]:
     """The inputs, constants, statements and outputs of a closed jaxpr."""
-    inputs, constants, statements = [*map(_value, jaxpr.in_avals)], {}, list[Statement]()
+    inputs = [*map(_value, jaxpr.in_avals)]
+    constants, statements = dict[Value, Any](), list[Statement]()
     results = _flatten(jaxpr, inputs, constants, statements)
     outputs = [_copy(result, statements) for result in results]
     return inputs, constants, _packed(_pruned(statements, set(outputs))), outputs
@@ -113,7 +114,7 @@ def _flatten(
         if not isinstance(atom, core.Literal):
             return values[atom]
         value = _value(atom.aval)
-        value.source = Operation(lambda: [jnp.asarray(atom.val, atom.aval.dtype)], [], [value])
+        value.source = Operation(lambda: [jnp.asarray(atom.val, value.shape.dtype)], [], [value])
         return value
 
     for equation in jaxpr.eqns:

@@ -101,7 +101,7 @@ class Linked:
         memory = self._constants | dict(zip(self._inputs, inputs, strict=True))
         for step in self._steps:
             step(memory)
-        return self._results.unflatten(memory[value] for value in self._outputs)
+        return jax.tree.unflatten(self._results, [memory[value] for value in self._outputs])
 
     def memory_analysis(self) -> MemoryStats:
         """An upper bound: as if no program's results were ever freed."""

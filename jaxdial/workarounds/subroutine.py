@@ -41,10 +41,10 @@ def subroutine(method: F) -> F:
 
 
 def _call(jitted: Any, arguments: PyTree, **static: Any) -> PyTree:
-    # On a mesh, types say how values vary between devices, which `_shapes` would lose.
+    # On a mesh, types say how values vary between devices, which `_shape` would lose.
     if jax.config.values["jax_disable_jit"] or not jax.sharding.get_abstract_mesh().empty:
         return jitted(arguments, **static)
-    traced = jitted.trace(jax.tree.structure(arguments).unflatten(_shapes(arguments)), **static)
+    traced = jitted.trace(jax.tree.map(_shape, arguments), **static)
     results = traced.out_info
     shared, *others = map(_shapes, arguments[0])
     parts = map(_shapes, results if type(results) is tuple else [results])
@@ -52,13 +52,17 @@ def _call(jitted: Any, arguments: PyTree, **static: Any) -> PyTree:
     leaves = call_p.bind(
         *jax.tree.leaves(arguments), jaxpr=traced.jaxpr, signature=signature, axes=()
     )
-    return jax.tree.structure(results).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(results), leaves)
+
+
+def _shape(leaf: Any) -> jax.ShapeDtypeStruct:
+    """Never weakly typed, so that a Python number and an array share one program."""
+    kind = jax.typeof(leaf)
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype)
 
 
 def _shapes(tree: PyTree) -> Shapes:
-    """Never weakly typed, so that a Python number and an array share one program."""
-    types = map(jax.typeof, jax.tree.leaves(tree))
-    return tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types)
+    return tuple(map(_shape, jax.tree.leaves(tree)))
 
 
 def _inlined(*operands: Array, jaxpr: Any, signature: Signature, axes: Axes) -> Sequence[Array]:
