@@ -9,6 +9,7 @@ import threading
 import time
 import unicodedata
 import uuid
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -17,6 +18,12 @@ import filelock
 from jaxdial.errors import UsageError
 
 MAX_BYTES = 256 * 2**20  # of a file that is read
+# Other alphabets' code pages are left out, since a table has too little text to tell them apart.
+_DETECTED = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+    "cp1252", "latin-1", "gb18030", "cp932", "cp949",
+)  # fmt: skip
+_ASCII = bytes(range(128)).decode()
 TOUCH_SECONDS = 1.0
 WATCH_SECONDS = 10.0  # without a touch, after which a marker's sweep counts as dead
 _CLOCK_SKEW = 3600.0  # seconds by which hosts may differ; an older marker needs no watching
@@ -29,14 +36,32 @@ def check_file(path: Path) -> None:
         raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB")
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file, with or without a byte-order mark, with composed accents and Unix line ends."""
+def read_text(path: Path, encoding: str = "auto") -> str:
+    """A text file, with composed accents and Unix line ends, and without a byte-order mark."""
+    import chardet  # It is slow to import.
+
     check_file(path)
-    with contextlib.suppress(UnicodeDecodeError):
-        text = path.read_text("utf-8-sig")
-        if "\0" not in text:
-            return unicodedata.normalize("NFC", text)
-    raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')")
+    content, name = path.read_bytes(), str(encoding)
+    if encoding == "auto":
+        name = (
+            chardet.detect(
+                content, max_bytes=MAX_BYTES, include_encodings=_DETECTED, prefer_superset=True
+            )["encoding"]
+            or ""
+        )
+    try:
+        text = content.decode(name).removeprefix("\ufeff")
+    except (LookupError, UnicodeError) as error:
+        cause = "is not text" if encoding == "auto" else f"cannot be read as {encoding} ({error})"
+        raise UsageError(f"{path} {cause}; set encoding, as in encoding=utf-8") from error
+    if encoding == "auto" and not name.lower().startswith("utf") and not text.isascii():
+        place = len(text) - len(text.lstrip(_ASCII))
+        guess = f"{path} is read as {name}; if {text[max(place - 9, 0) : place + 9]!r} is misspelt"
+        warnings.warn(f"{guess}, set encoding", stacklevel=1)
+    # A carriage return by itself ends a line only in a file where that is the rule.
+    text = text.replace("\r\n", "\n")
+    text = text.replace("\r", "\n" if text.count("\r") > text.count("\n") else " ")
+    return unicodedata.normalize("NFC", text)
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:

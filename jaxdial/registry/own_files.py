@@ -14,7 +14,7 @@ from jaxdial.seq2seq import own_pairs
 from jaxdial.seq2seq.own_pairs import OwnPairs, PairOptions
 from jaxdial.settings import fields_of, override
 from jaxdial.storage.description import class_name, describe, type_name
-from jaxdial.tables import column_roles, formats, header, pydial_rules
+from jaxdial.tables import formats, pairs, pydial_rules
 from jaxdial.tables.column_roles import TableOptions
 from jaxdial.tables.domain import OwnDomain
 from jaxdial.tables.table import RowLimit
@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # `make` should not wait for pandas.
     from jaxdial.results.runs import Run
 
 Settings = Mapping[str, Any]
-_HEAD, _HEADER_ROWS = RowLimit(head=200), 2
+_HEAD = RowLimit(head=200)
 _HELD_OUT = ("validation", "test")
 
 
@@ -53,6 +53,11 @@ class Reader:
     @property
     def _trained(self) -> str:
         return self.run.description["env.task"]
+
+    @property
+    def _had_first_rules(self) -> bool:
+        """Whether the run's files were read by version 0.1.0, which read some otherwise."""
+        return "env.reading.encoding" not in self.run.description
 
     def _changed(self, default: Any, settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         """The reading options that the run changed and that `settings` leave, and those given."""
@@ -87,7 +92,19 @@ class TableReader(Reader):
     def for_evaluation(self, settings: Settings) -> Task:
         if self.is_same and not Path(self.task).expanduser().exists():
             return OwnDomain.restore(self.task, self.run.env.saved())
-        return super().for_evaluation(settings)
+        if not self.is_same or not self._had_first_rules or among(TableOptions(), settings):
+            return super().for_evaluation(settings)
+        with contextlib.suppress(UsageError):
+            now: Any = super().for_evaluation(settings)
+            ours, theirs = (env.domain.ontology.listed[1:] for env in (now, self.run.env))
+            if (now.layout, ours) == (self.run.env.layout, theirs):
+                return now
+        warnings.warn(
+            f"{self.task} reads otherwise now, so this is the run's copy; "
+            "a setting such as encoding=auto reads the file instead",
+            stacklevel=1,
+        )
+        return OwnDomain.restore(self.task, self.run.env.saved())
 
     def for_chat(self, settings: Settings) -> Task:
         """The table is read afresh, for its current facts."""
@@ -112,13 +129,20 @@ class PairReader(Reader):
         then, given = self._changed(PairOptions(), settings)
         then = {name: value for name, value in then.items() if name not in _HELD_OUT}
         is_own = is_at(task, trained)
+        if is_own and self._had_first_rules and "may_drop" not in given:
+            then["may_drop"] = 1.0
         try:
-            inputs, units = own_pairs.survey(task, override(PairOptions(), then | given))
+            inputs, units, sides = own_pairs.survey(task, override(PairOptions(), then | given))
         except UsageError:
             if is_own:
                 raise
             then = {n: v for n, v in then.items() if n in ("tokens", "max_length", "vocabulary")}
-            inputs, units = own_pairs.survey(task, override(PairOptions(), then | given))
+            inputs, units, sides = own_pairs.survey(task, override(PairOptions(), then | given))
+        is_turned = pairs.LATER_NAMES.intersection(map(str.lower, sides))
+        if is_own and self._had_first_rules and is_turned and "columns" not in then | given:
+            then = {"header": "false"} | then | {"columns": "1,2"}
+            then = {name: value for name, value in then.items() if name not in given}
+            inputs, units, _ = own_pairs.survey(task, override(PairOptions(), then | given))
         for name, named_units in UNITS.items():
             if units != named_units == policy.codec.units and "tokens" not in given:
                 then["tokens"] = name
@@ -198,23 +222,13 @@ def is_domain(address: str, settings: Settings) -> bool:
         return bool(of_domain.keys() - of_pairs.keys())
 
     reading = override(PairOptions(), of_pairs)
-    found = formats.read(path, reading.delimiter, reading.sheet, _HEAD)
-    is_wide = len(found.rows[0].cells) > 2
-    if own_pairs.is_headed_as_pairs(found):
-        if not is_wide:
-            return False
-    elif is_wide:
-        return True
-    else:
-        sides = [
-            header.Column("", side) for side in zip(*(r.cells for r in found.rows), strict=True)
-        ]
-        has_category = any(map(column_roles.is_category, sides))
-        if has_category == any(map(header.has_name_word, found.rows[:_HEADER_ROWS])):
-            return has_category
+    with warnings.catch_warnings(action="ignore"):  # They come again as the file is read.
+        found = formats.read(path, reading.delimiter, reading.sheet, _HEAD, reading.encoding)
+        if (are_pairs := pairs.are_in(found)) is not None:
+            return not are_pairs
     raise UsageError(
         f"{path} could be a domain's table or pairs of texts; set constraints=A,B for a domain, "
-        "or columns=A,B for pairs"
+        "or columns=A,B for pairs, by name or by number as in columns=1,2"
     )
 
 

@@ -10,31 +10,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from jaxdial.core import Array, Key
-from jaxdial.errors import UsageError, unknown
-from jaxdial.files import read_text
+from jaxdial.errors import UsageError
 from jaxdial.seq2seq.corpus import LONGEST_INPUT, Corpus, Pairs, Texts, scoring_for
 from jaxdial.seq2seq.policy import Provenance
 from jaxdial.settings import fixed, require_as_read, setting
 from jaxdial.tables import formats
-from jaxdial.tables.table import Row, Table, left_out
+from jaxdial.tables.column_roles import joined
+from jaxdial.tables.pairs import Sides, of_files, of_table
+from jaxdial.tables.table import MAY_DROP, Row, is_much, left_out
 from jaxdial.text import vocabulary
+from jaxdial.text.tokens import END, UNKNOWN
 from jaxdial.text.trainer import Bucket
 from jaxdial.text.vocabulary import Codec, Pair, Vocabulary, units_for
 
-_SOURCE_NAMES = {"source", "src", "input", "mr", "question", "prompt", "query", "context", "noisy"}
-_TARGET_NAMES = {
-    "target",
-    "tgt",
-    "trg",
-    "output",
-    "ref",
-    "reference",
-    "answer",
-    "response",
-    "reply",
-}
-_TITLE_ROWS = 5  # in which a header is looked for
+_MOST_UNKNOWN, _FEW_TOKENS = 0.25, 100  # a share of a side's tokens, and too few to judge by
+_MOST_TOKENS = 2_000
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1_000  # inputs for validation, and as many for the test
 
 
@@ -49,19 +42,37 @@ class PairOptions:
         static=True,
     )
     max_length: int = setting(
-        LONGEST_INPUT, "most tokens; longer pairs are left out", low=1, high=2000, static=True
+        LONGEST_INPUT,
+        "most tokens; longer pairs are left out",
+        low=1,
+        high=_MOST_TOKENS,
+        static=True,
     )
     vocabulary: int = setting(10_000, "most tokens known on each side", low=1, static=True)
     header: str | bool = setting(
         "auto", "whether a table starts with names", choices=("auto", "true", "false"), static=True
     )
-    columns: str = setting("", "the two columns to use, by name, such as mr,ref", static=True)
+    columns: str = setting(
+        "", "the source and the target, by name or number, as in mr,ref or 1,2", static=True
+    )
     delimiter: str = formats.delimiter_setting()
     sheet: str = formats.sheet_setting()
     validation: str = setting(
         "", "a path to validation pairs, else drawn from the rest", static=True
     )
     test: str = setting("", "a path to test pairs, else drawn from the rest", static=True)
+    encoding: str = formats.encoding_setting()
+    may_drop: float = setting(
+        MAY_DROP,
+        "largest share of the pairs that may be left out, for being too long or half empty",
+        low=0,
+        high=1,
+        static=True,
+        formerly=MAY_DROP,
+    )
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", joined(self.columns))
 
 
 class OwnPairs(Corpus):
@@ -69,11 +80,14 @@ class OwnPairs(Corpus):
 
     reading: PairOptions = dataclasses.field(default=PairOptions(), metadata={"pytree_node": False})
     read_with: PairOptions = fixed(default=PairOptions(), static=True)
+    sides: Sides = fixed(default=("", ""), static=True, compare=False)
 
     @classmethod
     def read(cls, address: str, reading: PairOptions, earlier: Codec | None = None) -> Self:
-        splits, codec = read_pairs(address, reading, earlier)
-        corpus = cls.of(address, splits, codec, **_fields(reading))
+        rows, sides = _rows_by_split(address, reading)
+        splits, codec = _splits(address, rows, reading, earlier)
+        corpus = cls.of(address, splits, codec, sides=sides, **_fields(reading))
+        corpus._warn_of_unknown()
         files = tuple(absolute(str(p)) for p in (address, reading.validation, reading.test))
         return corpus.replace(trained_on=dataclasses.replace(corpus.trained_on, files=files))
 
@@ -134,6 +148,27 @@ class OwnPairs(Corpus):
             "trained_on": self.trained_on.saved(),
         }
 
+    def summary(self) -> str:
+        """Which way the pairs go and how they were read, under the names of the settings."""
+        if not self.pairs:
+            return ""
+        counts = {split: len(own.source) for split, own in self.pairs.items()}
+        units = (
+            side.unit.removeprefix("spaced ") for side in (self.codec.source, self.codec.target)
+        )
+        texts = self.texts[0]
+        parts = {
+            "columns" if len(files(self.task)) == 1 else "files": " -> ".join(self.sides),
+            "tokens": " -> ".join(units),
+            "vocabulary": f"{len(self.codec.source):,} -> {len(self.codec.target):,}",
+            **{split: f"{counts[split]:,}" for split in ("validation", "test")},
+        }
+        lines = (f"  {name:<12} {text}" for name, text in parts.items())
+        example = f"{texts.inputs[0]!r:.40} -> {texts.references[0][0]!r:.40}"
+        return "\n".join(
+            [f"{self.task}: {sum(counts.values()):,} pairs, such as {example}", *lines]
+        )
+
     def check(self) -> None:
         super().check()
         require_as_read(self.reading, self.read_with)
@@ -151,6 +186,17 @@ class OwnPairs(Corpus):
         new = self.read(self.task, self.read_with, codec)
         data = "codec", "metric", "pairs", "texts", "train_buckets", "trained_on"
         return self.replace(**{name: getattr(new, name) for name in data})
+
+    def _warn_of_unknown(self) -> None:
+        held_out = self.pairs["validation"]
+        for name, side in (("sources", held_out.source), ("targets", held_out.target)):
+            count, unknown = (np.asarray(side) != END).sum(), (np.asarray(side) == UNKNOWN).sum()
+            if count >= _FEW_TOKENS and unknown > _MOST_UNKNOWN * count:
+                warnings.warn(
+                    f"{self.task}: {unknown / count:.0%} of the tokens of the validation {name} "
+                    "are not in the vocabulary; tokens=subwords spells any word",
+                    stacklevel=1,
+                )
 
     def _require_pairs(self) -> None:
         if not self.pairs:
@@ -174,19 +220,40 @@ def absolute(address: str) -> str:
     return address and ",".join(str(path.resolve()) for path in files(address))
 
 
-def survey(address: str, reading: PairOptions) -> tuple[list[str], Pair]:
-    """The inputs of a file and its units, without the warnings that `read` gives."""
+def survey(address: str, reading: PairOptions) -> tuple[list[str], Pair, Sides]:
+    """The inputs of a file, its units and its sides, without the warnings that `read` gives."""
     with warnings.catch_warnings(action="ignore"):
-        rows = _rows(address, reading)
-    return [row.cells[0] for row in rows], units_for([row.cells for row in rows], reading.tokens)
+        rows, sides = _rows(address, reading)
+    units = units_for([row.cells for row in rows], reading.tokens)
+    return [row.cells[0] for row in rows], units, sides
 
 
 def read_pairs(
     address: str, reading: PairOptions, codec: Codec | None = None
 ) -> tuple[dict[str, list[Pair]], Codec]:
     """The pairs of each split, and the vocabularies of those for training, unless it is given."""
+    return _splits(address, _rows_by_split(address, reading)[0], reading, codec)
+
+
+def _addresses(address: str, reading: PairOptions) -> dict[str, str]:
     given = {"train": address, "validation": reading.validation, "test": reading.test}
-    rows = {split: _rows(str(path), reading) for split, path in given.items() if path}
+    return {split: str(path) for split, path in given.items() if path}
+
+
+def _rows_by_split(address: str, reading: PairOptions) -> tuple[dict[str, list[Row]], Sides]:
+    """A held-out file that has the same two names in the other order goes the same way."""
+    found = {split: _rows(path, reading) for split, path in _addresses(address, reading).items()}
+    sides = found["train"][1]
+    return {
+        split: [Row(r.line, r.cells[::-1]) for r in rows] if own != sides == own[::-1] else rows
+        for split, (rows, own) in found.items()
+    }, sides
+
+
+def _splits(
+    address: str, rows: dict[str, list[Row]], reading: PairOptions, codec: Codec | None
+) -> tuple[dict[str, list[Pair]], Codec]:
+    given = _addresses(address, reading)
     units = codec.units if codec else units_for([r.cells for r in rows["train"]], reading.tokens)
     # Subwords are learnt from the training split, so until that is drawn their words are counted.
     sides = (codec.source, codec.target) if codec else ()
@@ -196,7 +263,7 @@ def read_pairs(
         return max(map(len, map(vocabulary.split, row.cells, units, marks)))
 
     limit, name = reading.max_length, units[0].removeprefix("sub")
-    rows = {s: _short_enough(given[s], rows[s], length, limit, name) for s in rows}
+    rows = {s: _short_enough(given[s], rows[s], length, reading, name) for s in rows}
     drawn = _held_out(address, {s: [(r.cells[0], r.cells[1]) for r in rows[s]] for s in rows})
     codec = codec or Codec.of(drawn["train"], units, least=1, most=reading.vocabulary)
     if "subwords" not in units:
@@ -205,87 +272,58 @@ def read_pairs(
     def subwords(row: Row) -> int:
         return max(len(codec.source.split(row.cells[0])), len(codec.target.split(row.cells[1])))
 
-    kept = {r.cells for s in rows for r in _short_enough(given[s], rows[s], subwords, limit)}
+    kept = {r.cells for s in rows for r in _short_enough(given[s], rows[s], subwords, reading)}
     splits = {s: [pair for pair in drawn[s] if pair in kept] for s in drawn}
     for split in (split for split in splits if not splits[split]):
         raise UsageError(f"every {split} pair of {address} has over max_length={limit} subwords")
     return splits, codec
 
 
-def is_headed_as_pairs(found: Table) -> bool:
-    """Whether a row at the top has usual names for both sides."""
-    tops = ({cell.lower() for cell in row.cells} for row in found.rows[:_TITLE_ROWS])
-    return any(names & _SOURCE_NAMES and names & _TARGET_NAMES for names in tops)
-
-
-def _rows(address: str, reading: PairOptions) -> list[Row]:
-    paths = files(address)
-    rows = _from_table(paths[0], reading) if len(paths) == 1 else _from_parallel(*paths)
+def _rows(address: str, reading: PairOptions) -> tuple[list[Row], Sides]:
+    path, *others = files(address)
+    if others:
+        rows, sides = of_files(path, others[0], reading.encoding)
+    else:
+        found = formats.read(path, reading.delimiter, reading.sheet, encoding=reading.encoding)
+        rows, sides = of_table(path, found, reading.columns, str(reading.header).lower())
     rows = [Row(row.line, tuple(" ".join(cell.split()) for cell in row.cells)) for row in rows]
-    left_out(address, [row for row in rows if row.filled == 1], "with one side empty")
-    if not (rows := [row for row in rows if row.filled == 2]):
+    halves, whole = ([row for row in rows if row.filled == count] for count in (1, 2))
+    if not whole:
         raise UsageError(f"{address} holds no pairs")
-    return rows
-
-
-def _from_parallel(source: Path, target: Path) -> list[Row]:
-    # Not `splitlines`, which also breaks at form feeds and Unicode's separators.
-    sides = [read_text(path).removesuffix("\n").split("\n") for path in (source, target)]
-    if len(sides[0]) != len(sides[1]):  # Blank lines at the end of one file are then no pairs.
-        sides = ["\n".join(lines).rstrip().split("\n") for lines in sides]
-    counts = [len(lines) if lines != [""] else 0 for lines in sides]
-    if counts[0] != counts[1]:
-        raise UsageError(
-            f"parallel files need a line for each pair, but {source} has {counts[0]:,} lines "
-            f"and {target} has {counts[1]:,}"
-        )
-    return [Row(number, pair) for number, pair in enumerate(zip(*sides, strict=True), 1)]
-
-
-def _from_table(path: Path, reading: PairOptions) -> list[Row]:
-    found = formats.read(path, reading.delimiter, reading.sheet)
-    rows, header = found.rows, "true" if found.has_header else str(reading.header).lower()
-    wanted = [name.strip().lower() for name in reading.columns.split(",") if name.strip()]
-    if len(wanted) not in (0, 2) or (wanted and header == "false"):
-        raise UsageError("columns takes two names from the table's header, such as columns=mr,ref")
-    if not wanted and len(rows[0].cells) != 2:
-        raise UsageError(
-            f"{path} has {len(rows[0].cells)} columns ({', '.join(rows[0].cells):.80}), and pairs "
-            "have two; choose them by name, as in columns=source,target"
-        )
-    sources, targets = ({wanted[0]}, {wanted[1]}) if wanted else (_SOURCE_NAMES, _TARGET_NAMES)
-    for place, row in enumerate(rows[:_TITLE_ROWS] if header != "false" else ()):
-        names = [cell.lower() for cell in row.cells]
-        chosen = [
-            [n for n, name in enumerate(names) if name in side] for side in (sources, targets)
-        ]
-        if all(len(columns) == 1 for columns in chosen):
-            left_out(path, [*found.titles, *rows[:place]], "above the header")
-            body = [other for other in rows[place + 1 :] if other.cells != row.cells]
-            return [Row(r.line, tuple(r.cells[column] for (column,) in chosen)) for r in body]
-    for name in wanted:
-        if (count := [cell.lower() for cell in rows[0].cells].count(name)) != 1:
-            twice = UsageError(f"{path} has {count} columns named {name!r}")
-            raise twice if count else unknown("column", name, rows[0].cells)
-    left_out(path, found.titles, "above the table")
-    if header == "auto":
-        warnings.warn(
-            f"{path}: line {rows[0].line} ({' -> '.join(rows[0].cells):.60}) is read as a pair; "
-            "set header=true if it names the columns, or header=false to confirm",
-            stacklevel=1,
-        )
-    return rows[header == "true" :]
+    _leave_out(address, halves, len(halves) + len(whole), "with one side empty", reading.may_drop)
+    return whole, sides
 
 
 def _short_enough(
-    address: str, rows: list[Row], length: Callable[[Row], int], limit: int, unit: str = "subwords"
+    address: str,
+    rows: list[Row],
+    length: Callable[[Row], int],
+    reading: PairOptions,
+    unit: str = "subwords",
 ) -> list[Row]:
-    fits = [length(row) <= limit for row in rows]
+    sizes, limit = list(map(length, rows)), reading.max_length
     why = f"longer than max_length={limit} {unit}"
-    if not any(fits):
-        raise UsageError(f"every pair of {address} is {why}")
-    left_out(address, [row for row, fit in zip(rows, fits, strict=True) if not fit], why)
-    return [row for row, fit in zip(rows, fits, strict=True) if fit]
+    cure = f"max_length={max(sizes)} to keep them"
+    if max(sizes) > _MOST_TOKENS:
+        cure = f"max_length={_MOST_TOKENS} to keep more"
+    if min(sizes) > limit:
+        raise UsageError(f"every pair of {address} is {why}; set {cure}")
+    long = [row for row, size in zip(rows, sizes, strict=True) if size > limit]
+    # Whoever sets a limit has asked for this.
+    may_drop = reading.may_drop if limit == LONGEST_INPUT else 1
+    _leave_out(address, long, len(rows), why, may_drop, f"{cure}, or ")
+    return [row for row, size in zip(rows, sizes, strict=True) if size <= limit]
+
+
+def _leave_out(
+    address: str, rows: list[Row], total: int, why: str, may_drop: float, cure: str = ""
+) -> None:
+    if is_much(len(rows), total, may_drop):
+        raise UsageError(
+            f"{address} has {len(rows):,} of {total:,} rows {why} (first on line {rows[0].line}); "
+            f"set {cure}may_drop=1 to leave them out"
+        )
+    left_out(address, rows, why)
 
 
 def _held_out(address: str, splits: dict[str, list[Pair]]) -> dict[str, list[Pair]]:

@@ -20,7 +20,7 @@ from jaxdial.envs.slot_filling.handcrafted import HandcraftedPolicy
 from jaxdial.envs.slot_filling.ontology import SPECIAL_VALUES, UNKNOWN, Ontology
 from jaxdial.errors import UsageError
 from jaxdial.settings import fixed, require_as_read
-from jaxdial.tables import column_roles, formats, header, pydial_rules, table
+from jaxdial.tables import column_roles, entities, formats, header, pydial_rules, table
 from jaxdial.tables.column_roles import Roles, TableOptions
 from jaxdial.tables.header import slot_name
 from jaxdial.tables.table import Row, RowLimit, left_out
@@ -71,6 +71,7 @@ class OwnDomain(SlotFilling):
             listed=tuple((slot, tuple(values.split("\t"))) for slot, values in fields["listed"]),
             constraints=tuple(fields["constraints"]),
             name=fields["name"],
+            lists=tuple(map(tuple, fields.get("lists", ()))),
         )
         return cls._built(
             address, ontology, TableOptions(**saved["reading"]), tuple(saved["unused"])
@@ -93,6 +94,7 @@ class OwnDomain(SlotFilling):
             "listed": [(slot, "\t".join(values)) for slot, values in ontology.listed],
             "rows": list(map("\t".join, ontology.rows)),  # No cell has a tab, once it is tidy.
         }
+        fields |= {"lists": ontology.lists} if ontology.lists else {}
         options = dataclasses.asdict(self.read_with)
         return {"domain": fields, "reading": options, "unused": self.unused}
 
@@ -111,6 +113,7 @@ class OwnDomain(SlotFilling):
         parts = {
             "name_column": [ontology.name],
             "constraints": [f"{slot} ({sizes[slot]:,})" for slot in ontology.constraints],
+            **({"lists": list(dict(ontology.lists))} if ontology.lists else {}),
             "facts": [column for column in ontology.columns if column not in sizes],
             "ignore": self.unused,
         }
@@ -123,20 +126,22 @@ def read_ontology(path: Path, options: TableOptions) -> tuple[Ontology, tuple[st
     """The domain, and the names of the columns that it does not use."""
     limit, rules = RowLimit(most=MAX_ROWS), None
     if pydial_rules.is_one(path):
-        rules, found = pydial_rules.read(path, options.database, limit)
+        rules, found = pydial_rules.read(path, options.database, limit, options.encoding)
     else:
-        found = formats.read(path, options.delimiter, options.sheet, limit)
-    every, rows = header.columns_of(
-        path, found, options.header_line, column_roles.split(options.missing)
-    )
+        found = formats.read(path, options.delimiter, options.sheet, limit, options.encoding)
+    names, rows = header.split(path, found, options.header_line)
+    if not (rows := entities.without_notes(path, rows)):
+        raise UsageError(f"{path} has no rows below its header")
     if len(rows) > MAX_ROWS:
         raise table.too_long(path, MAX_ROWS)
 
     entity = options.entity or (rules and rules.entity) or _entity(path)
+    every = header.columns_of(names, found.numbers, rows, column_roles.split(options.missing))
     try:
-        roles = column_roles.choose(
-            {column.name: column for column in every}, options, entity, rules
-        )
+        if name := column_roles.name_column(every, options, entity):
+            place, every = every.index(name), entities.named(every, name, options.nameless, entity)
+            name = every[place]
+        roles = column_roles.choose(every, name, options, rules)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     wishes = {slot_name(slot): values for slot, values in rules.values.items()} if rules else {}
@@ -172,8 +177,8 @@ def _ontology(
     names = _told_apart(path, records)
     listed = [(name_slot, tuple(names))]
     for place, column in enumerate(roles.constraints, 1):
-        values = _values({record[place] for record in records}, wishes.get(column.name, ()))
-        listed.append((column.name, values))
+        present = set(column.singly({record[place] for record in records}))
+        listed.append((column.name, _values(present, wishes.get(column.name, ()))))
     gap = SPECIAL_VALUES[UNKNOWN]
     return Ontology(
         entity=entity,
@@ -185,6 +190,7 @@ def _ontology(
         listed=tuple(listed),
         constraints=tuple(column.name for column in roles.constraints),
         name=name_slot,
+        lists=tuple((c.name, c.separator) for c in roles.constraints if c.separator),
     )
 
 

@@ -4,16 +4,32 @@ import collections
 import csv
 import dataclasses
 import io
+import itertools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 from jaxdial.errors import UsageError
 from jaxdial.files import read_text
 
 TOP_ROWS = 20  # in which titles and a header may lie
 DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
+MAX_COLUMNS, MAX_CELLS = 1_000, 50_000_000  # Empty columns do not count, but empty cells do.
+MAY_DROP = 0.1  # the share of a file's rows that may be left out with only a warning
+_FEW = 3  # rows, which are never much
+
+
+class Listed(str):
+    """The text of a cell that its file gave as a list."""
+
+    items: Sequence[str]
+
+    def __new__(cls, text: str, items: Sequence[str]) -> Self:
+        cell = super().__new__(cls, text)
+        cell.items = items
+        return cell
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -30,6 +46,7 @@ class Row:
 class Table:
     titles: list[Row]  # narrower rows above the table
     rows: list[Row]  # of equal width; the first is the header, if there is one
+    numbers: Sequence[int]  # of its columns in the file, from 1
     has_header: bool = False  # for certain, as the format has names of its own
 
 
@@ -52,6 +69,18 @@ def too_long(path: Path, most: int) -> UsageError:
     return UsageError(f"{path} has more than the limit of {most:,} rows")
 
 
+def check_width(path: Path, columns: int, rows: int = 1) -> None:
+    if columns > MAX_COLUMNS:
+        raise UsageError(f"{path} has more than the limit of {MAX_COLUMNS:,} columns")
+    if columns * rows > MAX_CELLS:
+        raise UsageError(f"{path} has more than the limit of {MAX_CELLS:,} cells")
+
+
+def is_much(count: int, rows: int, share: float) -> bool:
+    """Whether so many of a file's `rows` are too many to leave out with only a warning."""
+    return count > max(_FEW, share * rows)
+
+
 def left_out(address: object, rows: Sequence[Row], why: str) -> None:
     """Tells the user of rows that are not used."""
     if rows:
@@ -60,12 +89,14 @@ def left_out(address: object, rows: Sequence[Row], why: str) -> None:
         warnings.warn(f"{address}: left out {count} {why} (line {lines})", stacklevel=1)
 
 
-def read_table(path: Path, delimiter: str = "auto", limit: RowLimit = WHOLE) -> Table:
+def read_table(
+    path: Path, delimiter: str = "auto", limit: RowLimit = WHOLE, encoding: str = "auto"
+) -> Table:
     """The rows of a table, less blank rows, empty columns and spaces around cells.
 
     `delimiter` is a name in `DELIMITERS`. With "auto" it is the one that gives rows of one width.
     """
-    text = read_text(path)
+    text = read_text(path, encoding)
     if not text.strip():
         raise UsageError(f"{path} is empty")
     if limit.most is not None and text.count("\n") > limit.most:  # Parsing takes far longer.
@@ -127,8 +158,13 @@ def _fit(rows: list[Row]) -> int:
 
 def _rectangular(path: Path, rows: list[Row], delimiter: str) -> Table:
     width = _widths(rows).most_common(1)[0][0]
-    while width > 2 and not any(row.cells[width - 1] for row in rows if len(row.cells) >= width):
+    full = [row.cells for row in rows if len(row.cells) >= width]
+    shorter = collections.defaultdict(list)
+    for row in rows:
+        shorter[len(row.cells)].append(row.cells)
+    while width > 2 and not any(cells[width - 1] for cells in full):
         width -= 1  # Some programs end each row but the header with a delimiter.
+        full += shorter[width]
     # Notes on an export may be in several cells, but fewer than the table has.
     wide = (n for n, row in enumerate(rows) if row.filled > 1 and len(row.cells) >= width)
     first = next(wide, 0)
@@ -140,14 +176,28 @@ def _rectangular(path: Path, rows: list[Row], delimiter: str) -> Table:
             raise UsageError(
                 f"{path}: line {row.line} has {len(row.cells)} cells where most have {width}; {fix}"
             )
-    return Table(rows[:first], aligned(rows[first:]))
+    titles, rows = rows[:first], rows[first:]
+    used = {n for row in rows for n in itertools.compress(range(1, width + 1), row.cells)}
+    numbers = _in_use(path, used, len(rows))
+    for place, row in enumerate(rows):
+        if not len(row.cells) == len(used) == width:
+            cells = (row.cells[n - 1] if n <= len(row.cells) else "" for n in numbers)
+            rows[place] = Row(row.line, tuple(cells))
+    return Table(titles, rows, numbers)
 
 
-def aligned(rows: list[Row]) -> list[Row]:
-    """The rows at one width, without the columns that are empty."""
-    width = max(len(row.cells) for row in rows)
-    padded = [row.cells + ("",) * (width - len(row.cells)) for row in rows]
-    used = [column for column in range(width) if any(cells[column] for cells in padded)]
-    if len(used) < width:
-        padded = [tuple(cells[column] for column in used) for cells in padded]
-    return [Row(row.line, cells) for row, cells in zip(rows, padded, strict=True)]
+def of_cells(path: Path, rows: Mapping[int, Mapping[int, str]], has_header: bool = False) -> Table:
+    """The table of these cells, by line and column. Rows of one cell at its top are titles."""
+    filled = {line: [n for n in cells if cells[n]] for line, cells in rows.items()}
+    lines = [line for line in rows if filled[line]]
+    first = 0 if has_header else next((n for n, at in enumerate(lines) if filled[at][1:]), 0)
+    titles = [Row(line, (rows[line][filled[line][0]],)) for line in lines[:first]]
+    numbers = _in_use(path, {n for line in lines[first:] for n in filled[line]}, len(lines))
+    gaps = itertools.repeat("")
+    body = [Row(line, tuple(map(rows[line].get, numbers, gaps))) for line in lines[first:]]
+    return Table(titles, body, numbers, has_header)
+
+
+def _in_use(path: Path, columns: Collection[int], rows: int) -> list[int]:
+    check_width(path, len(columns), rows)
+    return sorted(columns)

@@ -115,8 +115,8 @@ def test_long_pairs_are_counted_and_never_cut(tmp_path):
         (["a,b;c\nd,e;f\n"], {}, "comma or semicolon; set delimiter"),
         (["id,de,en\n1,a,b\n"], {}, "3 columns"),
         (["id,de,en\n1,a,b\n"], {"columns": "de,eng"}, "nearest is 'en'"),
-        ([CLEAN.encode("utf-16")], {}, "not UTF-8"),
-        (["a,b".encode("utf-16-le")], {}, "not UTF-8"),
+        ([CLEAN.encode("utf-16")], {"encoding": "utf-8"}, "cannot be read as utf-8"),
+        ([bytes(range(32)) * 9], {}, "is not text; set encoding"),
         ([CLEAN], {"max_length": 1, "tokens": "characters"}, "every pair .* is longer"),
     ],
 )

@@ -48,6 +48,8 @@ def cells(path, **options):
         ('<c t="s"><v>1</v></c>', "rich"),
         ('<c t="inlineStr"><is><r><t>a </t></r><r><t>b</t></r></is></c>', "a b"),
         ('<c t="inlineStr"><is><t>東</t><rPh sb="0" eb="1"><t>ひがし</t></rPh></is></c>', "東"),
+        ('<c t="inlineStr"><is><t>a_x000D_b _x005F_x000D_</t></is></c>', "a\rb _x000D_"),
+        ('<c t="str"><v>_xD83D__xDE00_</v></c>', "\N{GRINNING FACE}"),
         ("<c><f>1+2</f><v>3</v></c>", "3"),
         ('<c t="str"><f>"a"</f><v>a</v></c>', "a"),
         ('<c t="str"><f>""</f><v/></c>', ""),
@@ -99,3 +101,48 @@ def test_dates_count_from_the_workbooks_own_epoch(tmp_path, epoch):
 def test_a_cell_without_a_value_to_read_is_refused(tmp_path, cell, message):
     with pytest.raises(jd.UsageError, match=message):
         cells(written(tmp_path / "a.xlsx", f"<row>{PAIR}</row><row>{PAIR}{cell}</row>"))
+
+
+def rewritten(path, change):
+    """The workbook with each part as `change(name, text)` gives it, or without it for None."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: change(name, archive.read(name).decode()) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in filter(parts.get, parts):
+            archive.writestr(name, parts[name])
+    return path
+
+
+def as_strict(name, text):
+    usual, strict = "http://schemas.openxmlformats.org", "http://purl.oclc.org/ooxml"
+    text = text.replace(f"{usual}/spreadsheetml/2006/", f"{strict}/spreadsheetml/")
+    return text.replace(f"{usual}/officeDocument/2006/", f"{strict}/officeDocument/")
+
+
+def as_minimal(name, text):
+    return None if any(part in name for part in ("styles", "theme", "docProps")) else text
+
+
+@pytest.mark.parametrize("change", [as_strict, as_minimal])
+def test_strict_and_minimal_workbooks_are_read(tmp_path, change):
+    rows = f'<row><c t="s"><v>1</v></c><c s="0"><v>2.5</v></c></row><row>{PAIR}</row>'
+    path = written(tmp_path / "a.xlsx", rows, '<mergeCells><mergeCell ref="A1:A2"/></mergeCells>')
+    assert cells(rewritten(path, change)) == {1: ("rich", "2.5"), 2: ("rich", "2")}
+
+
+@pytest.mark.parametrize("mask", ["00000", "00000;@", "[$-409]00000", "00000_ ;[Red]-0"])
+def test_a_format_of_several_parts_keeps_its_zeros(tmp_path, mask):
+    book = openpyxl.Workbook()
+    for _ in range(2):
+        book.active.append(["a", 1067])
+    book.active["B2"].number_format = mask
+    book.save(tmp_path / "a.xlsx")
+    assert cells(rewritten(tmp_path / "a.xlsx", as_strict))[2] == ("a", "01067")
+
+
+def test_a_far_cell_pads_no_row_and_too_many_are_refused(tmp_path):
+    rows = f'<row>{PAIR}<c r="XFC1"><v>3</v></c><c r="XFD1" s="0"/></row><row>{PAIR}</row>'
+    found = formats.read(written(tmp_path / "a.xlsx", rows))
+    assert (found.numbers, found.rows[1].cells) == ([1, 2, 16_383], ("1", "2", ""))
+    with pytest.raises(jd.UsageError, match="limit of 1,000 columns"):
+        cells(written(tmp_path / "a.xlsx", f"<row>{PAIR * 501}</row>" * 2))
