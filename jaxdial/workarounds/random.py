@@ -116,11 +116,13 @@ class CounterRNG:
 
         It is swap-or-not (Hoang et al. 2012), which needs neither a sort nor a static count.
         """
-        for _ in range(_SWAPS):
+        for number in range(_SWAPS):
             partners = index_below(self.uniform(), count) - places
             partners += count * (partners < 0)
             swaps = self.fork(jnp.maximum(places, partners)).chance(jnp.float32(0.5))
             places = jnp.where(swaps, partners, places)
+            if number % 3 == 2:  # JAX 0.11.2 never finishes compiling all the rounds as one kernel.
+                places = computed_once(places)
         return places
 
     def _count(self, shape: tuple[int, ...]) -> np.ndarray:
