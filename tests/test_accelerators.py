@@ -9,12 +9,14 @@ from unittest import mock
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxdial as jd
 from jaxdial.agents import dialogues
 from jaxdial.bench.workloads import equations
 from jaxdial.gym.stepper import BatchedStepper
+from jaxdial.nets.gnn import Nodes
 from jaxdial.registry import learners, tasks
 from jaxdial.run.grid import stages_of
 from jaxdial.run.programs import RunBatch
@@ -181,6 +183,25 @@ def test_a_gpus_loops_give_the_same_dialogues(task):
     with as_on_a_gpu():
         other = played()
     chex.assert_trees_all_equal(played(), other)
+
+
+def test_a_graph_network_has_the_same_gradient_with_no_atomic_sum():
+    sizes = {"slot_hidden": (4, 4), "global_hidden": (4, 4), "slot_outputs": 3, "global_outputs": 7}
+    net, rng = jd.GNN(graph="full", aggregate="attention", **sizes), np.random.default_rng(0)
+    nodes = Nodes(rng.random((3, 5), np.float32), rng.random(6, np.float32), np.arange(3) < 2)
+    shapes = jax.eval_shape(net.init, jax.random.key(0), nodes)
+    weights = jax.tree.map(lambda x: rng.uniform(-0.5, 1, x.shape).astype(np.float32), shapes)
+
+    def gradient():
+        function = jax.value_and_grad(lambda weights: jnp.sin(net.apply(weights, nodes)).sum())
+        names = {equation.primitive.name for equation in traced(function, weights)}
+        return "scatter-add" in names, jax.jit(function)(weights)
+
+    with as_on_a_gpu():
+        has_scatter, found = gradient()
+    had_scatter, expected = gradient()
+    assert had_scatter and not has_scatter
+    chex.assert_trees_all_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_only_networks_round_within_a_planned_turn():

@@ -20,6 +20,7 @@ from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError
 from jaxdial.nets.mlp import HIDDEN_INIT, OUTPUT_INIT
 from jaxdial.settings import documented, fixed, setting
+from jaxdial.workarounds import segments
 
 _EDGE_TEMPERATURE = 0.5  # of the relaxed Bernoulli draws
 _FIRST_EDGE_LOGIT = 2.0
@@ -300,6 +301,7 @@ class Round(nn.Module):
         if self.aggregate == "attention":
             nodes["query"] = per_node("slot_query", "global_query") / self.slot_size**0.5
             nodes["key"] = jnp.pad(linear("slot_key", slots), ((0, 1), (0, 0)))
+        nodes = jax.tree.map(segments.for_look_up, nodes)
         if present is not None:
             nodes["present"] = jnp.append(present, True)
 
@@ -317,12 +319,13 @@ class Round(nn.Module):
 
         def normalise(scores: Array, segment_ids: Array, num_segments: int) -> Array:
             by_type = 2 * segment_ids + (senders == count)
-            shares = jraph.segment_softmax(scores, by_type, 2 * num_segments)
+            shares = segments.segment_softmax(scores, by_type, 2 * num_segments)
             self.sow("intermediates", "shares", shares)
             return shares * gates
 
         network = jraph.GraphNetwork(
             update_edge_fn=send,
+            aggregate_edges_for_nodes_fn=segments.segment_sum,
             attention_logit_fn=score,
             attention_normalize_fn=normalise,
             attention_reduce_fn=lambda messages, shares: shares[:, None] * messages,
