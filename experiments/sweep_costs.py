@@ -1,6 +1,6 @@
 """Time, memory and the price of checkpoints, for sweeps large and small. Linux only.
 
-taskset -c 0 python experiments/sweep_costs.py runs|budget|saving
+taskset -c 0 python experiments/sweep_costs.py runs|budget|saving|growth
 taskset -c 0,1 python experiments/sweep_costs.py cores
 """
 
@@ -31,20 +31,20 @@ def clocks():
 
 
 def watch_saves():
-    """Notes how long each save took, and how old the work was that it made safe."""
+    """Notes how long each save held up training, and how old the work was that it made safe."""
     keep, flush = engine.Engine._keep, Folder.flush
 
-    def timed(function, *arguments):
-        began, count = clocks(), len(spans)
-        function(*arguments)
-        spans[count:] = [clocks() - began]  # A flush inside a `_keep` counts once.
+    def timed_keep(*arguments):
+        began = time.monotonic()
+        keep(*arguments)
+        spans.append(time.monotonic() - began)
 
     def timed_flush(folder):
         since = folder.unsaved_since
-        timed(flush, folder)
+        flush(folder)
         unsaved.append(time.monotonic() - since)
 
-    engine.Engine._keep, Folder.flush = lambda *a: timed(keep, *a), timed_flush
+    engine.Engine._keep, Folder.flush = timed_keep, timed_flush
 
 
 def measure(task, runs, budget=None, saved=True, workers=None, **settings):
@@ -68,7 +68,7 @@ def measure(task, runs, budget=None, saved=True, workers=None, **settings):
     row |= {"cores": joblib.cpu_count(), "seconds": seconds, "cpu_seconds": cpu}
     row |= {"peak_gb": int(peak[1]) * 1024e-9, "disk_mb": disk / 1e6}
     if saved and (workers or row["cores"]) == 1:  # With more, saves overlap with training.
-        row |= zip(["saving_share", "saving_cpu_share"], sum(spans) / [seconds, cpu], strict=True)
+        row["waiting_share"] = sum(spans) / seconds
         row["most_unsaved"] = max(unsaved)
     print(json.dumps(row), flush=True)
     return row
@@ -94,6 +94,25 @@ def saving():
     ]:
         measure(task, 1, budget=10)
         rows += [measure(task, count, saved=saved == "y") for saved in pattern]
+    return rows
+
+
+def growth():
+    """Five seeds, five more in their folder, and ten from the start, after compiling."""
+    learner, rows = jd.learner("dqn", "zodiac"), []
+    jd.train(learner, budget=10, progress=False)
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as out:
+            row, tables = {}, []
+            for name, seeds, folder in [("five", 5, "a"), ("five_more", 10, "a"), ("ten", 10, "b")]:
+                began = time.monotonic()
+                results = jd.sweep(
+                    learner, seeds=seeds, out=Path(out, folder), workers=1, progress=False
+                )
+                row[name] = time.monotonic() - began
+                tables.append(results.table)
+        rows.append(row | {"same_bits": tables[1].equals(tables[2])})
+        print(json.dumps(rows[-1]), flush=True)
     return rows
 
 
@@ -132,7 +151,7 @@ if __name__ == "__main__":
             task, count = line.split()
             measure(task, int(count), SHARED_BUDGETS[task])
     else:
-        cases = {case.__name__: case for case in (runs, budget, saving, cores)}
+        cases = {case.__name__: case for case in (runs, budget, saving, growth, cores)}
         table = pd.DataFrame(cases[sys.argv[1]]()).round(3)
         table.to_csv(Path(__file__).parent / f"results/sweep_{sys.argv[1]}.csv", index=False)
         print(table.to_string())

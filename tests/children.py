@@ -16,7 +16,7 @@ from toys import QUICK, Corridor, Relay, small_dqn
 
 import jaxdial as jd
 from jaxdial.registry import learners, tasks
-from jaxdial.run import distributed, engine, grid
+from jaxdial.run import distributed, engine, grid, saving
 from jaxdial.storage import checkpoint
 
 STAGE_UPDATES = 4
@@ -105,11 +105,16 @@ def main(name, out, mode="whole", *arguments):
     rows, swept = [], {"rate" if name == "relay" else "prize": [0.5, 2, 9]}
     if mode == "devices":
         assert jax.device_count() == 4
-        sweep(name, f"{out}-vmapped", grid=swept, seeds=3, parallel=2)
-    # In two sittings, so that a restored state is placed too.
-    sweep(name, out, 10, grid=swept, seeds=3)
+        # Saved as on an accelerator, and restored run by run.
+        with mock.patch.multiple(saving, _shares_memory=lambda: False, PIECE_BYTES=8):
+            for updates in (10, 32):
+                sweep(name, f"{out}-vmapped", updates, grid=swept, seeds=3, parallel=2)
+    # In two sittings, so that a restored state is placed too, and the folder grows.
+    sweep(name, out, 10, grid=swept, seeds=2)
     results = sweep(name, out, grid=swept, seeds=3, callback=rows.append)
-    print("trained", sum(row["final"] for row in rows), "of", len(results.final))
+    print(
+        "trained", sum(row["final"] and not row["stage"] for row in rows), "of", len(results.final)
+    )
     print("policies", len([run.policy for run in results]))
 
 

@@ -29,7 +29,9 @@ def truths(kind):
     random = np.random.default_rng(1)
     plain, ahead = (scores(random, kind, (1, 10**6), lead)[0] for lead in (0, 0.5))
     chance = np.mean((ahead > plain) + (ahead == plain) / 2)
-    return {"mean": plain.mean(), "iqm": stats.trim_mean(plain, 0.25), "improvement": chance}
+    return {"mean": plain.mean(), "iqm": stats.trim_mean(plain, 0.25), "improvement": chance} | {
+        "difference": ahead.mean() - plain.mean()
+    }
 
 
 def coverage(kind, tasks, seeds, trials=2_000):
@@ -39,17 +41,25 @@ def coverage(kind, tasks, seeds, trials=2_000):
     is_shared, found = kind == "shared examples", []
     if is_shared:  # A test split favours all seeds of a learner by the same amount.
         sides = [side + TEST_ERROR * random.normal(size=(trials, 1, 1)) for side in sides]
-    for ours, equal, ahead in zip(*sides, strict=True):
-        errors = np.full_like(ours, TEST_ERROR * is_shared)
+    paired = scores(random, kind, (trials, 2 * tasks, seeds), np.repeat([[0.5], [0]], tasks, 0))
+    pairs = np.reshape(paired, (trials, 2, tasks, seeds))  # Both sides of a pair share their seeds.
+    pairs = pairs + is_shared * TEST_ERROR * random.normal(size=(trials, 2, 1, 1))
+
+    def sampling_of(own):
+        errors = np.full_like(own, TEST_ERROR * is_shared)
         if kind == "success near 1":
-            errors = np.sqrt(ours * (1 - ours) / (DIALOGUES - 1))
-        sampling = statistics.Sampling.of(errors, np.full(ours.shape, is_shared))
+            errors = np.sqrt(own * (1 - own) / (DIALOGUES - 1))
+        return statistics.Sampling.of(errors, np.full(own.shape, is_shared))
+
+    for ours, equal, ahead, pair in zip(*sides, pairs, strict=True):
+        sampling = sampling_of(ours)
         apart = 2**0.5 * sampling.shared
         found.append(
             [
                 statistics.mean(ours, 0.95, sampling),
                 statistics.interquartile_mean(ours, 0.95, sampling),
                 statistics.improvement(ahead, ours, 0.95, apart),
+                statistics.difference(*pair, 0.95, tuple(map(sampling_of, pair))),
                 statistics.improvement(equal, ours, 0.95, apart),
             ]
         )
@@ -57,4 +67,4 @@ def coverage(kind, tasks, seeds, trials=2_000):
     truth = [*truths(kind).values(), 0.5]
     held = ((low <= truth) & (truth <= high)).sum(0) / np.isfinite(low).sum(0)
     row = {"scores": kind, "tasks": tasks, "seeds": seeds, "trials": trials}
-    return row | dict(zip(truths(kind), held[:3], strict=True)) | {"false_wins": 1 - held[3]}
+    return row | dict(zip(truths(kind), held[:4], strict=True)) | {"false_wins": 1 - held[4]}

@@ -31,12 +31,16 @@ def pairs(groups: Pairs) -> dict[str, str]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise UsageError(f"expected name=value, not {pair!r}")
-        if name.strip() in _OPTIONS:
-            raise UsageError(f"{name} is not a setting; use {_OPTIONS[name.strip()]}")
+        require_setting(name.strip())
         if name.strip() in found:
             raise UsageError(f"setting {name!r} is given twice")
         found[name.strip()] = value.strip()
     return found
+
+
+def require_setting(name: str) -> None:
+    if name in _OPTIONS:
+        raise UsageError(f"{name} is not a setting; use {_OPTIONS[name]}")
 
 
 def grid(groups: Pairs) -> dict[str, list[str]]:

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import tyro
 
 import jaxdial as jd
 from jaxdial.cli import arguments
@@ -40,7 +42,7 @@ def evaluate(
     """
     from jaxdial.registry import tasks
     from jaxdial.results import format
-    from jaxdial.results.runs import grouped
+    from jaxdial.results.runs import grouped, told_apart
     from jaxdial.settings import has, override
 
     if json and transcripts:
@@ -75,7 +77,7 @@ def evaluate(
     else:
         notes: dict[str, None] = {}
         made: dict[str, jd.Task] = {}  # Runs may have read their files differently.
-        started = (run for run in arguments.saved_runs(policy) if run.spent)
+        started = (run for run in told_apart([*arguments.saved_runs(policy)]) if run.spent)
         # Runs that were stopped at different points are not seeds of one experiment.
         groups = grouped(started, lambda run: repr((run.settings, run.spent)))
         if not groups:
@@ -117,17 +119,39 @@ def _notes(run: "jd.Run", env: "jd.Task", given: Container[str]) -> Iterator[str
             yield f"trained with {name}={trained}, evaluated with {value}"
 
 
-def report(folder: str, /, out: str | None = None) -> None:
-    """Write one HTML page with a sweep's table, curves, samples and settings.
+def report(
+    folders: Annotated[list[str], tyro.conf.arg(metavar="DIR...")],
+    /,
+    out: str | None = None,
+    latex: bool = False,
+    metrics: Annotated[tuple[str, ...], tyro.conf.arg(help_behavior_hint="")] = (),
+    across: Annotated[tuple[str, ...], tyro.conf.arg(help_behavior_hint="")] = (),
+) -> None:
+    """Write one HTML page with a sweep's tables, comparisons, curves, samples and settings.
 
     Args:
-        folder: A run folder, finished or not.
-        out: The file to write. By default, report.html in the folder. It replaces an earlier
-            report, and no other file.
+        folders: Run folders, finished or not. Several are joined, and compared with the first.
+        out: The file to write. For one folder, report.html in it by default. It replaces an
+            earlier report, and no other file.
+        latex: Print the final scores as a LaTeX table, and write no page.
+        metrics: The metrics of that table. By default, all.
+        across: Settings, such as env.task, whose values stand side by side in that table.
     """
     from jaxdial.files import local_path
 
-    results, path = jd.load(folder), Path(folder).expanduser()
-    file = path / "report.html" if out is None else local_path(out)
-    results.report(file, title=path.resolve().name)
+    if not folders:
+        raise UsageError("name a run folder to report on")
+    if latex and out is not None:
+        raise UsageError("--latex prints its table; leave out --out, and redirect it to a file")
+    if (metrics or across) and not latex:
+        raise UsageError("--metrics and --across are for the table of --latex")
+    if len(folders) > 1 and out is None and not latex:
+        raise UsageError("a report of several folders needs --out FILE")
+    loaded, paths = list(map(jd.load, folders)), [Path(each).expanduser() for each in folders]
+    history = {repr(entry): entry for each in loaded for entry in each.history}
+    results = jd.Results([run for each in loaded for run in each], list(history.values()))
+    if latex:
+        return print(results.to_latex(metrics or None, across), end="")
+    file = paths[0] / "report.html" if out is None else local_path(out)
+    results.report(file, title=", ".join(path.resolve().name for path in paths))
     print(file)

@@ -8,19 +8,21 @@ import tyro
 
 import jaxdial as jd
 from jaxdial.cli import arguments
-from jaxdial.errors import UsageError, whole_number
+from jaxdial.cli.config import Experiment, Method
+from jaxdial.errors import UsageError
 
 
 def train(
     tasks: Annotated[list[str], tyro.conf.arg(metavar="TASK...")],
     /,
     learner: str | None = None,
-    preset: str = "tuned",
-    seeds: int = 1,
-    seed: int = 0,
+    preset: str | None = None,
+    seeds: int | None = None,
+    seed: int | None = None,
     budget: arguments.Count | None = None,
     set: arguments.Pairs = (),
     grid: arguments.Pairs = (),
+    config: str | None = None,
     start: str | None = None,
     rated: str | None = None,
     out: str | None = None,
@@ -37,16 +39,18 @@ def train(
 
     Args:
         tasks: Names from `jaxdial list`, or paths to your own table or pairs.
-        learner: By default, the task's first.
-        preset: `tuned`, or `paper` for the published method and settings.
-        seeds: Runs per setting.
-        seed: The first seed.
+        learner: By default, the task's first. Compare several as in dqn,ppo.
+        preset: `tuned`, the default, or `paper` for the published method and settings.
+        seeds: Runs per setting. By default, one.
+        seed: The first seed. By default, 0.
         budget: Dialogues or updates per run, for its last stage. By default, the task's own.
         set: Settings, such as slot_error=0.2. `jaxdial list TASK` shows them.
         grid: Settings to sweep, such as learning_rate=3e-4,1e-3.
+        config: A TOML file with these options, and any named learners. A flag overrides it.
         start: A run folder to take the first weights from. DIR:7 picks one run.
         rated: A file from `jaxdial chat --save`, to train the policy of --start further on.
-        out: A folder to save to. The same command resumes it.
+        out: A folder to save to. The same command resumes it. With more seeds, grid points or
+            learners, only the new runs are trained.
         eval_every: Dialogues or updates between the points of the learning curve.
         parallel: Runs to vmap together on each device.
         workers: How many of those to advance at once on a CPU.
@@ -57,58 +61,40 @@ def train(
         json: Print only a JSON list, with one object per setting.
     """
     from jaxdial.core import LearnerDefaults, with_defaults
-    from jaxdial.registry.learners import default
-    from jaxdial.registry.tasks import reader
     from jaxdial.results import format
     from jaxdial.run import distributed
-    from jaxdial.storage.description import labelled
 
-    if not tasks:
-        raise UsageError("name a task to train on; `jaxdial list` shows them")
+    flags: dict[str, Any] = {
+        "tasks": tasks or None,
+        "learner": learner,
+        "preset": preset,
+        "seeds": seeds,
+    }
+    flags |= {"seed": seed, "budget": budget, "start": start, "rated": rated, "out": out}
+    flags |= {"eval_every": eval_every, "parallel": parallel, "workers": workers, "memory": memory}
+    experiment = Experiment.of(config, flags, arguments.pairs(set), arguments.grid(grid))
     if coordinator is not None:
         distributed.connect(coordinator, processes, process)
     elif (processes, process) != (1, 0):
         raise UsageError("--processes and --process need --coordinator HOST:PORT")
-    values, axes = arguments.pairs(set), arguments.grid(grid)
-    earlier = None if start is None else arguments.saved_runs(start)
-    learners: dict[str, jd.Learner]
-    if rated is None:
-        # A start keeps its meaning only if the files are read as they were for it.
-        read = {t: reader(t, earlier[0]).reading(values) if earlier else {} for t in tasks}
-        names = {task: learner or default(task, read[task] | values) for task in tasks}
-        learners = {t: jd.learner(name, t, preset, **read[t] | values) for t, name in names.items()}
-    elif earlier is None or learner or preset != "tuned":
-        raise UsageError("--rated needs --start, whose network it keeps; no --learner or --preset")
-    else:
-        names = dict.fromkeys(tasks, "rated")
-        learners = {task: _rated(task, earlier[0], rated, values) for task in tasks}
-    given = {task: labelled(built, values) for task, built in learners.items()}
-    for name in given[tasks[0]].keys() & labelled(learners[tasks[0]], axes).keys():
-        raise UsageError(f"setting {name!r} is in both --set and --grid")
+    earlier = None if experiment.start is None else arguments.saved_runs(experiment.start)
+    learners: dict[str, jd.Learner] = {}
+    grids, heads = {}, {}
+    for name, task, method in experiment.runs():
+        learners[name], heads[name] = _built(task, method, earlier, experiment.rated)
+        grids[name] = method.grid
     envs = (with_defaults(built, LearnerDefaults).env for built in learners.values())
-    for summary in filter(None, (env.summary() for env in envs if isinstance(env, jd.Task))):
+    summaries = dict.fromkeys(env.summary() for env in envs if isinstance(env, jd.Task))
+    for summary in filter(None, summaries):
         if distributed.is_leader():
             print(summary, end="\n\n", file=sys.stderr if json else None, flush=True)
 
-    results = jd.sweep(
-        learners,
-        axes,
-        seeds=seeds,
-        seed=seed,
-        budget=None if budget is None else whole_number("budget", budget),
-        out=out,
-        start=earlier,
-        eval_every=eval_every,
-        parallel=parallel,
-        workers=workers,
-        memory=memory,
-    )
+    results = jd.sweep(learners, grids, start=earlier, **experiment.options)
     if not distributed.is_leader():
         return
     rows = []
     for row in results.summary().to_dict("records"):
-        task = row.pop("name")
-        rows.append({"task": task, "learner": names[task], "preset": preset, **given[task], **row})
+        rows.append(heads[row.pop("name")] | row)
     if json:
         return arguments.print_json(rows)
 
@@ -125,10 +111,34 @@ def train(
         for episode in range(2):
             print(jd.transcript(run.env, run.policy, episode=episode), end="\n\n")
     print(f"Final evaluation, +- {format.error_note(rows, examples)}")
-    arguments.print_table(rows)
+    arguments.print_table(format.rounded(rows))
 
 
-def _rated(task: str, run: "jd.Run", file: str, settings: dict[str, str]) -> "jd.Learner":
+def _built(
+    task: str, method: Method, earlier: "jd.Results | None", rated: str | None
+) -> tuple["jd.Learner", arguments.Row]:
+    """A method's learner for this task, and the first cells of its rows."""
+    from jaxdial.registry.learners import default
+    from jaxdial.registry.tasks import reader
+    from jaxdial.storage.description import labelled
+
+    if rated is None:
+        # A start keeps its meaning only if the files are read as they were for it.
+        values = (reader(task, earlier[0]).reading(method.set) if earlier else {}) | method.set
+        name = method.learner or default(task, values)
+        built = jd.learner(name, task, method.preset, **values)
+    elif earlier is None or method.learner or method.preset != "tuned":
+        raise UsageError("--rated needs --start, whose network it keeps; no --learner or --preset")
+    else:
+        name, built = "rated", _rated(task, earlier[0], rated, method.set)
+    given = labelled(built, method.set)
+    for both in given.keys() & labelled(built, method.grid).keys():
+        raise UsageError(f"setting {both!r} is in both --set and --grid")
+    named = {"name": method.name} if method.name not in (None, name) else {}
+    return built, {"task": task, **named, "learner": name, "preset": method.preset, **given}
+
+
+def _rated(task: str, run: "jd.Run", file: str, settings: dict[str, Any]) -> "jd.Learner":
     """What trains a run's policy further on the dialogues that were rated in its chats."""
     from jaxdial.agents.policies import Greedy
     from jaxdial.registry.tasks import reader

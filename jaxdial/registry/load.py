@@ -5,13 +5,13 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from jaxdial.core import Learner, LearnerDefaults, Policy, Task, with_defaults
 from jaxdial.envs.own_loop import FlatObservation
 from jaxdial.envs.wrapper import Wrapper
-from jaxdial.errors import UsageError
+from jaxdial.errors import UsageError, unknown
 from jaxdial.learners.base import NETWORKS
 from jaxdial.learners.from_ratings import Rated
 from jaxdial.registry import tasks
@@ -27,10 +27,13 @@ from jaxdial.storage.description import CODE, DATA, Manifest, class_name, descri
 from jaxdial.storage.folder import Folder
 from jaxdial.workarounds import jit
 
+Like = Learner | Mapping[str, Learner] | None
 _WRAPPED = r"(env\.)+wrapper_hooks"
 
 
-def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
+def load(
+    path: str | os.PathLike[str], like: Learner | Mapping[str, Learner] | None = None
+) -> Results:
     """The results that `sweep` or `train` saved in a folder, finished or not.
 
     Tables always load. A run's `policy`, `env` and `learner` are rebuilt on first use, and each
@@ -39,6 +42,7 @@ def load(path: str | os.PathLike[str], like: Learner | None = None) -> Results:
     Args:
         path: the run folder.
         like: a learner made of your own classes and functions. The folder supplies the settings.
+            For named learners, it may be a dict of those that need one.
 
     Example:
         >>> jd.train(jd.learner("dqn", "zodiac"), out="runs/zodiac")  # doctest: +SKIP
@@ -67,26 +71,42 @@ def _bare(manifest: Manifest) -> Manifest:
     return manifest | {"variants": variants}
 
 
-def _results(folder: Folder, manifest: Manifest, like: Learner | None) -> Results:
+def _results(folder: Folder, manifest: Manifest, like: Like) -> Results:
     folder.scan(verify=["policy"])
-    seeds, checked = len(manifest["protocol"]["seeds"]), _rebuilder(manifest, like)
-    for_policy = _rebuilder(_bare(manifest), None) if like is None else checked
+    variant_of, checked = [number for number, _, _ in manifest["jobs"]], _rebuilder(manifest, like)
+    bare = checked if (inner := _bare(manifest)) == manifest else _rebuilder(inner, None)
 
     def policy(job: int) -> Policy:
-        return folder.restore(job, "policy", policy_shapes(for_policy(job // seeds, "policy")))
+        rebuilt = bare if _like_of(manifest, variant_of[job], like) is None else checked
+        return folder.restore(job, "policy", policy_shapes(rebuilt(variant_of[job], "policy")))
 
     return results_of(
         manifest,
         folder.progress,
-        lambda job: checked(job // seeds, "learner"),
+        lambda job: checked(variant_of[job], "learner"),
         policy,
-        lambda job: task_of(checked(job // seeds, "env")),
+        lambda job: task_of(checked(variant_of[job], "env")),
     )
 
 
-def _rebuilder(manifest: Manifest, like: Learner | None) -> Callable[[int, str], Learner]:
+def _owner(manifest: Manifest, number: int) -> int:
+    """The setting that a variant is, or the first that it is a stage of."""
+    variants = manifest["variants"]
+    return next((n for n in manifest["order"] if number in variants[n]["before"]), number)
+
+
+def _like_of(manifest: Manifest, number: int, like: Like) -> Learner | None:
+    if not isinstance(like, Mapping):
+        return like
+    return like.get(manifest["variants"][_owner(manifest, number)]["labels"].get("name"))
+
+
+def _rebuilder(manifest: Manifest, like: Like) -> Callable[[int, str], Learner]:
     """What gives the learner of a variant, for the use of its `policy`, `env` or `learner`."""
     variants, protocol = manifest["variants"], manifest["protocol"]
+    names = dict.fromkeys(v["labels"]["name"] for v in variants if "name" in v["labels"])
+    for name in like.keys() - names.keys() if isinstance(like, Mapping) else ():
+        raise unknown("learner", name, names)
 
     def saved_task(number: int) -> Any:
         saved = variants[number]["saved_task"]
@@ -102,21 +122,22 @@ def _rebuilder(manifest: Manifest, like: Learner | None) -> Callable[[int, str],
     @functools.cache
     def rebuilt(number: int) -> Any:
         """With the saved settings, as far as they are plain values."""
-        variant = variants[number]
+        variant, own = variants[number], _like_of(manifest, number, like)
         if variant["stage"] is not None:
-            owner = next(n for n, other in enumerate(variants) if number in other["before"])
-            for stage in stages_of(rebuilt(owner), started=protocol["start"] is not None):
+            for stage in stages_of(
+                rebuilt(_owner(manifest, number)), started=protocol["start"] is not None
+            ):
                 if stage.name == variant["stage"]:
                     return _configured(stage.learner, variant["settings"])
             raise UsageError(f"this learner has no stage {variant['stage']!r} any more")
-        if like is None:
+        if own is None:
             learner = _builtin(variant["settings"], lambda name: task(name, number))
         elif saved_task(number) and isinstance(
-            env := with_defaults(like, LearnerDefaults).env, Task
+            env := with_defaults(own, LearnerDefaults).env, Task
         ):
-            learner = dataclasses.replace(cast(Any, like), env=env.as_saved(saved_task(number)))
+            learner = dataclasses.replace(cast(Any, own), env=env.as_saved(saved_task(number)))
         else:
-            learner = like
+            learner = own
         return _configured(learner, variant["settings"])
 
     @functools.cache
@@ -125,7 +146,7 @@ def _rebuilder(manifest: Manifest, like: Learner | None) -> Callable[[int, str],
         variant, learner = variants[number], rebuilt(number)
         described = describe(learner)
         # A folder's copy of a task lacks some of its data, and says so when that is asked for.
-        is_copy = like is None and variant["saved_task"] is not None
+        is_copy = _like_of(manifest, number, like) is None and variant["saved_task"] is not None
         for name, value in description.other_settings(variant, learner):
             now = described.get(name)
             is_data = str(now).startswith(DATA) and str(value).startswith(DATA)

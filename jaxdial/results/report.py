@@ -4,21 +4,25 @@ import base64
 import importlib.resources
 import io
 import itertools
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
+from matplotlib import colors, style
 from matplotlib.figure import Figure
 
 from jaxdial.errors import UsageError
 from jaxdial.evaluation import transcript
 from jaxdial.results import format, statistics
 from jaxdial.results.runs import (
+    Comparison,
     Run,
     by_setting,
     curve_table,
+    grouped,
     metric_names,
     setting_names,
     shares_examples,
@@ -27,6 +31,8 @@ from jaxdial.results.runs import (
 )
 
 LINES = 8  # in one chart; further settings get further charts
+WIDTH = 140  # characters of a table's row that a window of 1,200 pixels shows
+_WIDEST_TEXT = 28  # characters; a longer cell wraps
 SAMPLED = 4  # settings with samples, since each may need a program of its own
 # What every report has held, and by which an earlier one is known.
 MARKS = (b"<!doctype html>", " · jaxdial</title>".encode(), b"<h2>Learning curves</h2>")
@@ -39,84 +45,161 @@ def page(
     history: Sequence[dict[str, Any]],
     summary: pd.DataFrame | None = None,
     intervals: pd.DataFrame | None = None,
+    comparisons: Sequence[Comparison] = (),
 ) -> str:
-    """The two tables are those of `Results`, if any run has finished."""
+    """The last three are those of `Results`, if any run has finished."""
     template = importlib.resources.files("jaxdial.results").joinpath("report.html")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     firsts, headline = [seeds[0] for seeds in by_setting(runs)], metric_names(runs)[:1]
     has_seeds = len(firsts) < len(runs)
     headed = {"": runs} | {f"Stage {name}": own for name, own in stages.items()}
+    names, captions = setting_names(runs), _captions(firsts)
+    with style.context("default"):  # The page's legends are in its colours.
+        curves = {heading: list(_curves(own, captions)) for heading, own in headed.items()}
+        is_compared = intervals is not None and 1 < len(intervals) <= format.MOST_ROWS
+        ranking = is_compared and _ranking(intervals, names, headline[0])
     return jinja.from_string(template.read_text("utf-8")).render(
         title=title,
         runs=len(runs),
         finished=sum(bool(run.metrics) for run in runs),
         diverged=[run for run in runs if run.diverged],
-        summary=summary is not None and format.table(summary.to_dict("records")),
-        intervals=intervals is not None and has_seeds and _intervals(intervals, *headline),
+        summary=summary is not None and _fitted(format.table(summary.to_dict("records")), names),
+        intervals=intervals is not None
+        and has_seeds
+        and _fitted(_intervals(intervals, *headline), names),
+        ranking=ranking,
+        comparisons=_comparisons(comparisons, captions),
         headline=headline,
-        curves={heading: list(_charts(own)) for heading, own in headed.items()},
-        samples=list(_samples([run for run in firsts if run.spent][:SAMPLED])),
+        curves=curves,
+        samples=list(_samples([run for run in firsts if run.spent][:SAMPLED], captions)),
         setting_count=len(firsts),
         **_settings(firsts),
         history=history,
+        widest_text=_WIDEST_TEXT,
     )
 
 
-def _caption(run: Run) -> str:
-    return ", ".join(
-        f"{name} = {value}" for name, value in run.settings.items() if value is not None
-    )
+def _captions(runs: Sequence[Run]) -> dict[str, str]:
+    """For each setting, by its `repr`, what tells it from the others."""
+    names = [n for n in setting_names(runs) if len({repr(r.settings.get(n)) for r in runs}) > 1]
+    texts = format.captions([{name: run.settings.get(name) for name in names} for run in runs])
+    return {repr(run.settings): text for run, text in zip(runs, texts, strict=True)}
+
+
+def _fitted(rows: list[list[str]], keys: Sequence[str]) -> list[list[list[str]]]:
+    """Cuts a table into as many as fit the page. Each has the columns `keys`, and some others."""
+    if not rows:
+        return []
+    widths = [min(max(map(len, column)), _WIDEST_TEXT) + 3 for column in zip(*rows, strict=True)]
+    kept = [place for place, name in enumerate(rows[0]) if name in keys]
+    room = max(WIDTH - sum(widths[place] for place in kept), WIDTH // 3)
+    parts: list[list[int]] = [[]]
+    for place in (place for place in range(len(widths)) if place not in kept):
+        if sum(widths[each] for each in (*parts[-1], place)) > room:
+            parts.append([])
+        parts[-1].append(place)
+    return [[[row[place] for place in kept + part] for row in rows] for part in parts]
+
+
+def _estimate(estimate: Sequence[float] | None, digits: int, sign: str = "") -> str:
+    if estimate is None:
+        return "-"
+    value, low, high = (f"{each:{sign},.{digits}f}" for each in estimate)
+    return value if np.isnan(estimate[1]) else f"{value} [{low}, {high}]"
+
+
+def _comparisons(
+    comparisons: Sequence[Comparison], captions: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """A table for each baseline."""
+    tables = []
+    for baseline, own in grouped(comparisons, lambda each: repr(each.baseline.settings)).items():
+        rows: dict[str, dict[str, str]] = {}
+        for run, _, metric, difference, chance in own:
+            row = rows.setdefault(repr(run.settings), {"setting": captions[repr(run.settings)]})
+            digits = format.digits_for(metric, difference.value if difference else 0)
+            row[f"{metric}: difference"] = _estimate(difference, digits, "+")
+            row[f"{metric}: chance"] = _estimate(chance, 2)
+        tables.append({"baseline": captions[baseline], "rows": format.table([*rows.values()])})
+    return tables
+
+
+def _ranking(intervals: Any, names: Sequence[str], metric: str) -> str:
+    """A chart of each setting's final mean, with its interval."""
+    varied = [name for name in names if intervals[name].nunique(dropna=False) > 1]
+    labels = [
+        textwrap.fill(text, 60) for text in format.captions(intervals[varied].to_dict("records"))
+    ]
+    lines = max(label.count("\n") for label in labels) + 1
+    height = 0.7 + len(labels) * (0.1 + 0.18 * lines)
+    ax = Figure(figsize=(9, height), layout="constrained").subplots()
+    ax.hlines(places := range(len(labels)), intervals["mean_low"], intervals["mean_high"])
+    ax.plot(intervals["mean"], places, "o")
+    ax.set_yticks(places, labels, parse_math=False)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.set_xlabel(metric.replace("_", " "), parse_math=False)
+    ax.grid(alpha=0.3)
+    return _svg(ax.figure)
+
+
+def _svg(figure: Any) -> str:
+    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+    return base64.b64encode(image.getvalue()).decode()
 
 
 def _intervals(intervals: pd.DataFrame, metric: str) -> list[list[str]]:
     rows: list[Any] = intervals.drop(columns="tasks").to_dict("records")
     for row, name in itertools.product(rows, ("mean", "iqm")):
-        value, low, high = (row.pop(name + end) for end in ("", "_low", "_high"))
-        digits = format.digits_for(metric, value)
-        interval = "" if np.isnan(low) else f" [{low:,.{digits}f}, {high:,.{digits}f}]"
-        row[name.replace("iqm", "interquartile mean")] = f"{value:,.{digits}f}{interval}"
+        estimate = [row.pop(name + end) for end in ("", "_low", "_high")]
+        text = _estimate(estimate, format.digits_for(metric, estimate[0]))
+        row[name.replace("iqm", "interquartile mean")] = text
     return format.table(rows)
 
 
-def _charts(runs: Sequence[Run]) -> Iterator[dict[str, str]]:
-    table = curve_table(runs)
-    if table.empty:
-        return
-    names, units = setting_names(runs), units_in(table, runs)
-    shares = shares_examples(table, runs).to_numpy()
-    setting = table.groupby(names, sort=False, dropna=False).ngroup() if names else 0 * table.run
-    parts = [rows for _, rows in table.groupby(setting // LINES)]
-    for metric, rows in itertools.product(metric_names(runs), parts):
-        if metric not in rows or rows[metric].isna().all():
-            continue
-        points = rows.groupby([*names, *units], sort=False, dropna=False)
-        curves = points.size().rename("seeds").reset_index()
-        curves[[metric, "low", "high"]] = [
-            _band(own, metric, shares[own.index]) for _, own in points
-        ]
-        figure = Figure(figsize=(5.2, 3.6), layout="constrained")
-        varied = [name for name in names if table[name].nunique(dropna=False) > 1]
-        format.learning_curves(curves, units, metric, varied, ax := figure.subplots())
-        # The bands of two seeds are so wide that they would flatten the curves.
-        if (span := curves[metric].max() - curves[metric].min()) > 0 and np.isfinite(span):
-            low, high = ax.get_ylim()
-            ax.set_ylim(
-                max(low, curves[metric].min() - span), min(high, curves[metric].max() + span)
-            )
-        if legend := ax.get_legend():
-            legend.set_in_layout(False)  # Long names must not squeeze the axes.
-            legend.set(loc="upper left", bbox_to_anchor=(0, -0.18), frame_on=False)
-            legend.set_alignment("left")
-        image = io.BytesIO()
-        extra = [legend] if legend else []
-        figure.savefig(
-            image,
-            format="svg",
-            bbox_inches="tight",
-            bbox_extra_artists=[*ax.get_default_bbox_extra_artists(), *extra],
-            metadata={"Date": None},
-        )
-        yield {"metric": metric, "svg": base64.b64encode(image.getvalue()).decode()}
+def _curves(runs: Sequence[Run], captions: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """For every few settings: their legend, and the charts of their evaluations and training."""
+    settings = by_setting(run for run in runs if run._progress.curve)
+    for first in range(0, len(settings), LINES):
+        part = settings[first : first + LINES]
+        own = [run for seeds in part for run in seeds]
+        table = curve_table(own)
+        line = {run.index: place for place, seeds in enumerate(part) for run in seeds}
+        trained = [n for run in own for n in run._progress.curve[0] if n.startswith("train_")]
+        losses_first = sorted(dict.fromkeys(trained), key=lambda name: "loss" not in name)
+        charts = {
+            kind: [_chart(table, own, line, name) for name in names if _is_drawn(table, name)]
+            for kind, names in {"Evaluation": metric_names(own), "Training": losses_first}.items()
+        }
+        texts = [captions[repr(seeds[0].settings)] for seeds in part]
+        legend = [(colors.to_hex(f"C{place}"), text) for place, text in enumerate(texts) if text]
+        yield {"legend": legend, "charts": charts}
+
+
+def _is_drawn(table: pd.DataFrame, metric: str) -> bool:
+    return metric in table and bool(np.isfinite(table[metric]).any())
+
+
+def _chart(
+    table: pd.DataFrame, runs: Sequence[Run], line: Mapping[int, int], metric: str
+) -> dict[str, str]:
+    """`line` gives each run's setting, by its index."""
+    units, shares = units_in(table, runs), shares_examples(table, runs).to_numpy()
+    keys = [table["run"].map(line), *(table[unit] for unit in units)]
+    points = table.groupby(keys, dropna=False)
+    curves = points.size().rename("seeds").reset_index()
+    bands = [_band(own, metric, shares[own.index]) for _, own in points]
+    curves[[metric, "low", "high"]] = np.where(np.isfinite(bands), bands, np.nan)
+    ax = Figure(figsize=(4.4, 3), layout="constrained").subplots()
+    format.learning_curves(curves, units, metric, ["run"], ax)
+    if legend := ax.get_legend():  # The page has one for all charts.
+        legend.remove()
+    least, most = curves[metric].min(), curves[metric].max()
+    if "loss" in metric and 0 < 100 * least < most:
+        ax.set(yscale="log", ylim=(least / 2, most * 2))
+    elif most > least:  # The bands of two seeds are so wide that they would flatten the curves.
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, least - (most - least) / 2), min(high, most + (most - least) / 2))
+    return {"metric": metric, "svg": _svg(ax.figure)}
 
 
 def _band(rows: pd.DataFrame, metric: str, shares: np.ndarray) -> statistics.Estimate:
@@ -126,23 +209,27 @@ def _band(rows: pd.DataFrame, metric: str, shares: np.ndarray) -> statistics.Est
     return statistics.mean(rows[metric].to_numpy(float)[None], sampling=sampling)
 
 
-def _samples(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+def _samples(runs: Sequence[Run], captions: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     for run in runs:
         try:
             texts = [transcript(run.env, run.policy, episode=number) for number in range(2)]
             problem = None
         except UsageError as error:  # The tables stand without the data or the user's classes.
             texts, problem = [], str(error)
-        yield {"caption": _caption(run), "run": run, "texts": texts, "problem": problem}
+        caption = captions[repr(run.settings)]
+        yield {"caption": caption, "run": run, "texts": texts, "problem": problem}
 
 
 def _settings(runs: Sequence[Run]) -> dict[str, Any]:
     """The settings that all share, and a table of the rest."""
     names = dict.fromkeys(name for run in runs for name in run.description)
-    values = {name: [str(short(r.description.get(name, "-"))) for r in runs] for name in names}
-    common = {name: own[0] for name, own in values.items() if len(set(own)) == 1}
+    values = {name: [short(r.description.get(name)) for r in runs] for name in names}
+    common = {name: str(own[0]) for name, own in values.items() if len(set(map(str, own))) == 1}
     rows = [
-        {name: own[place] for name, own in values.items() if name not in common} | run.settings
+        run.settings
+        | {name: own[place] for name, own in values.items() if name not in common}
+        | run.settings
         for place, run in enumerate(runs)
     ]
-    return {"common": common, "varied": format.table(rows if len(runs) > 1 else [])}
+    varied = format.table(rows if len(runs) > 1 else [])
+    return {"common": common, "varied": _fitted(varied, setting_names(runs))}

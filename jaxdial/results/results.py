@@ -1,7 +1,9 @@
 """`Results`: the runs of a sweep, with their tables, comparisons, plots and report."""
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,10 +13,13 @@ import pandas as pd
 
 from jaxdial import files
 from jaxdial.errors import UsageError, unknown
-from jaxdial.results import format, statistics
+from jaxdial.results import format, latex, statistics
 from jaxdial.results.runs import (
+    TASK_REWARD,
+    Comparison,
     Run,
     by_setting,
+    by_task,
     curve_table,
     full_names,
     grouped,
@@ -25,6 +30,7 @@ from jaxdial.results.runs import (
     setting_names,
     setting_of,
     told_apart,
+    with_task_reward,
 )
 
 if TYPE_CHECKING:
@@ -63,6 +69,8 @@ class Results:
 
     def __init__(self, runs: Sequence[Run], history: Sequence[dict[str, Any]] = ()) -> None:
         self._runs = list(runs)
+        for other in (run for run in self._runs if not isinstance(run, Run)):
+            raise UsageError(f"expected runs, as in Results([*first, *second]), not {other!r:.60}")
         self.history = list(history)
 
     def __len__(self) -> int:
@@ -201,23 +209,39 @@ class Results:
         Returns:
             The probability and its interval. These runs are ahead if `low` is above 0.5.
         """
-        if not isinstance(other, Results):
-            raise UsageError(f"expected results such as results.where(...), not {other!r:.60}")
-        metric, across = other._metric(self._metric(metric)), self._by(across)
-        _check_confidence(confidence)
-        sides = [each._split(metric, full_names(each._distinct, across)) for each in (self, other)]
-        for task in sides[0].keys() ^ sides[1].keys():
-            raise UsageError(f"only one side has finished runs with {', '.join(across)} = {task}")
-        if any(len(by_setting(runs)) > 1 for side in sides for runs in side.values()):
-            raise UsageError(
-                "a side holds several settings; choose one with where(), or name with across= "
-                "the settings that tell its tasks apart"
-            )
+        metric, sides = self._sides(other, metric, across, confidence)
         sign = -1 if _is_lower_better(metric, lower_is_better) else 1
-        tasks = [_common_seeds([side[task] for task in sides[0]]) for side in sides]
+        tasks = [_common_seeds(side) for side in sides]
         ours, theirs = (sign * _scores(own, metric) for own in tasks)
         shared_error = np.hypot(*(_sampling(own, metric).shared for own in tasks))
         return statistics.improvement(ours, theirs, confidence, shared_error)
+
+    def difference(
+        self,
+        other: "Results",
+        metric: str | None = None,
+        across: Names = (),
+        confidence: float = 0.95,
+    ) -> statistics.Estimate:
+        """By how much these runs end above those of `other`, paired by seed.
+
+        Only the seeds that both sides have finished count.
+
+        Args:
+            other: the runs to subtract. Each side holds one setting, or one for each task.
+            metric: one of `metric_names`. By default, the first.
+            across: the settings whose values count as tasks, which weigh equally.
+            confidence: the share of such intervals that should hold the true value.
+
+        Returns:
+            The mean difference and its interval. The sides differ if the interval excludes 0.
+        """
+        metric, sides = self._sides(other, metric, across, confidence)
+        paired, tasks = _common_seeds(sides[0] + sides[1]), len(sides[0])
+        ours, theirs = paired[:tasks], paired[tasks:]
+        samplings = _sampling(ours, metric), _sampling(theirs, metric)
+        scores = _scores(ours, metric), _scores(theirs, metric)
+        return statistics.difference(*scores, confidence, samplings)
 
     def plot(
         self, metric: str | None = None, by: Names | None = None, ax: "Axes | None" = None
@@ -234,6 +258,24 @@ class Results:
             The axes.
         """
         return plot(self._distinct, metric, self._by(by), ax)
+
+    def to_latex(self, metrics: Names | None = None, across: Names = ()) -> str:
+        """The `summary` as a LaTeX table, which needs the package booktabs. Your text is escaped.
+
+        Args:
+            metrics: those of `metric_names` to show. By default, all.
+            across: the settings, such as "env.task", whose values stand side by side.
+
+        Returns:
+            A `tabular` with a row for each setting, and cells of mean and standard error.
+        """
+        self._require_finished()
+        shown = [self._metric(n) for n in (self._by(metrics) if metrics else self.metric_names)]
+        across = full_names(self._distinct, self._by(across))
+        runs = [dataclasses.replace(run, settings=_beside(run, across)) for run in self._distinct]
+        rows = self._part(runs).summary().to_dict("records")
+        varied = [name for name in setting_names(runs) if len({repr(r[name]) for r in rows}) > 1]
+        return latex.table(rows, [name for name in varied if name not in across], shown, across)
 
     def to_csv(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Writes the tables as a run folder holds them. No cell becomes a spreadsheet's formula.
@@ -255,7 +297,7 @@ class Results:
         files.write_all(folder, texts)
 
     def report(self, file: str | os.PathLike[str], title: str = "Sweep") -> None:
-        """Writes one self-contained HTML page: tables, curves, samples and settings.
+        """Writes one self-contained HTML page: tables, comparisons, curves, samples and settings.
 
         Args:
             file: where to write it. It replaces an earlier report, and no other file.
@@ -266,7 +308,8 @@ class Results:
         file = files.local_path(file)
         files.require_replaceable(file, "report", *report.MARKS)
         stages = {name: stage._distinct for name, stage in self.stages.items()}
-        tables = () if self.final.empty else (self.summary(), self.intervals())
+        is_scored = not self.final.empty
+        tables = (self.summary(), self.intervals(), [*self._comparisons()]) if is_scored else ()
         page = report.page(title, self._distinct, stages, self.history, *tables)
         files.write_all(file.resolve().parent, {file.resolve().name: page})
 
@@ -280,6 +323,44 @@ class Results:
         part = Results(runs, self.history)
         part._distinct = runs
         return part
+
+    def _sides(
+        self, other: "Results", metric: str | None, across: Names, confidence: float
+    ) -> tuple[str, list[list[list[Run]]]]:
+        """The metric, and for each side its runs on each task."""
+        if not isinstance(other, Results):
+            raise UsageError(f"expected results such as results.where(...), not {other!r:.60}")
+        both = [self, other]
+        if metric == TASK_REWARD:
+            both = [each._part(with_task_reward(each._distinct)) for each in both]
+        metric, across = both[1]._metric(both[0]._metric(metric)), self._by(across)
+        _check_confidence(confidence)
+        sides = [each._split(metric, full_names(each._distinct, across)) for each in both]
+        if not all(sides):
+            raise UsageError(f"a side has no finished run with {metric}")
+        for task in sides[0].keys() ^ sides[1].keys():
+            raise UsageError(f"only one side has finished runs with {', '.join(across)} = {task}")
+        if any(len(by_setting(runs)) > 1 for side in sides for runs in side.values()):
+            raise UsageError(
+                "a side holds several settings; choose one with where(), or name with across= "
+                "the settings that tell its tasks apart"
+            )
+        return metric, [[side[task] for task in sides[0]] for side in sides]
+
+    def _comparisons(self) -> Iterator[Comparison]:
+        """Each setting against the first on its task, in the first two metrics."""
+        for first, *others in by_task(by_setting(run for run in self._distinct if run.metrics)):
+            baseline = self._part(first)
+            # Shaped rewards are not on one scale.
+            shaped = {"reward": TASK_REWARD} if TASK_REWARD in first[0].metrics else {}
+            metrics = list(dict.fromkeys(shaped.get(n, n) for n in baseline.metric_names))[:2]
+            for metric, runs in itertools.product(metrics, others):
+                ours, difference, chance = self._part(runs), None, None
+                with contextlib.suppress(UsageError):  # They may share no seed.
+                    difference = ours.difference(baseline, metric)
+                with contextlib.suppress(UsageError):  # The metric may have no known direction.
+                    chance = ours.beats(baseline, metric)
+                yield Comparison(runs[0], first[0], metric, difference, chance)
 
     def _require_finished(self) -> None:
         if self.final.empty:
@@ -311,6 +392,15 @@ class Results:
         return {f"{name}.csv": format.as_csv(table) for name, table in tables.items()}
 
 
+def _beside(run: Run, across: Sequence[str]) -> dict[str, Any]:
+    """A run's labels in a table where the settings `across` head the columns."""
+    settings = run.settings | {name: setting_of(run, name) for name in across}
+    if "env.task" in across and "name" in settings:  # The command line names runs by their task.
+        name = f"{settings['name']} ".removeprefix(f"{settings['env.task']} ").strip()
+        settings["name"] = name or None
+    return settings
+
+
 def _is_lower_better(metric: str, told: bool | None) -> bool:
     if isinstance(told, bool | np.bool_):
         return bool(told)
@@ -333,7 +423,7 @@ def _common_seeds(tasks: Sequence[Sequence[Run]]) -> list[list[Run]]:
     by_seed = [{run.seed: run for run in runs} for runs in tasks]
     seeds = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
     if not seeds:
-        raise UsageError("no seed has finished on all of these tasks")
+        raise UsageError("no seed has finished in all of these settings")
     return [[own[seed] for seed in seeds] for own in by_seed]
 
 

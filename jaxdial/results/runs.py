@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import pandas as pd
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Settings = dict[str, Any]
+TASK_REWARD = "task_reward"  # the metric that a wrapper adds when it shapes the reward
 _DIGESTS = (DATA, CODE)
 # A corpus has one test split for all seeds, and a negotiation one set of held-out scenarios.
 _HELD_OUT = ("env.texts", "env.corpus")
@@ -136,6 +138,16 @@ class Run:
         return {"run": self.index, **self.settings, "seed": self.seed, **spent, **metrics, **flag}
 
 
+class Comparison(NamedTuple):
+    """Of two settings, each given by one of its runs."""
+
+    run: Run
+    baseline: Run
+    metric: str
+    difference: statistics.Estimate | None
+    chance: statistics.Estimate | None  # of improvement
+
+
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = collections.defaultdict(list)
     for item in items:
@@ -146,6 +158,28 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
 def by_setting(runs: Iterable[Run]) -> list[list[Run]]:
     """The seeds of each setting, for runs that `told_apart` gave."""
     return list(grouped(runs, lambda run: repr(run.settings)).values())
+
+
+def by_task(settings: Sequence[list[Run]]) -> list[list[list[Run]]]:
+    """Those that were scored on one task with the same settings, whatever wraps it."""
+
+    def conditions(runs: list[Run]) -> Settings:
+        given = runs[0].description.items()
+        # A wrapper holds its task as `env`.
+        own = {re.sub(r"^(env\.)+", "", name): x for name, x in given if name.startswith("env.")}
+        return {name: short_class_name(x) for name, x in own.items() if name != "env"}
+
+    groups: list[list[list[Run]]] = []
+    for same in grouped(settings, lambda runs: conditions(runs).get("task")).values():
+        found = list(map(conditions, same))
+        common = [name for name in found[0] if all(name in own for own in found)]
+        keyed = (
+            ([own[name] for name in common], runs) for own, runs in zip(found, same, strict=True)
+        )
+        groups += (
+            [runs for _, runs in own] for own in grouped(keyed, lambda x: repr(x[0])).values()
+        )
+    return groups
 
 
 def setting_names(runs: Sequence[Run]) -> list[str]:
@@ -258,7 +292,21 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
     runs = [_single(own) for own in grouped(runs, lambda r: (repr(r.settings), r.seed)).values()]
     if len({run.index for run in runs}) < len(runs):
         runs = [dataclasses.replace(run, index=place) for place, run in enumerate(runs)]
-    return runs
+    return with_task_reward(runs) if TASK_REWARD in metric_names(runs) else runs
+
+
+def with_task_reward(runs: Sequence[Run]) -> list[Run]:
+    """Beside runs whose reward was shaped, any other run's `reward` is its task's own."""
+
+    def completed(point: dict[str, Any]) -> dict[str, Any]:
+        ends = [end for end in ("", "_se") if f"reward{end}" in point and TASK_REWARD not in point]
+        return point | {TASK_REWARD + end: point[f"reward{end}"] for end in ends}
+
+    def progress(own: Progress) -> Progress:
+        curve = list(map(completed, own.curve))
+        return dataclasses.replace(own, curve=curve, final=completed(own.final))
+
+    return [dataclasses.replace(run, _progress=progress(run._progress)) for run in runs]
 
 
 def _completed(runs: Sequence[Run]) -> list[Run]:

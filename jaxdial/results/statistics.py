@@ -15,7 +15,7 @@ _UNSEEN_SKEW = 1.2
 
 
 class Estimate(NamedTuple):
-    """A figure with its confidence interval, as `Results.beats` gives it.
+    """A figure with its confidence interval, as `Results.beats` and `difference` give it.
 
     The bounds are NaN where the scores cannot give an interval, as with a single seed.
 
@@ -87,6 +87,19 @@ def over_seeds(
 def mean(scores: np.ndarray, confidence: float = 0.95, sampling: Sampling = EXACT) -> Estimate:
     by_seed = scores.mean(0)
     return _student(by_seed.mean(), by_seed, len(by_seed) - 1, confidence, sampling, _UNSEEN_SKEW)
+
+
+def difference(
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    confidence: float = 0.95,
+    samplings: tuple[Sampling, Sampling] = (EXACT, EXACT),
+) -> Estimate:
+    """The mean of the differences seed by seed, in which what a seed gives both sides cancels.
+
+    The two sides' errors from their examples count as independent, which can only overstate them.
+    """
+    return mean(ours - theirs, confidence, Sampling(*np.hypot(*samplings)))
 
 
 def interquartile_mean(

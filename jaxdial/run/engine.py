@@ -25,7 +25,7 @@ from jaxdial.run import distributed
 from jaxdial.run.grid import Job
 from jaxdial.run.placement import Group, Pool, Resources
 from jaxdial.run.programs import TEST, VALIDATION, Carry, RunBatch, policy_shapes
-from jaxdial.storage.checkpoint import Snapshot
+from jaxdial.run.saving import Saver, restored
 from jaxdial.storage.folder import Folder
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
@@ -136,7 +136,9 @@ class Engine:
             disable=not self.show_progress or not distributed.is_leader(),
         )
         ready = threading.Event()
-        with self._bar, Pool(workers) as pool:
+        room = self.resources.room_to_save(groups, workers)
+        self._saver = Saver(self.folder, room, self._guarded) if self.folder else None
+        with self._bar, self._saver or contextlib.nullcontext(), Pool(workers) as pool:
             try:
                 # No batch begins until all workers have: the pool does not wait for a thread
                 # whose start a Ctrl-C cut into, so its work would not be saved in time.
@@ -162,8 +164,8 @@ class Engine:
                     break
                 group, jobs = batches.popleft()
             self._guarded(self._run_batch, group, jobs)
-        if self.folder:
-            self._guarded(self.folder.flush)
+        if self._saver:
+            self._guarded(lambda saver: saver.flush().result(), self._saver)
 
     def _guarded(self, function: Callable[..., object], *arguments: Any) -> None:
         """An error stops the sweep, and is raised once the work is saved."""
@@ -173,12 +175,12 @@ class Engine:
             self._failures.append(error)
 
     def _run_batch(self, group: Group, jobs: Sequence[Job]) -> None:
-        unsaved_since, interval = time.monotonic(), CHECKPOINT_SECONDS
+        unsaved_since = time.monotonic()
+        written: concurrent.futures.Future[float] | None = None  # when its last save ended
         batch, lead = group.batch(jobs), jobs[0]
         step = saved_step = lead.progress.step
         if self.folder and step > 0:
-            like = group.run_carry
-            carry = batch.stack([self.folder.restore(job.index, "state", like) for job in jobs])
+            carry = restored(self.folder, batch, [job.index for job in jobs], group.run_carry)
         else:
             carry = batch.start(batch.stack([job.first_weights(self.folder) for job in jobs]))
 
@@ -196,20 +198,22 @@ class Engine:
                 job.progress.step, job.progress.final = step, {}
             if step == evaluation:
                 carry = self._validate(group, batch, jobs, carry)
-            if self.folder is None:
+            if self.folder is None or self._saver is None:
                 continue
-            if (began := time.monotonic()) - unsaved_since >= interval and step < lead.updates:
-                self._keep(batch, jobs, carry, unsaved_since)
-                self.folder.flush()
-                unsaved_since, saved_step = time.monotonic(), step
-                interval = max(CHECKPOINT_SECONDS, (unsaved_since - began) / CHECKPOINT_SHARE)
-            elif began - self.folder.unsaved_since >= CHECKPOINT_SECONDS:
-                self.folder.flush()  # runs that finished meanwhile
+            now, interval = time.monotonic(), CHECKPOINT_SECONDS
+            if written:
+                seconds = (written.result() if written.done() else now) - unsaved_since
+                interval = max(interval, seconds / CHECKPOINT_SHARE)
+            if now - unsaved_since >= interval and step < lead.updates:
+                self._keep(group, batch, jobs, carry, unsaved_since)
+                unsaved_since, saved_step, written = now, step, self._saver.flush(time.monotonic)
+            elif now - self.folder.unsaved_since >= CHECKPOINT_SECONDS:
+                self._saver.flush()  # runs that finished meanwhile
 
         if step == lead.updates:
             self._test(group, jobs, carry)
         if step > saved_step or lead.finished:
-            self._keep(batch, jobs, carry, unsaved_since)
+            self._keep(group, batch, jobs, carry, unsaved_since)
 
     def _validate(self, group: Group, batch: RunBatch, jobs: Sequence[Job], carry: Carry) -> Carry:
         """Adds a point to each run's curve, and starts its training totals again."""
@@ -243,18 +247,19 @@ class Engine:
 
     def _call_back(self, job: Job) -> None:
         with self._lock:
-            self._guarded(self.on_evaluation, job)
+            try:
+                self.on_evaluation(job)
+            except BaseException as error:  # As with Ctrl-C, a failure to save then outranks it.
+                self.interrupts.append(error)
 
     def _keep(
-        self, batch: RunBatch, jobs: Sequence[Job], carry: Carry, unsaved_since: float
+        self, group: Group, batch: RunBatch, jobs: Sequence[Job], carry: Carry, unsaved_since: float
     ) -> None:
-        policies, states = jax.device_get((batch.policies(carry), self.folder and carry))
+        policies = jax.device_get(batch.policies(carry))
         for run, job in enumerate(jobs):
             job.policy = batch.pick(policies, run)
-            if self.folder:
-                state = batch.pick(states, run)
-                snapshot = Snapshot.of(job.index, job.progress, state=state, policy=job.policy)
-                self.folder.add(snapshot, unsaved_since)
+        if self._saver:
+            self._saver.add(batch, jobs, carry, group.run_carry, unsaved_since)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from jaxdial.core import (
     Stage,
     with_defaults,
 )
-from jaxdial.errors import MAX_SEED, UsageError, whole_number
+from jaxdial.errors import MAX_SEED, UsageError, unknown, whole_number
 from jaxdial.results.results import Results
 from jaxdial.results.runs import Run
 from jaxdial.run.fingerprint import computes_alike
@@ -56,7 +56,7 @@ class Variant:
 class Job:
     """One stage of one run: what to do, and how far it has come."""
 
-    index: int
+    index: int  # by which a folder knows it
     learner: Learner
     seed: int
     updates: int  # to reach
@@ -66,6 +66,7 @@ class Job:
     weights: PyTree = None  # to start from, if there is no such stage
     progress: Progress = dataclasses.field(default_factory=Progress)
     policy: Policy | None = None  # on the host, if this process trained it
+    cohort: int = 0  # how often its folder had grown when it was added
 
     @property
     def finished(self) -> bool:
@@ -76,8 +77,10 @@ class Job:
         return 0 if self.source is None else self.source.depth + 1
 
     def trained_policy(self, folder: Folder | None) -> Any:
-        if self.policy is not None or folder is None:
+        if self.policy is not None:
             return self.policy
+        if folder is None:
+            raise UsageError("this run has no policy: its sweep was stopped before it began")
         return folder.restore(self.index, "policy", policy_shapes(self.learner))
 
     def first_weights(self, folder: Folder | None) -> PyTree:
@@ -105,20 +108,52 @@ def seed_list(seeds: int | Iterable[int], first: int) -> list[int]:
 
 def variants(learners: Learner | Mapping[str, Learner], grid: Grid, seeds: int) -> list[Variant]:
     named: Mapping[Any, Learner] = learners if isinstance(learners, Mapping) else {None: learners}
-    points = _points(grid, room=MAX_RUNS // (seeds * max(len(named), 1)))
-    swept = dict.fromkeys(name for point in points for name in point)
+    if not named:
+        raise UsageError("there are no learners to sweep")
+    points, room = {}, MAX_RUNS // seeds
+    for name, own in _own_grids(named, grid).items():
+        points[name] = _crossed(own, room)
+        room -= len(points[name])
+    swept = {name: dict.fromkeys(n for p in own for n in p) for name, own in points.items()}
     found: dict[str, Variant] = {}
-    for (name, learner), point in itertools.product(named.items(), points):
+    for name, learner, point in ((n, named[n], p) for n in named for p in points[n]):
         if isinstance(learner, type) or not hasattr(learner, "update"):
             raise UsageError(f"expected a learner such as DQN(env), not {learner!r:.60}")
         learner = settings.validated(settings.override(learner, point))
-        labels = ({} if name is None else {"name": str(name)}) | labelled(learner, swept)
+        labels = ({} if name is None else {"name": str(name)}) | labelled(learner, swept[name])
         if repr(labels) in found:
             raise UsageError(f"the grid holds {labels} twice")
         found[repr(labels)] = Variant(labels, learner)
-    if not found:
-        raise UsageError("there are no learners to sweep")
     return list(found.values())
+
+
+def _own_grids(names: Collection[Any], grid: Grid) -> dict[Any, list[Grid]]:
+    """For each learner, the grid that all share, and the one under its name if there is any."""
+    if not isinstance(grid, Mapping):
+        return {name: [grid] for name in names}
+    own: dict[Any, Any] = {}
+    for name, values in grid.items():
+        is_points = isinstance(values, list | tuple) and all(isinstance(x, Mapping) for x in values)
+        if name in names and (is_points or isinstance(values, Mapping)):
+            own[name] = values
+        elif isinstance(values, Mapping):
+            if None in names:
+                raise UsageError(f"the grid needs a list of values for {name}, not a dict")
+            raise unknown("learner", name, map(str, names))
+    # An iterator of values must last for every learner.
+    shared = {n: list(x) if isinstance(x, Iterator) else x for n, x in grid.items() if n not in own}
+    return {name: [own.get(name, ()), shared] for name in names}
+
+
+def _crossed(grids: Sequence[Grid], room: int) -> list[Mapping[str, Any]]:
+    """Every combination of a point from each grid."""
+    points: list[Mapping[str, Any]] = [{}]
+    for grid in grids:
+        pairs = list(itertools.product(points, _points(grid, room // len(points))))
+        for name in (name for first, second in pairs for name in first if name in second):
+            raise UsageError(f"setting {name!r} is in both a learner's own grid and the shared one")
+        points = [{**first, **second} for first, second in pairs]
+    return points
 
 
 def _points(grid: Grid, room: int) -> list[Mapping[str, Any]]:
@@ -132,7 +167,7 @@ def _points(grid: Grid, room: int) -> list[Mapping[str, Any]]:
                 raise UsageError(f"the grid has no values for {name}")
     elif not isinstance(grid, Sequence) or not all(isinstance(p, Mapping) for p in grid):
         raise UsageError(f"a grid is a dict of lists or a list of dicts, not {grid!r}")
-    if (math.prod(map(len, axes.values())) if isinstance(grid, Mapping) else len(grid)) > room:
+    if (math.prod(map(len, axes.values())) if isinstance(grid, Mapping) else len(grid) or 1) > room:
         raise UsageError(f"the sweep has more than {MAX_RUNS:,} runs; split it")
     if isinstance(grid, Mapping):
         return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]

@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib
-import json
+import itertools
 import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +14,14 @@ import jax
 from jaxdial.core import Learner, LearnerDefaults, Policy, Task, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.results.results import Results
-from jaxdial.results.runs import Run
+from jaxdial.results.runs import Run, grouped
 from jaxdial.run import fingerprint
 from jaxdial.run.grid import Job, Variant
 from jaxdial.run.programs import VALIDATION, Carry, RunBatch, program_of
 from jaxdial.storage.checkpoint import Progress
 from jaxdial.storage.description import Manifest, as_formerly, other_settings, untraced
 from jaxdial.storage.folder import Folder
+from jaxdial.storage.growth import is_swept, with_tasks_once
 from jaxdial.workarounds import jit
 
 # Other versions round otherwise, and the difference grows with each update.
@@ -29,7 +29,7 @@ _MOST_UPDATES, _TOLERANCE = 20, 0.02
 
 
 def manifest_of(
-    variants: Sequence[Variant], protocol: dict[str, Any], updates: list[int], traced: bool = False
+    variants: Sequence[Variant], protocol: dict[str, Any], jobs: Sequence[Job], traced: bool = False
 ) -> Manifest:
     """A folder needs it `traced`, with the fingerprints of the learners' programs."""
     entries = [_entry(variant) for variant in variants]
@@ -38,39 +38,40 @@ def manifest_of(
         found = fingerprint.of_learners([v.learner for v in variants], protocol["eval_episodes"])
         for entry, prints, is_own in zip(entries, found, owns, strict=True):
             entry |= {"fingerprint": prints, "code": prints["label"] * is_own}
-    # A saved task may be a large table, so a repeat is only the number of the first to have it.
-    firsts: dict[tuple[str, str], int] = {}
-    for number, entry in enumerate(entries):
-        if entry["saved_task"] is not None:
-            task = entry["settings"].get("env.task"), entry["saved_task"]
-            first = firsts.setdefault(task, number)
-            entry["saved_task"] = json.loads(entry["saved_task"]) if first == number else first
+    seeds = len(protocol["seeds"])
     return {
         "history": [_platform()],  # A resume on another platform adds its own.
         "protocol": protocol,
-        "updates": updates,  # for each variant to reach; a larger budget raises them
-        "variants": entries,
+        "order": [number for number, variant in enumerate(variants) if variant.stage is None],
+        # Each job's variant, its seed and the updates to reach, which a larger budget raises.
+        "jobs": [[place // seeds, job.seed, job.updates] for place, job in enumerate(jobs)],
+        "variants": with_tasks_once(entries),
     }
 
 
 def as_resumed(variants: Sequence[Variant], folder: Folder) -> list[Variant]:
-    """The variants, each with its task as the folder saved it if that is all that it differs in.
+    """The variants, each with its task as the folder saved it if only that and the grid differ.
 
     A run on a user's pairs thereby keeps its vocabulary, however those are made today.
     """
     resumed, entries = list(variants), []
     with contextlib.suppress(UsageError):  # Whatever else the folder is, `inspect` will say.
         entries = folder.manifest()["variants"]
-    for place, (variant, entry) in enumerate(zip(variants, entries, strict=False)):
+    last = [entry for entry in entries if entry["stage"] is None]
+    for (place, variant), entry in itertools.product(enumerate(variants), last):
+        codecs = entry["settings"].get("env.codec"), variant.description.get("env.codec")
+        if resumed[place] is not variant or None in codecs or codecs[0] == codecs[1]:
+            continue
         learner, saved = cast(Any, variant.learner), entry["saved_task"]
         saved = entries[saved]["saved_task"] if isinstance(saved, int) else saved
         task = with_defaults(learner, LearnerDefaults).env
-        if not saved or not isinstance(task, Task):
-            continue
-        if "env.codec" in (others := dict(other_settings(entry, learner))) and "env" not in others:
+        if saved and isinstance(task, Task) and "env" not in dict(other_settings(entry, learner)):
             with contextlib.suppress(UsageError):
                 learner = dataclasses.replace(learner, env=task.as_saved(saved))
-                if not dict(other_settings(entry, learner)):
+                if all(
+                    is_swept(n, entry["labels"] | variant.labels)
+                    for n, _ in other_settings(entry, learner)
+                ):
                     resumed[place] = dataclasses.replace(variant, learner=learner)
     return resumed
 
@@ -98,7 +99,7 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "units_per_update": variant.learner.units_per_update,
         "settings": variant.description,
         "as_formerly": list(as_formerly(variant.learner)),
-        "saved_task": json.dumps(saved_task) if saved_task else None,
+        "saved_task": saved_task or None,
     }
 
 
@@ -115,16 +116,18 @@ def results_of(
     policy: Callable[[int], Policy],
     env: Callable[[int], Any] | None = None,
 ) -> Results:
-    """The callables take the number of a job: variant by variant, and within each by seed."""
+    """The callables take the number of a job."""
     env = env or (lambda job: task_of(learner(job)))
     variants, seeds = manifest["variants"], manifest["protocol"]["seeds"]
 
-    def run(setting: int, number: int, place: int, stages: dict[str, Run]) -> Run:
-        variant, job = variants[number], number * len(seeds) + place
+    jobs = {(number, seed): job for job, (number, seed, _) in enumerate(manifest["jobs"])}
+
+    def run(index: int, setting: int, number: int, seed: int, stages: dict[str, Run]) -> Run:
+        variant, job = variants[number], jobs[number, seed]
         return Run(
-            index=setting * len(seeds) + place,
+            index=index,
             settings=variants[setting]["labels"],
-            seed=seeds[place],
+            seed=seed,
             description=variant["settings"],
             unit=variant["unit"],
             stages=stages,
@@ -133,44 +136,55 @@ def results_of(
             _units_per_update=variant["units_per_update"],
             _as_formerly=variant.get("as_formerly", ()),
             _progress=progress(job),
-            _get_learner=functools.partial(learner, job),
-            _get_policy=functools.partial(policy, job),
-            _get_env=functools.partial(env, job),
+            _get_learner=lambda: learner(job),
+            _get_policy=lambda: policy(job),
+            _get_env=lambda: env(job),
         )
 
-    def stages(setting: int, place: int) -> dict[str, Run]:
+    def with_stages(index: int, setting: int, seed: int) -> Run:
         before = variants[setting]["before"]
-        return {variants[number]["stage"]: run(setting, number, place, {}) for number in before}
+        stages = {variants[n]["stage"]: run(index, setting, n, seed, {}) for n in before}
+        return run(index, setting, setting, seed, stages)
 
-    return Results(
-        [
-            run(setting, setting, place, stages(setting, place))
-            for setting, variant in enumerate(variants)
-            if variant["stage"] is None
-            for place in range(len(seeds))
-        ],
-        manifest["history"],
-    )
+    held = [(n, seed) for n in manifest["order"] for seed in seeds if (n, seed) in jobs]
+    return Results([with_stages(i, *each) for i, each in enumerate(held)], manifest["history"])
 
 
 def require_same_results(folder: Folder, manifest: Manifest, jobs: Sequence[Job]) -> None:
     """Refuses a folder from other library versions if its curves do not come out again.
 
     It tries one run of each program whose saved trace differs from today's, or is missing.
+    `manifest` is the folder's new one.
     """
     saved, tried = folder.manifest(), set()
-    seeds, eval_size = len(manifest["protocol"]["seeds"]), manifest["protocol"]["eval_episodes"]
+    eval_size = manifest["protocol"]["eval_episodes"]
+    numbers = {(number, seed): job for job, (number, seed, _) in enumerate(saved["jobs"])}
+    with_curves = grouped((j for j in numbers if folder.progress(numbers[j]).curve), lambda j: j[0])
+
+    def with_seed(job: Job, seed: int) -> Job:
+        index, source = numbers[manifest["jobs"][job.index][0], seed], job.source
+        source = source and with_seed(source, seed)
+        return dataclasses.replace(job, index=index, seed=seed, source=source)
+
     # An accelerator rounds too coarsely to repeat another device's figures.
-    on_cpu = {entry["device"] for entry in saved["history"] + manifest["history"]} == {"cpu"}
-    for job in jobs:
-        old, new = (m["variants"][job.index // seeds].get("fingerprint") for m in (saved, manifest))
-        is_due = folder.progress(job.index).curve and untraced(old or {}, new)
+    on_cpu = {entry["device"] for entry in manifest["history"]} == {"cpu"}
+    # A call that asks only for new seeds is checked against a seed that it does not ask for.
+    for job in sorted(jobs, key=lambda job: not folder.progress(job.index).curve):
+        if (number := manifest["jobs"][job.index][0]) not in with_curves:
+            continue
+        old, new = (m["variants"][number].get("fingerprint") for m in (saved, manifest))
+        is_due = untraced(old or {}, new)
         if not is_due or (program := (job.stage, program_of(job.learner))) in tried:
             continue
         tried.add(program)
         is_only_check = old is None and bool(jit.code_in(job.learner))
         if on_cpu or is_only_check:
-            for name, then, now in _differences(folder, job, eval_size, is_only_check):
+            most_updates = math.inf if is_only_check else _MOST_UPDATES
+            if not folder.progress(job.index).curve:
+                # The weights that it has from a `start` are those of its own seed.
+                most_updates = most_updates if job.weights is None else 0
+                job = with_seed(job, with_curves[number][0][1])
+            for name, then, now in _differences(folder, job, eval_size, most_updates):
                 raise UsageError(
                     f"{folder.path} holds a sweep that ran other code: where its {name} was "
                     f"{then:.4g}, it is {now:.4g} now; use another folder"
@@ -178,7 +192,7 @@ def require_same_results(folder: Folder, manifest: Manifest, jobs: Sequence[Job]
 
 
 def _differences(
-    folder: Folder, job: Job, eval_size: int, always_train: bool
+    folder: Folder, job: Job, eval_size: int, most_updates: float
 ) -> Iterator[tuple[str, float, float]]:
     """Trains up to the first point of the curve, and tries the saved weights at the last."""
     progress = folder.progress(job.index)
@@ -195,7 +209,7 @@ def _differences(
                 if not math.isclose(then, now, rel_tol=_TOLERANCE, abs_tol=slack):
                     yield name, then, now
 
-    if first["step"] <= _MOST_UPDATES or always_train:
+    if first["step"] <= most_updates:
         carry = batch.advance(carry, 0, first["step"])
         means = {f"train_{name}": float(x) / first["step"] for name, x in carry.totals.items()}
         yield from compared(first, carry, **means)

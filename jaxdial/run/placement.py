@@ -165,7 +165,7 @@ class Resources:
             return job.stage, number[id(job.learner)], job.source and number[id(job.source.learner)]
 
         kinds = grouped(jobs, kind).values()
-        return [self._sized(own) for own in kinds if not pending.isdisjoint(own)]
+        return [self._sized(own, pending) for own in kinds if not pending.isdisjoint(own)]
 
     def workers_for(self, groups: Sequence[Group], kept_bytes: int) -> int:
         """How many batches to advance at once. Refuses what the host's memory cannot hold.
@@ -189,36 +189,48 @@ class Resources:
             raise _too_large(workers * per_batch + beside, room, "memory", at_once)
         return workers
 
-    def _sized(self, jobs: Sequence[Job]) -> Group:
+    def room_to_save(self, groups: Sequence[Group], workers: int) -> float:
+        """The bytes that copies of runs may take on a device, while they wait to be written."""
+        if _on_cpu():
+            return max(workers * max(nbytes(group.run_carry) for group in groups), BATCH_BYTES)
+        return self._device_room() - workers * max(group.device_bytes for group in groups)
+
+    def _device_room(self) -> float:
+        return self._known_device_room() or _UNKNOWN_DEVICE_BYTES
+
+    def _known_device_room(self) -> float | None:
+        room = min(_DEVICE_SHARE * _device_bytes(), self.memory or math.inf)
+        return None if room == math.inf else room
+
+    def _sized(self, jobs: Sequence[Job], pending: set[Job]) -> Group:
+        if not _on_cpu() and not self.parallel:
+            # Runs that a folder had before it grew would only widen the batch with padding.
+            oldest = min(job.cohort for job in jobs if job in pending)
+            jobs = [job for job in jobs if job.cohort >= oldest]
         devices = min(jax.local_device_count(), len(jobs))
         each = math.ceil(len(jobs) / devices)
-        # On a CPU, vmapping runs is slower than taking them in turn.
-        group = Group(jobs, min(self.parallel or 1, each), devices, self.eval_size)
-        if _on_cpu():
-            return group
-        room = min(_DEVICE_SHARE * _device_bytes(), self.memory or math.inf)
-        if group.device_bytes > room:
-            raise _too_large(
-                group.device_bytes, room, "memory on each device", group.runs_per_device
-            )
-        if room == math.inf:
-            room = _UNKNOWN_DEVICE_BYTES
-        count = group.runs_per_device if self.parallel else each
-        each_here = math.ceil(each / jax.process_count())
-        while count > group.runs_per_device:
-            count = math.ceil(each_here / math.ceil(each_here / count))  # batches of even width
-            wider = dataclasses.replace(group, runs_per_device=count)
+        if _on_cpu():  # There, vmapping runs is slower than taking them in turn.
+            return Group(jobs, min(self.parallel or 1, each), devices, self.eval_size)
+        room, each_here = self._device_room(), math.ceil(each / jax.process_count())
+        count = min(self.parallel or each, each)
+        while True:  # from the widest down, so that mostly the first to be compiled is kept
+            if not self.parallel:
+                count = math.ceil(each_here / math.ceil(each_here / count))  # batches of even width
+            group = Group(jobs, count, devices, self.eval_size)
             # Shapes alone rule out most widths, with no need to compile them.
-            need = nbytes(wider.carry) // devices
-            if need <= room and (need := wider.device_bytes) <= room:
-                return wider
-            count = min(int(count * room / need), count - 1)
-        return group
+            need = nbytes(group.carry) // devices
+            if need <= room and (need := group.device_bytes) <= room:
+                return group
+            if self.parallel or count == 1:
+                if self._known_device_room() is None:
+                    return group
+                raise _too_large(need, room, "memory on each device", count)
+            count = max(min(int(count * room / need), count - 1), 1)
 
     def _host_bytes(self, group: Group) -> int:
-        """A batch if it lives on the host, and the copy of it that is saved or restored."""
+        """A batch if it lives on the host, and the copy of one run that is saved or restored."""
         compiled = group.device_bytes * group.devices
-        return _on_cpu() * compiled + self.saves * nbytes(group.carry)
+        return _on_cpu() * compiled + self.saves * nbytes(group.run_carry)
 
 
 class Pool(concurrent.futures.ThreadPoolExecutor):

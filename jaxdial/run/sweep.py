@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import dataclasses
+import itertools
 import numbers
 import os
 import sys
@@ -16,8 +18,8 @@ from jaxdial import files
 from jaxdial.core import Learner
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.results.results import Results
-from jaxdial.results.runs import Run
-from jaxdial.run import distributed
+from jaxdial.results.runs import Run, told_apart
+from jaxdial.run import distributed, fingerprint
 from jaxdial.run.engine import Engine, deferred_signals
 from jaxdial.run.grid import (
     Grid,
@@ -32,9 +34,9 @@ from jaxdial.run.grid import (
 )
 from jaxdial.run.manifest import as_resumed, manifest_of, require_same_results, results_of
 from jaxdial.run.placement import GB, Resources
-from jaxdial.storage.checkpoint import Progress
 from jaxdial.storage.description import Manifest
 from jaxdial.storage.folder import Folder
+from jaxdial.storage.growth import Request
 
 Callback = Callable[[dict[str, Any]], object]
 TABLE_SECONDS = 60.0  # between rewrites of the CSV files
@@ -86,12 +88,14 @@ def sweep(
     Args:
         learner: a learner, or several by name.
         grid: values by dotted name, as a dict of lists (all combinations) or a list of dicts.
-            Settings that differ only in numbers share one compiled program.
+            Settings that differ only in numbers share one compiled program. Under a learner's
+            name, the dict may hold a further grid for that learner alone.
         seeds: how many, counting from `seed`; or a list of them.
         seed: the first seed.
         budget: in the learner's unit, rounded up to whole updates. Each learner has a default.
             It covers the last stage; earlier ones have settings of their own.
-        out: a folder to save to. The same call resumes it, and a larger budget extends it.
+        out: a folder to save to. The same call resumes it, and a larger budget extends it. With
+            more seeds, grid points or named learners, only the new runs are trained.
         start: earlier runs to take the first weights from, seed by seed. One run serves all.
         eval_every: units between the points of the curve. By default they thin out, seven to
             each tenfold.
@@ -105,9 +109,10 @@ def sweep(
         progress: whether to show a progress bar on standard error.
         callback: called after each evaluation with a dict: its row of `results.table` or
             `results.final`, with `stage` (None for the last) and `final`. Calls never overlap.
+            If it raises `StopIteration`, the sweep saves its work and returns it, unfinished.
 
     Returns:
-        The runs, setting by setting and within each by seed.
+        The runs that were asked for, setting by setting and within each by seed.
 
     Example:
         >>> learner, grid = jd.learner("dqn", "zodiac"), {"learning_rate": [1e-3, 1e-2]}
@@ -128,69 +133,78 @@ def sweep(
         raise UsageError("several processes need out=, a folder that all of them can reach")
     policies = first_policies(start, seeds)
     protocol = {"seeds": seeds, "eval_episodes": eval_episodes, "test_episodes": test_episodes}
-    protocol["start"] = digest_of_start(policies)
+    protocol["start"] = own_start = digest_of_start(policies)
     folder = None if out is None else Folder(out)
     settings = with_stages(as_resumed(settings, folder) if folder else settings, policies)
     jobs = jobs_of(settings, seeds, policies, budget, eval_every)
-    updates = [job.updates for job in jobs[:: len(seeds)]]
-    manifest = manifest_of(settings, protocol, updates, traced=folder is not None)
+    manifest = manifest_of(settings, protocol, jobs, traced=folder is not None)
     manifest["started"] = label_of_start(start)
 
-    def results_at(progress: Callable[[int], Progress]) -> Results:
-        return results_of(
-            manifest, progress, lambda i: jobs[i].learner, lambda i: jobs[i].trained_policy(folder)
-        )
+    def start_digest(own: Sequence[int]) -> str | None:
+        return own_start if list(own) == seeds else digest_of_start(first_policies(start, own))
 
-    results = results_at(lambda i: jobs[i].progress)
+    def traced(learner: Learner) -> fingerprint.Fingerprint:
+        return fingerprint.of_learners([learner], eval_episodes)[0]
+
+    results = results_of(
+        manifest,
+        lambda i: jobs[i].progress,
+        lambda i: jobs[i].learner,
+        lambda i: jobs[i].trained_policy(folder),
+    )
     resources = Resources(eval_episodes, parallel, workers, memory and memory * GB, bool(folder))
     engine = Engine(resources, test_episodes, folder, progress, _Callbacks(results, callback))
-    if folder is None:
-        engine.plan(jobs)
-        engine.run()
-    else:
-        learners = [variant.learner for variant in settings]
-        _run_in(folder, manifest, learners, jobs, engine, lambda: results_at(folder.progress))
+    try:
+        if folder is None:
+            engine.plan(jobs)
+            engine.run()
+        else:
+            learners = [variant.learner for variant in settings]
+            _run_in(folder, Request(manifest, learners, start_digest, traced), jobs, engine)
+    except _StopError:
+        for other in (each for each in engine.interrupts if not isinstance(each, _StopError)):
+            raise other from None
+        _note("the callback raised StopIteration, which stopped the sweep")
     return results
 
 
-def _run_in(
-    folder: Folder,
-    manifest: Manifest,
-    learners: Sequence[Learner],
-    jobs: Sequence[Job],
-    engine: Engine,
-    saved: Callable[[], Results],
-) -> None:
-    """Starts, resumes or extends the sweep in a folder, which the leader holds."""
+def _run_in(folder: Folder, request: Request, jobs: Sequence[Job], engine: Engine) -> None:
+    """Starts, resumes, extends or adds to the sweep in a folder, which the leader holds."""
     is_leader = distributed.is_leader()
     with distributed.together():  # Every refusal comes here, before anything is written.
-        folder.inspect(manifest, learners, is_leader)
+        manifest, places = folder.inspect(request, is_leader)
+        for job, place in zip(jobs, places, strict=True):
+            job.index, job.cohort = place, folder.cohort(place)
         if folder.has_runs:
             require_same_results(folder, manifest, jobs)
         engine.plan(jobs)
-    tables, is_finished = _TableWriter(folder, manifest, saved), all(job.finished for job in jobs)
+    is_finished = all(job.finished for job in jobs)
     if not is_finished or folder.earlier_budget(manifest) is not None:
         try:
             with deferred_signals(engine.interrupts), contextlib.ExitStack() as stack:
                 with distributed.together():
                     if is_leader:
                         stack.enter_context(folder.claim(manifest))
-                        stack.enter_context(tables)
+                        stack.enter_context(tables := _TableWriter(folder, manifest))
                         engine.on_idle = tables.refresh
                 with distributed.together():
                     if not is_leader:
-                        folder.join(manifest, learners)
+                        folder.join(request, places)
                 engine.run()
         except BaseException as error:
             if error in engine.interrupts:
                 error.add_note(f"the work is saved in {folder.path}, and the same sweep resumes it")
             raise
-    elif is_leader and tables.outdated():
+    elif is_leader and (tables := _TableWriter(folder, folder.saved or manifest)).outdated():
         # A kill can leave the tables behind. In a read-only folder they stay so.
         with contextlib.suppress(UsageError), folder.claim(None), tables:
             pass
     if is_finished and is_leader:
         _note(f"nothing was trained: this sweep is finished, and was read from {folder.path}")
+
+
+class _StopError(Exception):
+    """Stands for a callback's `StopIteration`, which must not pass through a generator."""
 
 
 class _Callbacks:
@@ -199,9 +213,10 @@ class _Callbacks:
     def __init__(self, results: Results, callback: Callback | None) -> None:
         self._callback = callback
         self._runs = collections.defaultdict(list)
-        for run in results:
+        for run in told_apart(list(results)):
             for stage in (*run.stages.values(), run):
-                self._runs[id(stage._progress)].append(stage)
+                labelled = dataclasses.replace(stage, settings=run.settings)
+                self._runs[id(stage._progress)].append(labelled)
 
     def __call__(self, job: Job) -> None:
         progress, runs = job.progress, self._runs[id(job.progress)]
@@ -214,8 +229,11 @@ class _Callbacks:
                     f"metrics are not finite after {run.spent:,} {run.unit}",
                     stacklevel=1,
                 )
-            if self._callback:
-                self._callback(run._row(**point) | {"stage": job.stage, "final": job.finished})
+            try:
+                if self._callback:
+                    self._callback(run._row(**point) | {"stage": job.stage, "final": job.finished})
+            except StopIteration:
+                raise _StopError("its callback raised StopIteration") from None
 
 
 class _TableWriter(contextlib.AbstractContextManager):
@@ -224,15 +242,16 @@ class _TableWriter(contextlib.AbstractContextManager):
     The checkpoints hold all that they say, so one that cannot be written stops nothing.
     """
 
-    def __init__(self, folder: Folder, manifest: Manifest, saved: Callable[[], Results]) -> None:
-        self._folder, self._saved = folder, saved
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder, manifest
         self._due = time.monotonic() + TABLE_SECONDS
         self._earlier_budget = folder.earlier_budget(manifest)  # until its final.csv is copied
         self._failures: dict[str, OSError] = {}
 
     def outdated(self) -> dict[str, str]:
         """The text that each file should have and has not."""
-        texts = self._saved()._csv_files()
+        unused: Any = None  # Tables need no learner and no policy.
+        texts = results_of(self._manifest, self._folder.progress, unused, unused)._csv_files()
         for name, text in list(texts.items()):
             with contextlib.suppress(OSError):
                 if self._read(name) == text:
@@ -268,8 +287,13 @@ class _TableWriter(contextlib.AbstractContextManager):
     def _copy_final(self) -> None:
         """Runs of another budget are about to replace its rows."""
         if self._earlier_budget is not None:
-            with self._trying(name := f"final-{self._earlier_budget}.csv"):
+            stem = f"final-{self._earlier_budget}"
+            with self._trying(f"{stem}.csv"):
                 if text := self._read("final.csv"):
+                    # Other runs may have left this budget before, and their rows must stay.
+                    later = (f"{stem}-{count}.csv" for count in itertools.count(2))
+                    names = itertools.chain([f"{stem}.csv"], later)
+                    name = next(name for name in names if self._read(name) in (None, text))
                     files.write_all(self._folder.path, {name: text})
                 self._earlier_budget = None
 

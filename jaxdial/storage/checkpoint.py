@@ -65,13 +65,14 @@ class Snapshot:
     arrays: dict[str, Arrays]  # by item, without the rows of zeros at their ends
 
     @classmethod
-    def of(cls, job: int, progress: Progress, **items: PyTree) -> Self:
-        """Its arrays are views of `items`."""
+    def of(
+        cls, job: int, progress: Progress, shapes: Mapping[str, PyTree] = {}, **items: PyTree
+    ) -> Self:
+        """Its arrays are views of `items`. One that is trimmed already needs its whole `shapes`."""
         leaves = {item: _by_path(tree) for item, tree in items.items()}
-        layout = {item: {p: _form(x) for p, x in own.items()} for item, own in leaves.items()}
-        arrays = {
-            i: {p: _trimmed(x) for p, x in own.items() if x.size} for i, own in leaves.items()
-        }
+        whole = leaves | {item: _by_path(tree) for item, tree in shapes.items()}
+        layout = {item: {p: _form(x) for p, x in own.items()} for item, own in whole.items()}
+        arrays = {i: {p: trimmed(x) for p, x in own.items() if x.size} for i, own in leaves.items()}
         return cls(job, progress.copy(), layout, arrays)
 
     @property
@@ -225,11 +226,14 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _trimmed(leaf: Any) -> np.ndarray:
+def bits_of(leaf: Any) -> Any:
+    """A random key as its plain array, and any other array as it is."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def trimmed(leaf: Any) -> np.ndarray:
     """Leaves off the rows of zero bits at the end: most of a young replay. One row stays."""
-    if _is_key(leaf):
-        return np.asarray(jax.random.key_data(leaf))
-    array = np.asarray(leaf)
+    array = np.asarray(bits_of(leaf))
     if array.nbytes < _SCAN_BYTES:
         return array
     rows = np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8)
@@ -258,6 +262,7 @@ def _whole(array: np.ndarray | None, like: Any) -> Any:
     if array is None:
         return np.zeros(like.shape, like.dtype)
     if _is_key(like):
+        array = _padded(array, like.shape + array.shape[len(like.shape) :])
         return jax.random.wrap_key_data(jax.device_put(array), dtype=like.dtype)
     return _padded(np.array(array).view(like.dtype), like.shape)
 

@@ -6,8 +6,7 @@ import hashlib
 import json
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -15,7 +14,6 @@ import numpy as np
 
 from jaxdial import settings
 from jaxdial.core import Task, with_defaults
-from jaxdial.errors import UsageError
 from jaxdial.workarounds import own_code
 from jaxdial.workarounds.own_code import PLAIN
 
@@ -180,19 +178,6 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield from _pieces(part)
 
 
-def require_same(path: Path, saved: Manifest, asked: Manifest, learners: Sequence[Any]) -> None:
-    """Refuses the folder of another sweep. `learners` are those of the variants `asked` for."""
-    for difference in _differences(saved, asked, learners):
-        raise UsageError(f"{path} holds a sweep {difference}; use another folder")
-
-
-def continued(saved: Manifest, asked: Manifest) -> Manifest:
-    """The manifest of a folder once a call has resumed it."""
-    is_news = saved["history"][-1:] != asked["history"]
-    own = {name: _as_json(asked[name]) for name in ("updates", "variants")}
-    return saved | own | {"history": saved["history"] + asked["history"] * is_news}
-
-
 def other_settings(saved: dict[str, Any], learner: Any) -> Iterator[tuple[str, Any]]:
     """The names in which a learner differs from a saved variant, with the saved values.
 
@@ -201,7 +186,7 @@ def other_settings(saved: dict[str, Any], learner: Any) -> Iterator[tuple[str, A
     old, types, is_released = saved["settings"], parts(learner), "fingerprint" not in saved
     skipped = [f"env.{name}" for name in _PATHS if saved["saved_task"] is not None]
     versions = {name: 1 for name in old if name.rpartition(".")[2] == "version"}
-    for name, new in (versions | _as_json(describe(learner))).items():
+    for name, new in (versions | as_json(describe(learner))).items():
         if outside_wrappers(name) in skipped:
             continue
         then = old.get(name, "its earlier default")
@@ -254,28 +239,7 @@ def _may_be(hashed: Any, described: Any) -> bool:
     return not is_library or hashed == digest(name)
 
 
-def _differences(saved: Manifest, asked: Manifest, learners: Sequence[Any]) -> Iterator[str]:
-    def essentials(manifest: Manifest) -> dict[str, Any]:
-        count = sum(variant["stage"] is None for variant in manifest["variants"])
-        return {"settings": count, **manifest["protocol"]}
-
-    before, after = essentials(saved), _as_json(essentials(asked))
-    for name in (name for name in after if before.get(name) != after[name]):
-        yield f"with {name}={before.get(name)}, not {after[name]}"
-    pairs = list(zip(saved["variants"], asked["variants"], strict=False))
-    for (old, new), learner in zip(pairs, learners, strict=False):
-        for name, value in other_settings(old, learner):
-            yield f"with {name}={value}, not {new['settings'].get(name, 1)}"
-    for old, new in pairs:
-        for part in changed_code(old.get("fingerprint", {}), new.get("fingerprint", {})):
-            yield f"whose {part} ran other code, or read other constants"
-        # Last, since the setting that changed a stage is the better thing to name.
-        for name in ("stage", "before", "budget", "unit", "units_per_update"):
-            if old[name] != new[name]:
-                yield f"with {name}={old[name]} in its stages, not {new[name]}"
-
-
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 

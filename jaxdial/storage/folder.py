@@ -17,15 +17,12 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import jax
-import numpy as np
-
 from jaxdial import files
-from jaxdial.core import Learner, PyTree
+from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
-from jaxdial.storage import description
 from jaxdial.storage.checkpoint import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
 from jaxdial.storage.description import Manifest
+from jaxdial.storage.growth import Growth, Request, grown
 
 FORMAT = 2
 BATCH_BYTES = 32 * 10**6  # of snapshots that may wait to be written together
@@ -35,7 +32,10 @@ _STRAYS = {f"{_MANIFEST}.new", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 class Folder:
-    """`load` calls `scan`, then `restore`. A sweep calls `inspect` and `claim`, then `add`."""
+    """`load` calls `scan`, then `restore`. A sweep calls `inspect` and `claim`, then `add`.
+
+    One thread at a time may `add` and `flush`, while any others `restore`.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = files.local_path(path).resolve()
@@ -46,10 +46,10 @@ class Folder:
         self._marker: Path | None = None  # if this process holds the folder
         self._dead_markers: list[Path] = []
         self._damaged: list[Path] = []
-        self._saved: Manifest | None = None  # the manifest, if there is work to go on from
+        self.saved: Manifest | None = None  # the manifest, if there is work to go on from
         self._waiting: list[Snapshot] = []
         self._waiting_bytes = 0
-        self._lock = threading.RLock()
+        self._reading = threading.Lock()
         self.unsaved_since = math.inf  # when the oldest work that is waiting began
 
     def manifest(self) -> Manifest:
@@ -62,12 +62,19 @@ class Folder:
             raise UsageError(f"{self.path} is not a jaxdial run folder")
         if manifest["jaxdial_format"] not in (1, FORMAT):
             raise UsageError(f"{self.path} was written by a newer jaxdial; upgrade to open it")
-        for part in {"protocol", "variants", "history", "updates"} - manifest.keys():
+        for part in {"protocol", "variants", "history"} - manifest.keys():
+            raise UsageError(f"{file} is damaged: it has no {part}")
+        if "updates" in manifest:  # Format 1 has every seed of every variant, and one budget.
+            seeds, updates = manifest["protocol"]["seeds"], enumerate(manifest.pop("updates"))
+            manifest["jobs"] = [[number, seed, n] for number, n in updates for seed in seeds]
+            variants = enumerate(manifest["variants"])
+            manifest["order"] = [number for number, each in variants if each["stage"] is None]
+        for part in {"jobs", "order"} - manifest.keys():
             raise UsageError(f"{file} is damaged: it has no {part}")
         return manifest
 
-    def inspect(self, asked: Manifest, learners: Sequence[Learner], is_leader: bool) -> None:
-        """Reads the folder for a sweep. It must be new, empty or that same sweep's.
+    def inspect(self, request: Request, is_leader: bool) -> Growth:
+        """Reads the folder for a sweep. It must be new, empty or one that the sweep can join.
 
         Nothing is written until `claim`, which only the leader among processes calls.
         """
@@ -79,33 +86,45 @@ class Folder:
         self._inspected = self._contents()
         has_rows = any(table.stat().st_size for table in self.path.glob("[!.]*.csv"))
         has_runs = any(self._checkpoints.glob("run*/"))
+        growth = Growth(request.manifest, list(range(len(request.manifest["jobs"]))))
         if has_rows or has_runs:  # Otherwise nothing was saved, so nothing is lost.
-            self._saved = self.manifest()
-            description.require_same(self.path, self._saved, asked, learners)
+            self.saved = self.manifest()
+            growth = grown(self.path, self.saved, request)
             if not has_runs and not (self.path / "damaged").exists():
                 raise UsageError(
                     f"{self.path} has tables but no checkpoints to resume; use another folder"
                 )
             self._damaged = self.scan(verify=ITEMS)
-        self._updates = _updates_by_job(asked)
+        self._updates = _updates_by_job(growth.manifest)
+        return growth
 
-    def earlier_budget(self, asked: Manifest) -> int | None:
-        """The budget that the inspected folder had, if it is not the one asked for."""
-        if self._saved is None or self._saved["updates"] == asked["updates"]:
-            return None
-        return self._saved["updates"][0] * self._saved["variants"][0]["units_per_update"]
+    def earlier_budget(self, manifest: Manifest) -> int | None:
+        """The budget that runs of the inspected folder had, if `manifest` gives them another."""
+        for then, now in zip(
+            self.saved["jobs"] if self.saved else (), manifest["jobs"], strict=False
+        ):
+            if then != now:
+                return then[2] * manifest["variants"][then[0]]["units_per_update"]
+        return None
+
+    def cohort(self, job: int) -> int:
+        """How often the inspected folder had grown when it got this job."""
+        sizes = (
+            [*self.saved.get("earlier", {}).values(), len(self.saved["jobs"])] if self.saved else []
+        )
+        return sum(job >= size for size in sizes)
 
     @contextlib.contextmanager
-    def claim(self, asked: Manifest | None) -> Iterator[None]:
-        """Holds the inspected folder, and records the sweep `asked`, if there is one to run."""
+    def claim(self, manifest: Manifest | None) -> Iterator[None]:
+        """Holds the inspected folder, and records its new `manifest`, if there is work to do."""
         with contextlib.ExitStack() as stack:
             with self._writing():
                 self.path.mkdir(parents=True, exist_ok=True)
                 self._marker = stack.enter_context(files.held(self.path, self._dead_markers))
                 if self._contents() != self._inspected:
                     raise UsageError(f"{self.path} is in use by another sweep, or just was")
-                if asked is not None:
-                    self._record(asked)
+                if manifest is not None:
+                    self._record(manifest)
                 for scrap in self._checkpoints.glob(f"{SCRAP}*"):
                     shutil.rmtree(scrap, ignore_errors=True)
                 for path in self._damaged:
@@ -114,23 +133,28 @@ class Folder:
                     path.rename(f"{place}-{uuid.uuid4().hex}" if place.exists() else place)
             yield
 
-    def join(self, asked: Manifest, learners: Sequence[Learner]) -> None:
-        """Lets this process write to the folder that process 0 has claimed."""
+    def join(self, request: Request, jobs: Sequence[int]) -> None:
+        """Lets this process write its `jobs` to the folder that process 0 has claimed."""
         saved = self.manifest()
-        description.require_same(self.path, saved, asked, learners)
+        growth = grown(self.path, saved, request)
+        if (growth.manifest["jobs"], growth.jobs) != (saved["jobs"], jobs):
+            raise UsageError("the processes differ in their seeds, grid, learners or budget")
         self._id = saved["id"]
 
     def _contents(self) -> tuple[list[bytes], set[Path]]:
         manifests = [file.read_bytes() for file in self.path.glob(_MANIFEST)]
         return manifests, set(self._checkpoints.glob("run*/"))
 
-    def _record(self, asked: Manifest) -> None:
-        manifest = asked if self._saved is None else description.continued(self._saved, asked)
+    def _record(self, manifest: Manifest) -> None:
         if "id" not in manifest:
             inherited = {checkpoint.path.name for own in self._kept.values() for checkpoint in own}
             head: Manifest = {"jaxdial_format": FORMAT, "id": uuid.uuid4().hex}
             manifest = head | manifest | head | {"inherited": sorted(inherited)}
-        if manifest != self._saved:
+        elif self.saved and len(manifest["jobs"]) > (size := len(self.saved["jobs"])):
+            # Two copies of a folder may give one number to different jobs, so each gets a new id.
+            earlier = manifest.get("earlier", {}) | {manifest["id"]: size}
+            manifest = manifest | {"id": uuid.uuid4().hex, "earlier": earlier}
+        if manifest != self.saved:
             files.write_all(self.path, {_MANIFEST: json.dumps(manifest, indent=1)})
         self._id = manifest["id"]
 
@@ -163,8 +187,9 @@ class Folder:
         if (inherited := manifest.get("inherited")) is None:
             nameless = [checkpoint for checkpoint in opened if checkpoint.sweep is None]
             inherited = _own_of_format1(nameless, dict(enumerate(self._updates)), self.path)
+        ids = {manifest.get("id", ""), *manifest.get("earlier", ())}
         for checkpoint in opened:
-            if checkpoint.sweep == manifest.get("id", "") or checkpoint.path.name in inherited:
+            if checkpoint.sweep in ids or checkpoint.path.name in inherited:
                 for job in checkpoint.progress:
                     found[job].append(checkpoint)
             else:
@@ -214,9 +239,9 @@ class Folder:
 
     def restore(self, job: int, item: str, like: PyTree) -> PyTree:
         """A saved item of one run, on the host, with the structure and shapes of `like`."""
-        with self._lock:
+        with self._reading:
             if not self._kept.get(job):
-                raise UsageError(f"run {job} of {self.path} has not been trained yet")
+                raise UsageError(f"this run of {self.path} has not been trained yet")
             checkpoint = self._kept[job][0]
             try:
                 return checkpoint.restore(job, item, like)
@@ -227,26 +252,22 @@ class Folder:
 
     def add(self, snapshot: Snapshot, unsaved_since: float) -> None:
         """Takes a snapshot to be written by the next `flush`, or now if enough are waiting."""
-        with self._lock:
-            if self._waiting and self._waiting[0].layout != snapshot.layout:
-                self.flush()
-            self._waiting.append(snapshot)
-            self._waiting_bytes += snapshot.nbytes
-            self.unsaved_since = min(self.unsaved_since, unsaved_since)
-            if self._waiting_bytes > BATCH_BYTES:
-                self.flush()
-            else:  # A view would keep the run's whole state alive.
-                snapshot.arrays = jax.tree.map(np.array, snapshot.arrays)
+        if self._waiting and self._waiting[0].layout != snapshot.layout:
+            self.flush()
+        self._waiting.append(snapshot)
+        self._waiting_bytes += snapshot.nbytes
+        self.unsaved_since = min(self.unsaved_since, unsaved_since)
+        if self._waiting_bytes > BATCH_BYTES:
+            self.flush()
 
     def flush(self) -> None:
-        with self._lock:
-            # A run that is there twice keeps its later snapshot.
-            snapshots = list({snapshot.job: snapshot for snapshot in self._waiting}.values())
-            self._waiting, self._waiting_bytes, self.unsaved_since = [], 0, math.inf
-            if snapshots:
-                with self._writing():
-                    self.require_held()
-                    self._keep(Checkpoint.write(self._checkpoints, snapshots, self._id))
+        # A run that is there twice keeps its later snapshot.
+        snapshots = list({snapshot.job: snapshot for snapshot in self._waiting}.values())
+        self._waiting, self._waiting_bytes, self.unsaved_since = [], 0, math.inf
+        if snapshots:
+            with self._writing():
+                self.require_held()
+                self._keep(Checkpoint.write(self._checkpoints, snapshots, self._id))
 
     def _keep(self, newest: Checkpoint) -> None:
         dropped: set[Checkpoint] = set()
@@ -271,7 +292,7 @@ class Folder:
 
 
 def _updates_by_job(manifest: Manifest) -> list[int]:
-    return [updates for updates in manifest["updates"] for _ in manifest["protocol"]["seeds"]]
+    return [updates for _, _, updates in manifest["jobs"]]
 
 
 def _own_of_format1(

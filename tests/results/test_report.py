@@ -13,6 +13,7 @@ from toys import QUICK, Drift, Relay
 
 import jaxdial as jd
 from jaxdial.cli import main
+from jaxdial.results import report
 
 STORED = Path(__file__).parents[1] / "storage/stored"
 MARKUP = '<script>alert("$x_{")</script> {{ 7 * 7 }}'
@@ -42,10 +43,34 @@ def test_a_report_holds_the_table_curves_samples_and_settings(tmp_path):
     row, interval = results.summary().iloc[1], results.intervals().iloc[1]
     assert f"{row.success:.3f} ± {row.success_se:.3f}" in page.texts
     assert f"{interval.iqm:.3f} [{interval.iqm_low:.3f}, {interval.iqm_high:.3f}]" in page.texts
-    assert len(page.charts()) == len(results.metric_names)
+    curves = [name for name in results.table if name.startswith("train_")]
+    titles = [attributes["alt"] for tag, attributes in page.tags if tag == "img"]
+    assert len(page.charts()) == 1 + len(results.metric_names) + len(curves)
+    assert titles[1 + len(results.metric_names)] == "Learning curves of train_loss"
+    assert not any("Against" in text for text in page.texts)  # Its settings are two tasks.
     assert jd.transcript(results[2].env, results[2].policy, episode=1) in page.texts
     assert page.texts[page.texts.index("net.hidden") + 1] == "[16]"
     assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in page.tags}
+
+
+def test_a_report_compares_each_learner_with_the_first(tmp_path):
+    results = jd.sweep({"old": Drift(), "new": Drift(1.01, 2.0)}, seeds=3, **QUICK)
+    results.report(tmp_path / "page.html")
+    texts = Page(tmp_path / "page.html").texts
+    old, new = results.final.distance.to_numpy().reshape(2, 3)
+    value, low, high = results.where(name="new").difference(results.where(name="old"))
+    assert value == pytest.approx(new.mean() - old.mean()) and abs(value) > 1
+    assert "Against old" in texts and f"{value:+.2f} [{low:+.2f}, {high:+.2f}]" in texts
+
+
+def test_a_wide_table_is_cut_into_narrow_ones_that_lose_no_cell():
+    rows = [
+        [f"{'long name ' * (column % 3)}{column}/{row}" for column in range(30)] for row in "ab"
+    ]
+    parts = report._fitted(rows, [rows[0][0]])
+    assert all(len("   ".join(row)) <= report.WIDTH for part in parts for row in part)
+    assert [cell for part in parts for cell in part[1][1:]] == rows[1][1:]
+    assert {part[1][0] for part in parts} == {rows[1][0]}
 
 
 def test_markup_stays_text_and_trouble_is_shown(tmp_path):
@@ -70,7 +95,7 @@ def test_an_unfinished_sweep_has_a_report_that_says_so(tmp_path, is_saved):
     jd.load(tmp_path).report(tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert "is not finished" in "".join(page.texts)
-    assert len(page.charts()) == is_saved
+    assert len(page.charts()) == 2 * is_saved
 
 
 def test_a_half_extended_sweep_never_pools_two_budgets(tmp_path):

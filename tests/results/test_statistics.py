@@ -82,7 +82,8 @@ def test_on_one_task_the_interval_of_improvement_is_wilsons():
 def test_intervals_hold_the_truth_as_often_as_they_say(kind, tasks):
     for seeds in (2, 3, 4, 5, 10):
         found = coverage(kind, tasks, seeds, trials=1_000)
-        assert min(found[name] for name in ("mean", "iqm", "improvement")) >= 0.93, found
+        names = ("mean", "iqm", "improvement", "difference")
+        assert min(found[name] for name in names) >= 0.93, found
         assert found["false_wins"] <= 0.07, found
 
 
@@ -157,6 +158,28 @@ def test_a_metric_carries_its_direction(results, metric):
     assert (a.beats(b, metric).value, a.beats(b, "bleu").value) == (1, 0)
 
 
+def test_a_difference_is_paired_by_seed(results):
+    slow, fast = results.final.distance.to_numpy().reshape(2, 3, 8)
+    ours, theirs = results.where(rate=0.2), results.where(rate=0)
+    # Both rates meet the same noise, which pairing cancels: 20 updates of 0.2 remain.
+    shuffled = jd.Results([run for run in list(theirs)[::-1] if run.seed])
+    assert ours.difference(shuffled, across="noise") == pytest.approx((4, 4, 4), abs=1e-4)
+    value, low, high = ours.where(noise=3).difference(theirs.where(noise=1), confidence=0.9)
+    exact = stats.ttest_rel(fast[2], slow[0]).confidence_interval(0.9)
+    assert value == pytest.approx(np.mean(exact)) and low < exact.low and exact.high < high
+    assert high - low < 1.5 * (exact.high - exact.low)
+    with pytest.raises(jd.UsageError, match="no seed has finished in all"):
+        ours.where(noise=1, seed=0).difference(theirs.where(noise=1, seed=1))
+
+
+def test_a_bare_runs_reward_is_its_task_reward_beside_a_shaped_run(results):
+    shaped = results[0].with_metrics({"reward": 9.0, "task_reward": 3.0})
+    bare = results[-8].with_metrics({"reward": 2.0})
+    assert jd.Results([shaped, bare]).summary().task_reward.tolist() == [3, 2]
+    assert jd.Results([shaped]).difference(jd.Results([bare]), "task_reward").value == 1
+    assert bare.metrics == {"reward": 2}
+
+
 def test_every_metric_of_the_released_folders_has_a_direction():
     for name in ("dqn", "gnn", "negotiator", "actor-critic"):
         saved = jd.load(RELEASED / name)
@@ -193,6 +216,7 @@ def test_a_lead_within_the_error_of_a_shared_test_split_separates_nothing():
     run, jitter = jd.load(RELEASED / "actor-critic")[0], np.arange(8) / 1e4
     best, near, far = (seeds_of(run, "cer", cer + jitter, 0.03) for cer in (0.3, 0.32, 0.5))
     assert best.beats(near).low < 0.5 < best.beats(far).low
+    assert best.difference(far).high < 0 < best.difference(near).high
 
 
 @pytest.mark.medium

@@ -81,6 +81,21 @@ def test_on_an_accelerator_batches_are_as_wide_as_fit(planned, monkeypatch):
         planned(large, seeds=100, parallel=100)
 
 
+def test_on_an_accelerator_only_the_width_that_trains_is_compiled(request, monkeypatch, tmp_path):
+    jd.sweep(Drift(), seeds=5, out=tmp_path, **QUICK)
+    planned = request.getfixturevalue("planned")
+    monkeypatch.setattr(placement, "_on_cpu", lambda: False)
+    monkeypatch.setattr(placement, "_device_bytes", lambda: 1_000 * MB)
+    compiled = set()
+    sized = property(lambda group: compiled.add(group.width) or placement.nbytes(group.carry))
+    monkeypatch.setattr(placement.Group, "device_bytes", sized)
+    assert planned(Drift(), seeds=100) == (100, 1)
+    assert planned(Drift(size=5 * MB), seeds=100) == (34, 1)
+    assert planned(Drift(), seeds=8, out=tmp_path) == (3, 1)  # Five were there.
+    assert planned(Drift(), seeds=8, out=tmp_path) == (3, 1)  # and so when it resumes
+    assert compiled == {100, 34, 3}
+
+
 @pytest.fixture(scope="module", params=["relay", pytest.param("corridor", marks=pytest.mark.slow)])
 def on_one_device(request):
     """Nine runs, which neither four devices nor two processes divide."""

@@ -128,6 +128,24 @@ def test_named_learners_lists_of_points_and_static_settings():
     results.plot().figure.canvas.draw()
 
 
+def test_named_learners_have_grids_of_their_own():
+    rows, learners = [], {"plain": Drift(noise=0.0), "relay": Relay(noise=0.0), "rate": Drift()}
+    grid = {"plain": {"noise": [0, 1]}, "relay": [{"walk_budget": 1}], "rate": iter([1, 2])}
+    results = jd.sweep(learners, grid, budget=1, callback=rows.append, **QUICK)
+    table = results.final[["name", "noise", "rate", "walk_budget"]].fillna(-1)
+    assert table.to_numpy().tolist() == [
+        *(["plain", noise, rate, -1] for noise in (0, 1) for rate in (1, 2)),
+        *(["relay", 0, rate, 1] for rate in (1, 2)),
+        *(["rate", 1, rate, -1] for rate in (1, 2)),
+    ]
+    assert results.where(name="relay").final.distance.tolist() == [211, 212]
+    assert all(row.keys() >= {*table} for row in rows)
+    with pytest.raises(jd.UsageError, match="the nearest is 'plain'"):
+        jd.sweep(learners, {"plane": {"rate": [1]}})
+    with pytest.raises(jd.UsageError, match="own grid and the shared one"):
+        jd.sweep(learners, {"plain": {"noise": [1]}, "noise": [2]})
+
+
 def test_start_hands_weights_over_seed_by_seed():
     first = jd.sweep(LEARNER, seeds=2, **OPTIONS)
     frozen = LEARNER.replace(learning_rate=0.0)

@@ -197,8 +197,18 @@ def test_an_error_in_a_callback_keeps_the_work(tmp_path, parallel):
 
 @pytest.mark.parametrize(("seeds", "budget"), [(1, 40), (20, 2)])
 def test_no_work_waits_ten_seconds_for_its_save(tmp_path, monkeypatch, seeds, budget):
-    """By a clock that moves one second with each update."""
-    unsaved = []
+    """By a clock that moves one second with each update, and a disk that takes no time."""
+    unsaved, flush = [], engine.Saver.flush
+
+    def flush_now(*arguments):
+        (written := flush(*arguments)).result()
+        return written
+
+    monkeypatch.setattr(engine.Saver, "flush", flush_now)
+    add = engine.Saver.add
+    monkeypatch.setattr(
+        engine.Saver, "add", lambda saver, *a: add(saver, *a) or saver._writer.submit(int).result()
+    )
 
     def tick(row):
         if not row["final"]:

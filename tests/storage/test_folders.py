@@ -101,8 +101,8 @@ def test_short_runs_share_a_checkpoint_and_each_keeps_its_newest_two(tmp_path):
     [
         ({"learner": small_dqn(jd.make("zodiac"))}, "env.leave_rate=0.1, not 0.02"),
         ({"learner": LEARNER.replace(net=jd.MLP((8,)))}, r"net.hidden=\[16\], not \[8\]"),
-        ({"grid": {"learning_rate": [3e-4, 5e-3]}}, "learning_rate=0.001, not 0.005"),
-        ({"seeds": 2}, r"seeds=\[0\], not \[0, 1\]"),
+        ({"learner": LEARNER.replace(discount=0.5), "grid": {"learning_rate": [1]}}, "discount="),
+        ({"seeds": 2, "eval_episodes": 7}, "eval_episodes=50, not 7"),
         ({"budget": 30}, "ask for 60 or more"),
     ],
 )

@@ -143,7 +143,8 @@ class Fragile(Drift):
         ({"budget": 1_000}, "BROKEN", "cannot be traced"),
         ({"budget": 1_000}, "MORE", "runs"),
         ({"budget": 5}, "UNUSED", "passed this budget"),
-        ({"budget": 1_000, "seeds": 2}, "UNUSED", "seeds="),
+        ({"budget": 1_000, "seeds": 2, "test_episodes": 9}, "UNUSED", "test_episodes="),
+        ({"budget": 1_000, "seeds": 2}, "BROKEN", "cannot be traced"),
     ],
 )
 def test_a_refusal_changes_nothing(tmp_path, monkeypatch, options, variable, message):
@@ -152,7 +153,7 @@ def test_a_refusal_changes_nothing(tmp_path, monkeypatch, options, variable, mes
     before = contents(tmp_path)
     monkeypatch.setenv(variable, "x")
     learner = type("Fragile", (Fragile,), {"__module__": Fragile.__module__})()  # traced anew
-    is_about_folder = message in ("runs", "passed this budget", "seeds=")
+    is_about_folder = message in ("runs", "passed this budget", "test_episodes=")
     for folder in [out] if is_about_folder else [out, tmp_path / "new/runs"]:
         with pytest.raises((jd.UsageError, AssertionError), match=message):
             drift(folder, learner=learner, **options)
