@@ -56,4 +56,6 @@ from .seq2seq.actor_critic import Critic as Critic
 from .seq2seq.corpus import Corpus as Corpus
 from .seq2seq.likelihood import Likelihood as Likelihood
 from .seq2seq.model import AttentionRNN as AttentionRNN
+from .seq2seq.protocol import SequenceModel as SequenceModel
 from .seq2seq.reinforce import Reinforce as Reinforce
+from .seq2seq.transformer import Transformer as Transformer

@@ -56,7 +56,7 @@ def named_setting(default: str, doc: str, parts: Mapping[str, T], static: bool =
     return setting(parts[default], doc, static=static, named=parts)
 
 
-def same_setting(owner: "type[Configurable]", name: str, **changes: Any) -> Any:
+def same_setting(owner: Any, name: str, **changes: Any) -> Any:
     """The setting `name` as `owner` defines it, perhaps with another `default`."""
     field = owner.__dataclass_fields__[name]
     return dataclasses.field(**{"default": field.default, "metadata": field.metadata} | changes)

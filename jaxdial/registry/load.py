@@ -21,6 +21,7 @@ from jaxdial.run import fingerprint
 from jaxdial.run.grid import stages_of
 from jaxdial.run.manifest import results_of, task_of
 from jaxdial.run.programs import policy_shapes
+from jaxdial.seq2seq.learner import NETWORKS as SEQUENCE_NETWORKS
 from jaxdial.settings import TUNED, fields_of, override
 from jaxdial.storage import description
 from jaxdial.storage.description import CODE, DATA, Manifest, class_name, describe, type_name
@@ -200,7 +201,7 @@ def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learn
 
 def _configured(learner: Learner, saved: dict[str, Any]) -> Learner:
     """`learner` with the saved networks and settings. A later setting takes its former value."""
-    nets = _by_class_name(map(type, NETWORKS.values()))
+    nets = _by_class_name([*map(type, NETWORKS.values()), *SEQUENCE_NETWORKS.values()])
     for name, value in saved.items():  # A part comes before its own parts.
         net = nets.get(class_name(value))
         if net and name in fields_of(learner) and type(fields_of(learner)[name][1]) is not net:

@@ -29,16 +29,24 @@ from flax import struct
 from jaxdial.core import Array, Key, Metrics, PyTree, Stage
 from jaxdial.learners import optimizers
 from jaxdial.ops import choice, returns
+from jaxdial.seq2seq import protocol
 from jaxdial.seq2seq.corpus import SLACK, Corpus, Pairs
-from jaxdial.seq2seq.learner import SequenceLearner, paper_settings
+from jaxdial.seq2seq.learner import SequenceLearner, net_setting, paper_settings, require_heads
 from jaxdial.seq2seq.likelihood import Likelihood
-from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues, Trace
+from jaxdial.seq2seq.model import AttentionRNN, TokenValues
+from jaxdial.seq2seq.protocol import Trace
+from jaxdial.seq2seq.transformer import Transformer
 from jaxdial.settings import TUNED, Configurable, override, setting
 from jaxdial.text import rnn, tokens
 from jaxdial.text.trainer import State, Weights
+from jaxdial.workarounds import random
 from jaxdial.workarounds.modes import in_default_modes
 
 _RESAMPLED = 256  # validation inputs on which two samples' rewards are compared
+_CRITICS = {
+    "rnn": AttentionRNN(32, 32, 64, attention="dot"),
+    "transformer": Transformer(64, 1, 4, 128, 0.0),
+}
 
 
 class Episodes(struct.PyTreeNode):
@@ -56,41 +64,41 @@ class Episodes(struct.PyTreeNode):
 
 
 def sample_episodes(
-    learner: SequenceLearner, key: Key, actor: PyTree, memory: Memory, target: Array, shaping: str
+    learner: SequenceLearner, key: Key, actor: PyTree, memory: PyTree, batch: Pairs, shaping: str
 ) -> Episodes:
     """Steps 1 and 2: y_t ~ p(. | y_<t, X), and r_t = R(y_1..t, Y) - R(y_<t, Y).
 
     `actor` is the weights of p, and `memory` its encoding of each X. An output is cut off a little
-    past the length of its reference in `target`. No gradient passes.
+    past the length of its reference in `batch`. No gradient passes.
     """
     actor, memory = jax.lax.stop_gradient((actor, memory))
     apply: Any = functools.partial(learner.actor.apply, actor)
 
-    def episode(key: Key, memory: Memory, reference: Array) -> Episodes:
+    def episode(key: Key, memory: PyTree, source: Array, reference: Array) -> Episodes:
         step = functools.partial(apply, memory, method="step")
         limit = len(reference) - 1 + SLACK
-        sample = rnn.sample(key, step, apply(memory, method="begin"), limit)
+        start = apply(memory, limit, method="begin")
+        sample = rnn.sample(key, step, start, limit, lambda carry: carry.replace(cache=None))
         mask = sample.mask & (jnp.arange(limit) < tokens.length(reference) + SLACK)
-        rewards = learner.env.rewards(sample.tokens, mask, reference, shaping)
+        rewards = learner.env.rewards(sample.tokens, mask, reference, shaping, source)
         sampler = Trace(sample.logits, sample.carries)
         return Episodes(sample.tokens, mask, rewards, reference, sampler)
 
-    return jax.vmap(episode)(jax.random.split(key, len(target)), memory, target)
+    keys = jax.random.split(key, len(batch.target))
+    return jax.vmap(episode)(keys, memory, batch.source, batch.target)
 
 
 class Critic(Configurable):
     """How `ActorCritic` and `Reinforce` model and learn the values of tokens.
 
     As in Bahdanau et al. (2017), Q(b; y_<t, Y) is the reward to come if token b follows the output
-    so far. Its `net` is an `AttentionRNN` that encodes the reference Y.
+    so far. Its `net` encodes the reference Y.
 
     Example:
         >>> learner = jd.ActorCritic(jd.make("spelling"), critic=jd.Critic(penalty=0.01))
     """
 
-    net: AttentionRNN = struct.field(
-        pytree_node=False, default=AttentionRNN(32, 32, 64, attention="dot")
-    )
+    net: Any = net_setting(_CRITICS["rnn"])
     sees_actor: bool = setting(True, "let the critic read the actor's states too", static=True)
     pointer: bool = setting(True, "value tokens by their place in the reference", static=True)
     learning_rate: float = setting(3e-3, "the critic's step size while the actor learns", low=0)
@@ -98,6 +106,10 @@ class Critic(Configurable):
     target_rate: float = setting(0.05, "target critic's step per update; 1 copies", low=0, high=1)
     penalty: float = setting(1e-3, "weight of the penalty on the variance of values", low=0)
     n_step: int = setting(1, "tokens that a TD target spans", low=1, high=100, static=True)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.net, str):
+            object.__setattr__(self, "net", _CRITICS.get(self.net, self.net))
 
     def targets(self, rewards: Array, mask: Array, logits: Array, values: Array) -> Array:
         """Step 3: q_t = r_t + sum_b p'(b | y_1..t) Q'(b; y_1..t), with no sum at the last step.
@@ -121,20 +133,31 @@ class Critic(Configurable):
         spread = jnp.square(values - values.mean(-1, keepdims=True)).sum(-1)
         return ((error**2 + self.penalty * spread) * mask).sum() / len(output)
 
-    def network(self, actor: AttentionRNN) -> TokenValues:
+    def network(self, actor: Any) -> TokenValues:
         """The critic's network, sized for this `actor`."""
-        extra = actor.hidden if self.sees_actor else 0
-        net = self.net.clone(target_size=actor.target_size, extra_size=extra)
+        extra = {"extra_size": actor.hidden} if self.sees_actor else {}
+        net = self.net.clone(source_size=0, target_size=actor.target_size, **extra)
         return TokenValues(net, self.sees_actor, self.pointer)
 
-    def init(self, key: Key, actor: AttentionRNN) -> PyTree:
+    def init(self, key: Key, actor: Any) -> PyTree:
         """New weights from `key`, for the critic of this `actor`."""
         row = jnp.zeros((1, 1), jnp.int32)
-        carry = Carry(jnp.zeros((1, 1, actor.hidden)), jnp.zeros((1, 1, 2 * actor.encoder)))
+        shapes = jax.eval_shape(lambda: actor.init_with_output(key, row, row)[0].carries)
+        carry = jax.tree.map(jnp.zeros_like, shapes)
         return self.network(actor).init(jax.random.fold_in(key, 1), row, row, carry)
 
+    def require_fit(self, actor: Any) -> None:
+        """Refuses a `net` that cannot be the critic of this `actor`."""
+        fields = ("source_size", "target_size", *["extra_size"] * self.sees_actor)
+        protocol.require_members("critic.net", self.net, ("encode", "teacher_force"), fields)
+        require_heads("critic.net", self.net)
+        if type(self.net) not in map(type, _CRITICS.values()):
+            what = "a critic's pass" + " (whose pointer needs attention)" * self.pointer
+            trace = functools.partial(jax.eval_shape, lambda: self.init(random.key_of(0), actor))
+            protocol.attempt("critic.net", self.net, what, trace)
+
     def values_and_loss(
-        self, actor: AttentionRNN, weights: PyTree, target: PyTree, episodes: Episodes, trace: Trace
+        self, actor: Any, weights: PyTree, target: PyTree, episodes: Episodes, trace: Trace
     ) -> tuple[Array, Array]:
         """Steps 3 and 4: Q [B, T, V] along the `episodes`, which passes no gradient, and its loss.
 
@@ -155,7 +178,7 @@ class Critic(Configurable):
 class ActorCritic(SequenceLearner):
     """Actor-critic for sequence prediction (Bahdanau et al. 2017, arXiv:1607.07086).
 
-    It trains the `AttentionRNN` `net` on the corpus `env` in three phases: the actor by likelihood,
+    It trains `net` on the corpus `env` in three phases: the actor by likelihood,
     a `critic` (see `Critic`) under that frozen actor, and then both, on the actor's own outputs.
 
     Example:
@@ -208,7 +231,7 @@ class ActorCritic(SequenceLearner):
         # A frozen actor is its own delayed copy.
         delayed = actor if self.frozen else target_weights["actor"]
         encoded = memory if self.frozen else apply(delayed, batch.source, method="encode")
-        episodes = sample_episodes(self, sample_key, delayed, encoded, batch.target, self.shaping)
+        episodes = sample_episodes(self, sample_key, delayed, encoded, batch, self.shaping)
         trace = episodes.sampler
         if not self.frozen:
             trace = apply(actor, memory, episodes.output, method="teacher_force")
@@ -246,6 +269,7 @@ class ActorCritic(SequenceLearner):
     def check(self) -> None:
         """Refuses settings that do not go together, and warns of a constant reward."""
         super().check()
+        self.critic.require_fit(self.actor)
         self.env.warn_of_constant_reward()
 
     def trial(self, key: Key, policy: Any, size: int) -> dict[str, Array]:
@@ -280,13 +304,13 @@ class ActorCritic(SequenceLearner):
 
 
 def likelihood_term(
-    learner: SequenceLearner, key: Key, actor: PyTree, memory: Memory, target: Array, mixing: float
+    learner: SequenceLearner, key: Key, actor: PyTree, memory: PyTree, target: Array, mixing: float
 ) -> Array:
     """Step 6: -mixing * log p(Y | X), which is not computed if `mixing` is 0."""
 
     def nll() -> Array:
         trace: Any = learner.actor.apply(actor, memory, target, key=key, method="teacher_force")
-        return tokens.cross_entropy(trace.logits, target, tokens.mask(target), learner.smoothing)
+        return trace.cross_entropy(target, tokens.mask(target), learner.smoothing)
 
     return mixing * jax.lax.cond(mixing > 0, nll, lambda: 0.0)
 
@@ -364,9 +388,9 @@ def with_reward_check(
     rows = jnp.arange(2 * _RESAMPLED) // 2 % corpus.size("validation")
     pairs, key = corpus.batch(key, "validation", rows), jax.random.fold_in(key, 1)
     memory: Any = learner.actor.apply(actor, pairs.source, method="encode")
-    episodes = sample_episodes(learner, key, actor, memory, pairs.target, "none")
+    episodes = sample_episodes(learner, key, actor, memory, pairs, "none")
     outputs = jnp.where(episodes.mask, episodes.output, tokens.END)
-    rewards = jax.vmap(corpus.output_score)(outputs, pairs.target)
+    rewards = jax.vmap(corpus.output_score)(outputs, pairs.target, pairs.source)
     varies = (jnp.abs(rewards[::2] - rewards[1::2]) > 0).any()
     return outcomes | {"reward_varies": jnp.broadcast_to(varies, len(outcomes["output"]))}
 

@@ -15,18 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from flax.core import FrozenDict
-from numpy.typing import ArrayLike
 
 from jaxdial.core import Array, Conversation, Key, Task, TextModel, with_defaults
 from jaxdial.errors import UsageError, check_range, unknown
-from jaxdial.seq2seq import scores
+from jaxdial.seq2seq import own_reward, scores
 from jaxdial.seq2seq.policy import Provenance, Seq2SeqPolicy
 from jaxdial.settings import Configurable, fixed, override, setting, validated
 from jaxdial.text import subwords, tokens
 from jaxdial.text.trainer import Bucket, arrange
 from jaxdial.text.vocabulary import UNSEGMENTED, UNSPACED, Codec, Pair, units_for
+from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
-from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.own_code import is_library
 
 if TYPE_CHECKING:
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 SPLITS = ("train", "validation", "test")
 LONGEST_INPUT = 200  # tokens that a trained model accepts, unless its corpus says otherwise
 SLACK = 3  # tokens by which an output may outrun its reference
-_PROBES = 128  # references against which a reward of one's own is tried
 
 
 class Pairs(struct.PyTreeNode):
@@ -71,7 +69,8 @@ class Corpus(Task, Configurable):
     `make` gives one for a named corpus or for a file of pairs, and `Corpus.of` for pairs in memory.
 
     `reward` names what `ActorCritic` and `Reinforce` maximise, or is a JAX function
-    `(output, reference) -> score` of two rows of token numbers, both padded with zeros.
+    `(output, reference) -> score` of two rows of token numbers, both padded with zeros. If it
+    has a further argument `source`, it also gets the input's row.
 
     Example:
         >>> pairs = [(word, word.upper()) for word in ("one", "two", "ten", "net")]
@@ -89,7 +88,7 @@ class Corpus(Task, Configurable):
     train_buckets: tuple[Bucket, ...] = fixed(static=True)
     longest_input: int = fixed(static=True)  # that a trained model accepts, in tokens
 
-    reward: str | scores.Score = setting(
+    reward: str | Callable[..., Array] = setting(
         "bleu", "the score of an output, or a function", choices=tuple(scores.NAMED), static=True
     )
     split: str = setting(
@@ -281,38 +280,29 @@ class Corpus(Task, Configurable):
 
     def warn_of_constant_reward(self) -> None:
         """Tries a reward of one's own on right, wrong, shortened and random outputs."""
-        if isinstance(self.reward, str) or not self.pairs:
-            return
-        targets = np.asarray(self.pairs["train"].target)[:, : self.output_limit - SLACK]
-        rng = np.random.default_rng(0)
-        references = targets[rng.integers(len(targets), size=_PROBES)].astype(np.int32)
-        references[:, -1] = tokens.END
-        right = np.pad(references, ((0, 0), (0, SLACK - 1)))
-        random = rng.integers(tokens.UNKNOWN, len(self.codec.target), right.shape, np.int32)
-        cut = np.arange(right.shape[1]) < np.arange(_PROBES)[:, None] % right.shape[1]
-        outputs = [right, np.roll(right, 1, 0), right * cut, random * cut]
-        rewards = _own_rewards(self, np.vstack(outputs), np.tile(references, (4, 1)))
-        if not (np.ptp(np.reshape(rewards, (4, -1)), axis=0) > 0).any():
-            warnings.warn(
-                "reward gives right, wrong and random outputs the same score, so nothing can be "
-                "learnt from it; it gets two rows of token numbers, padded with zeros",
-                stacklevel=1,
-            )
+        if not isinstance(self.reward, str) and self.pairs:
+            rows = np.random.default_rng(0).integers(self.train_size, size=own_reward.PROBES)
+            pairs = _train_rows(self, rows.astype(np.int32))
+            own_reward.warn_if_constant(self, pairs.source, pairs.target, SLACK)
 
     def check(self) -> None:
-        """Refuses a `reward` that is no JAX function from two rows to a number."""
-        if isinstance(self.reward, str):
-            return
-        if not callable(self.reward):
-            raise UsageError(f"reward must be a name or a function, not {self.reward!r:.40}")
-        rows = [jax.ShapeDtypeStruct((width,), jnp.int32) for width in (2 + SLACK, 2)]
-        try:
-            result = jax.eval_shape(self.reward, *rows)
-        except (TypeError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise UsageError(f"reward must be a JAX function of two rows: {cause}") from error
-        if not isinstance(result, jax.ShapeDtypeStruct) or result.shape:
-            raise UsageError("reward must return one number for an output and its reference")
+        """Refuses a `reward` that is no JAX function from its rows to a number."""
+        if not isinstance(self.reward, str):
+            own_reward.check(self.reward, SLACK)
+
+    def token_numbers(self, text: str, side: str = "target") -> np.ndarray:
+        """The numbers that stand for a word or phrase `text` in a row of that `side`, for a reward.
+
+        `side` is "target" for outputs and references, or "source". Unknown tokens are refused.
+        """
+        vocabularies = {"source": self.codec.source, "target": self.codec.target}
+        if side not in vocabularies:
+            raise unknown("side", side, vocabularies)
+        if not isinstance(text, str) or not vocabularies[side].split(text):
+            raise UsageError(f"token_numbers takes a word or a phrase, not {text!r:.40}")
+        for token in vocabularies[side].unknown(text):
+            raise UsageError(f"{token.strip() or token!r} is not among the {side} tokens")
+        return vocabularies[side].encode([text])[0, :-1].astype(np.int32)
 
     def batch(self, key: Key, split: str, rows: Array | slice) -> Pairs:
         """These `rows` of a `split`, as token numbers. `key` draws any noise."""
@@ -321,17 +311,20 @@ class Corpus(Task, Configurable):
             pairs = pairs[kept]
         return jax.tree.map(lambda x: x.astype(jnp.int32), pairs[rows])
 
-    def output_score(self, output: Array, reference: Array) -> Array:
-        """The `reward` of a whole `output` [T] against its `reference` [L]."""
-        return self._prefix_scores(output, reference)[tokens.length(output)]
+    def output_score(self, output: Array, reference: Array, source: Any = None) -> Array:
+        """The `reward` of a whole `output` [T], given its `reference` [L] and any `source` [S]."""
+        return self._prefix_scores(output, reference, source)[tokens.length(output)]
 
-    def rewards(self, output: Array, mask: Array, reference: Array, shaping: str) -> Array:
+    def rewards(
+        self, output: Array, mask: Array, reference: Array, shaping: str, source: Any = None
+    ) -> Array:
         """What each token of an `output` [T] earns against its `reference` [L], by this `shaping`.
 
-        `mask` [T] is true up to the output's end, or to where it was cut off.
+        `mask` [T] is true up to the output's end, or to where it was cut off. A reward of one's
+        own may read the `source` [S].
         """
         chex.assert_equal_shape([output, mask])
-        prefixes = self._prefix_scores(output, reference)
+        prefixes = self._prefix_scores(output, reference, source)
         score = prefixes[jnp.minimum(tokens.length(output), mask.sum())]
         if shaping == "lenient" and isinstance(self.reward, str):
             prefixes = scores.NAMED[self.reward](output, reference, lenient=True)
@@ -353,8 +346,11 @@ class Corpus(Task, Configurable):
         summary = scores.summarise(self.metric, outputs, examples.references)
         if not isinstance(self.reward, str):
             sides = outputs, [references[0] for references in examples.references]
-            rows = (self.codec.targets(zip(examples.inputs, s, strict=True)) for s in sides)
-            rewards = np.asarray(_own_rewards(self, *map(np.int32, rows)))
+            written, wanted = (
+                self.codec.targets(zip(examples.inputs, s, strict=True)) for s in sides
+            )
+            rows = written, wanted, self.codec.source.encode(examples.inputs)
+            rewards = np.asarray(own_reward.of_rows(self, *map(np.int32, rows)))
             error = rewards.std(ddof=1) / len(rewards) ** 0.5 if len(rewards) > 1 else np.nan
             summary |= {"reward": float(rewards.mean()), "reward_se": float(error)}
         return summary
@@ -366,7 +362,7 @@ class Corpus(Task, Configurable):
         if isinstance(self.reward, str):
             return own
         rows = jax.ShapeDtypeStruct((1, self.output_limit), jnp.int32)
-        return [*own, jax.make_jaxpr(lambda *both: _own_rewards(self, *both))(rows, rows)]
+        return [*own, jax.make_jaxpr(lambda *all: own_reward.of_rows(self, *all))(rows, rows, rows)]
 
     def _try(self, model: TextModel, key: Key, count: int) -> tuple[Texts, list[str]]:
         corpus = self.facing(model)
@@ -386,10 +382,10 @@ class Corpus(Task, Configurable):
             )
         return unseen, rows
 
-    def _prefix_scores(self, output: Array, reference: Array) -> Array:
+    def _prefix_scores(self, output: Array, reference: Array, source: Any) -> Array:
         if isinstance(self.reward, str):
             return scores.NAMED[self.reward](output, reference)
-        return scores.of_prefixes(self.reward)(output, reference)
+        return scores.of_prefixes(own_reward.given(self.reward, source))(output, reference)
 
 
 def scoring_for(codec: Codec) -> dict[str, Any]:
@@ -426,9 +422,8 @@ def _unseen(texts: Texts, trained_on: Provenance) -> tuple[Texts, np.ndarray | N
 
 
 @jit_by_class
-@in_default_modes
-def _own_rewards(corpus: Any, outputs: ArrayLike, references: ArrayLike) -> Array:
-    return jax.vmap(corpus.reward)(outputs, references).astype(jnp.float32)
+def _train_rows(corpus: Corpus, rows: Any) -> Pairs:
+    return corpus.batch(random.key_of(0), "train", rows)
 
 
 def _outputs(model: TextModel, inputs: Sequence[str]) -> list[str]:

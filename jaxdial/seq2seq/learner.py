@@ -1,29 +1,34 @@
 """What the sequence learners share: their settings and presets, first weights and evaluation."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
+from flax import linen as nn
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.negotiation.task import Negotiation
+from jaxdial.seq2seq import own_reward, protocol
 from jaxdial.seq2seq.corpus import Corpus, Pairs
 from jaxdial.seq2seq.model import AttentionRNN, TokenValues
 from jaxdial.seq2seq.policy import Seq2SeqPolicy
+from jaxdial.seq2seq.transformer import Transformer
 from jaxdial.settings import TUNED, Configurable, fields_of, fixed, same_setting, setting
 from jaxdial.text import trainer
 from jaxdial.text.tokens import END, UNKNOWN
 from jaxdial.text.trainer import Bucket, State, Trainer, Weights
 from jaxdial.text.vocabulary import SPECIALS, Codec, Vocabulary
 from jaxdial.workarounds import random
+from jaxdial.workarounds.jit import Structure
 from jaxdial.workarounds.modes import in_default_modes
 
+NETWORKS = {"rnn": AttentionRNN, "transformer": Transformer}  # by the names that `net` takes
 # The `tuned` preset goes by what a corpus holds. A corpus may amend it with its own `tuned`.
 _CHARACTERS: dict[str, Any] = {
     "net": AttentionRNN(64, 64, 128, attention="dot", tied=True),
@@ -57,6 +62,18 @@ _FEW_WORDS = _WORDS | {
     "budget": 1_500,
 }
 _FEW_PAIRS = 10_000
+_FREE = ("dropout", "source_size", "target_size", "extra_size")  # in which a start may differ
+_SMALL_TRANSFORMER = Transformer(64, 2, 4, 256)
+
+
+def net_setting(default: Any) -> Any:
+    about = "the network: a name, or a `SequenceModel` of your own"
+    return setting(default, about, choices=tuple(NETWORKS), static=True)
+
+
+def require_heads(name: str, net: Any) -> None:
+    if isinstance(net, Transformer) and net.hidden % net.heads:
+        raise UsageError(f"{name}.heads={net.heads} must divide {name}.hidden={net.hidden}")
 
 
 def paper_settings(corpus: Corpus) -> tuple[dict[str, Any], int]:
@@ -87,7 +104,7 @@ class SequenceLearner(Configurable):
     """All of a learner on a corpus but its `update`. Its weights are a dict of named parts."""
 
     env: Corpus
-    net: AttentionRNN = struct.field(pytree_node=False, default=TUNED)
+    net: Any = net_setting(TUNED)
 
     batch_size: int = same_setting(Trainer, "batch_size")
     optimizer: optimizers.Optimizer = same_setting(Trainer, "optimizer")
@@ -106,6 +123,8 @@ class SequenceLearner(Configurable):
     )
     beam: int = setting(TUNED, "beam width of the final evaluation", low=1, high=1024, static=True)
     bonus: float = setting(TUNED, "added to a hypothesis's log-probability for each token")
+    mbr_samples: int = same_setting(Seq2SeqPolicy, "mbr_samples", kw_only=True)
+    mbr_cutoff: float = same_setting(Seq2SeqPolicy, "mbr_cutoff", kw_only=True)
     is_final: bool = fixed(default=False, static=True)  # whether trials are the final evaluation
 
     unit: ClassVar[str] = "updates"
@@ -123,8 +142,13 @@ class SequenceLearner(Configurable):
             )
         return cls.negotiating(*args, **keywords)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.net, str) and self.net in NETWORKS:
+            object.__setattr__(self, "net", self._named_net())
+
     @property
-    def actor(self) -> AttentionRNN:
+    def actor(self) -> Any:
         """`net`, sized for the corpus's vocabularies."""
         codec = self.env.codec
         return self.net.clone(source_size=len(codec.source), target_size=len(codec.target))
@@ -136,8 +160,11 @@ class SequenceLearner(Configurable):
 
     def check(self) -> None:
         """Refuses settings that do not go together, and warns of inputs that are in two splits."""
-        if not isinstance(self.net, AttentionRNN):
-            raise UsageError(f"net must be an AttentionRNN, not {self.net!r:.60}")
+        protocol.require_actor(self.net)
+        require_heads("net", self.net)
+        if type(self.net) not in NETWORKS.values():
+            protocol.attempt("net", self.net, "hashing its fields", self.net.__hash__)
+            _check_once(self.actor, Structure.of(self.replace(env=None)).code)
         self.env.check()
         self._trainer.check_optimizer(self._tuned())
         for split in dict.fromkeys(("validation", self.env.split)):
@@ -191,9 +218,14 @@ class SequenceLearner(Configurable):
         In the final evaluation, they are the beam's outputs for a whole split.
         """
         if not self.is_final:
-            policy, size = policy.replace(beam=1), min(size, self.env.size("validation"))
+            policy, size = policy.greedy, min(size, self.env.size("validation"))
         rows = slice(self.test_size if self.is_final else size)
-        return {"output": policy.decode(self.env.batch(key, self._split, rows).source)}
+        outcomes = {"output": policy.decode(self.env.batch(key, self._split, rows).source)}
+        if own_reward.reads_source(self.env.reward):  # `score` then needs the same noise.
+            outcomes["key"] = jnp.tile(
+                jnp.stack(random.words_of(key)), (len(outcomes["output"]), 1)
+            )
+        return outcomes
 
     @property
     def test_size(self) -> int:
@@ -206,8 +238,10 @@ class SequenceLearner(Configurable):
 
     def score(self, outcomes: dict[str, np.ndarray]) -> dict[str, float]:
         """The corpus's metrics of a trial's `outcomes`."""
-        # The key only draws the noise of spelling's inputs, which the score does not read.
-        examples = self.env.examples(random.key_of(0), self._split, len(outcomes["output"]))
+        # The key only draws the noise of spelling's inputs, which no metric reads.
+        words = outcomes["key"][0] if "key" in outcomes else np.zeros(2, np.uint32)
+        key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+        examples = self.env.examples(key, self._split, len(outcomes["output"]))
         outputs = list(map(self.env.codec.text, outcomes["output"], examples.inputs))
         return self.env.score(examples, outputs)
 
@@ -241,16 +275,29 @@ class SequenceLearner(Configurable):
         """Settings by name, and the default `budget`."""
         if not isinstance(self.env, Corpus):
             raise UsageError(f"expected a corpus such as make('spelling'), not {self.env!r:.40}")
+        return self.env.amended(self._defaults(), "likelihood")
+
+    def _defaults(self) -> dict[str, Any]:
         words = _FEW_WORDS if self.env.train_size < _FEW_PAIRS else _WORDS
-        settings = _CHARACTERS if self.env.codec.target.unit == "characters" else words
-        return self.env.amended(settings, "likelihood")
+        return _CHARACTERS if self.env.codec.target.unit == "characters" else words
+
+    def _named_net(self) -> Any:
+        """The network of that name, in a size for this corpus."""
+        if isinstance(tuned := self._tuned()["net"], NETWORKS[self.net]):
+            return tuned
+        if self.net == "rnn":
+            return self._defaults()["net"]
+        if self._defaults() is _WORDS:
+            return Transformer()
+        return _SMALL_TRANSFORMER.clone(dropout=self._defaults()["net"].dropout)
 
     def _policy(self, weights: Weights) -> Seq2SeqPolicy:
         limits = self.env.input_limit, self.env.output_limit
         nets = self.actor, self._critic_net
         bonus: Any = jnp.float32(self.bonus)  # an array, as a checkpoint needs
-        return Seq2SeqPolicy(
-            weights, *nets, self.env.codec, *limits, self.beam, bonus, self.env.trained_on
+        policy = Seq2SeqPolicy(weights, *nets, self.env.codec, *limits, self.beam, bonus)
+        return policy.replace(
+            trained_on=self.env.trained_on, mbr_samples=self.mbr_samples, mbr_cutoff=self.mbr_cutoff
         )
 
     def _batch(self, key: Key, bucket: Bucket, rows: Array) -> Pairs:
@@ -264,10 +311,16 @@ class SequenceLearner(Configurable):
         """The mean reward of greedy outputs, by which the best weights are chosen."""
         pairs = self._validation_pairs()
         inputs = pairs.source[: self.env.size("validation")]
-        outputs = self._policy(weights).replace(beam=1).decode(inputs)
+        outputs = self._policy(weights).greedy.decode(inputs)
         if len(inputs) < len(pairs.source):  # The other pairs are further references for these.
             outputs = outputs[(pairs.source[:, None] == inputs).all(-1).argmax(1)]
-        return jax.vmap(self.env.output_score)(outputs, pairs.target).mean()
+        return jax.vmap(self.env.output_score)(outputs, pairs.target, pairs.source).mean()
+
+
+@functools.lru_cache(maxsize=16)
+def _check_once(actor: nn.Module, code: tuple[str, ...]) -> None:
+    """For each network, and each version of the user's `code`, since the check compiles."""
+    protocol.check_actor(actor)
 
 
 def _misfit(cause: str) -> UsageError:
@@ -282,16 +335,21 @@ def _require_same_units(old: Codec, new: Codec) -> None:
 
 def _require_same_network(name: str, theirs: Any, ours: Any) -> None:
     """Refuses a network that would compute something else from the same weights."""
-    then = fields_of(theirs)
-    for dotted, (_, value) in fields_of(ours).items():
-        old, last = then.get(dotted, (None, value))[1], dotted.rpartition(".")[2]
-        if last == "init_range":  # Embeddings are scaled up unless there is one.
+    then = {name: theirs} | {n: value for n, (_, value) in fields_of(theirs, f"{name}.").items()}
+    now = {name: ours} | {n: value for n, (_, value) in fields_of(ours, f"{name}.").items()}
+    for dotted, value in now.items():
+        old, last = then.get(dotted, value), dotted.rpartition(".")[2]
+        if isinstance(value, nn.Module):  # A subclass may go on from its base, and the reverse.
+            bases = [[kind.__name__ for kind in type(net).__mro__] for net in (old, value)]
+            old, value = bases[0][0], bases[1][0]
+            differs = old not in bases[1] and value not in bases[0]
+        elif last == "init_range":  # Embeddings are scaled up unless there is one.
             differs = bool(old) != bool(value)
         else:
-            is_free = last == "dropout" or not isinstance(value, int | float | str)
+            is_free = last in _FREE or not isinstance(value, int | float | str)
             differs = not is_free and old != value
         if differs:
-            full = f"{name}.{dotted}".replace(".rnn.", ".net.")
+            full = dotted.replace("critic.rnn", "critic.net")
             raise _misfit(f"it has {full}={old}, not {value}")
 
 

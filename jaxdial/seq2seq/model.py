@@ -10,8 +10,9 @@ from flax import linen as nn
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
+from jaxdial.seq2seq.protocol import Carry, Readout, Trace
 from jaxdial.settings import documented, fixed, setting
-from jaxdial.text import rnn, tokens
+from jaxdial.text import large_vocabulary, rnn, tokens
 from jaxdial.workarounds import loops
 from jaxdial.workarounds.loops import Product
 
@@ -22,23 +23,6 @@ class Memory(struct.PyTreeNode):
     values: Array  # [..., S, 2 * encoder]
     keys: Array  # [..., S, width of the attention]
     mask: Array  # [..., S]
-
-
-class Carry(struct.PyTreeNode):
-    state: Array  # [..., hidden]
-    context: Array  # [..., 2 * encoder]
-
-    @property
-    def features(self) -> Array:
-        return jnp.concatenate([self.state, self.context], -1)
-
-
-class Trace(struct.PyTreeNode):
-    """The decoder at each step of a given output, before it has read that step's token."""
-
-    logits: Array  # [B, T, V]
-    carries: Carry  # [B, T, ...]
-    attention: Array | None = None  # [B, T, S]
 
 
 @documented
@@ -125,8 +109,8 @@ class AttentionRNN(nn.Module):
         keys = self._dense("key", values) if self.attention == "additive" else values
         return Memory(values, keys, mask)
 
-    def begin(self, memory: Memory) -> Carry:
-        """The decoder before its first step. Its context is the mean of the `memory`."""
+    def begin(self, memory: Memory, limit: int = 0) -> Carry:
+        """The decoder before any `limit` of steps. Its context is the mean of the `memory`."""
         mask, start = memory.mask, self.weights["decoder_start"]
         state = jnp.broadcast_to(start, (*mask.shape[:-1], len(start)))
         return Carry(state, loops.product(mask / mask.sum(-1, keepdims=True), memory.values))
@@ -143,7 +127,7 @@ class AttentionRNN(nn.Module):
             return loops.product(x, matrices[name])
 
         carry, _ = _decoder_step(times, constants, carry, gates)
-        return carry, self._logits(carry, None)
+        return carry, self._readout(carry, None).logits
 
     def teacher_force(
         self, memory: Memory, output: Array, extra: Array | None = None, key: Key | None = None
@@ -160,7 +144,7 @@ class AttentionRNN(nn.Module):
         start = self.begin(memory)
         steps = loops.rnn_scan(_decoder_step, *self._decoder(memory), start, gates)
         carries, attention = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
-        return Trace(self._logits(carries, keys[1]), carries, attention)
+        return Trace.of(self._readout(carries, keys[1]), carries, attention)
 
     def _decoder(self, memory: Memory) -> tuple[dict[str, Array], PyTree]:
         """What each step multiplies by, and what else it reads."""
@@ -172,21 +156,31 @@ class AttentionRNN(nn.Module):
 
     def _gates(self, table: str, read: Array, gru: str, key: Key | None) -> Array:
         """What tokens add to the gates of a GRU."""
-        vectors = jnp.asarray(self.weights[table]) * (1 if self.init_range else self.embedding**0.5)
-        if len(vectors) <= self.embedding and (key is None or not self.dropout):
+        vectors, bias = jnp.asarray(self.weights[table]), self.weights[f"{gru}_bias"]
+        scale, is_whole = (
+            1 if self.init_range else self.embedding**0.5,
+            key is None or not self.dropout,
+        )
+        if large_vocabulary.pays(len(vectors)):
+            if is_whole and jnp.ndim(read) == 2:
+                matrix = scale * self.weights[f"{gru}_input"]
+                return large_vocabulary.projected(vectors, matrix, bias, read)
+            vectors = scale * vectors[read]
+        elif len(vectors) <= self.embedding and is_whole:
             # A small table is cheaper to project whole, and to index by a product.
-            projected = self._dense(f"{gru}_input", vectors)
-            gates = loops.dense(nn.one_hot(read, len(vectors)), projected)
+            projected = self._dense(f"{gru}_input", vectors * scale)
+            return loops.dense(nn.one_hot(read, len(vectors)), projected) + bias
         else:
-            gates = self._dense(f"{gru}_input", rnn.dropped(vectors[read], self.dropout, key))
-        return gates + self.weights[f"{gru}_bias"]
+            vectors = (vectors * scale)[read]
+        return self._dense(f"{gru}_input", rnn.dropped(vectors, self.dropout, key)) + bias
 
-    def _logits(self, carry: Carry, key: Key | None) -> Array:
-        logits = self._dense("output", rnn.dropped(carry.features, self.dropout, key))
+    def _readout(self, carry: Carry, key: Key | None) -> Readout:
+        features, matrix = rnn.dropped(carry.features, self.dropout, key), self.weights["output"]
         if self.tied:
-            table = self.weights["target_embedding"]
-            logits = loops.dense(jnp.tanh(logits), table.T)
-        return logits + self.weights["output_bias"]
+            features = jnp.tanh(loops.dense(features, matrix))
+            matrix = self.weights["target_embedding"].T
+        bias = self.weights["output_bias"]
+        return Readout(loops.dense(features, matrix) + bias, features, matrix.T, bias)
 
     def _dense(self, name: str, x: Array) -> Array:
         return loops.dense(x, self.weights[name])
@@ -233,14 +227,14 @@ class TokenValues(nn.Module):
     for being anywhere in the reference; that holds at once for tokens that were never sampled.
     """
 
-    rnn: AttentionRNN
+    rnn: Any  # any `SequenceModel`; stored weights have this name
     sees_actor: bool
     pointer: bool
 
     @nn.compact
     def __call__(self, reference: Array, output: Array, actor: Carry) -> Array:
-        extra = actor.state if self.sees_actor else None
-        trace: Any = self.rnn.teacher_force(self.rnn.encode(reference), output, extra)
+        extra = {"extra": actor.state} if self.sees_actor else {}
+        trace = self.rnn.teacher_force(self.rnn.encode(reference), output, **extra)
         features = [trace.carries.features, *([actor.features] if self.sees_actor else [])]
         head = nn.Dense(3, kernel_init=nn.initializers.zeros)
         offset, here, anywhere = jnp.split(head(jnp.concatenate(features, -1)), 3, -1)

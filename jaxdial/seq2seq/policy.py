@@ -14,13 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, PyTree
+from jaxdial.core import Array, Key, PyTree
 from jaxdial.errors import UsageError, whole_number
-from jaxdial.seq2seq.model import AttentionRNN, Carry, Memory, TokenValues
+from jaxdial.seq2seq import scores
+from jaxdial.seq2seq.model import TokenValues
+from jaxdial.seq2seq.protocol import Carry
 from jaxdial.settings import fixed, setting, validated
 from jaxdial.text import rnn, tokens
 from jaxdial.text.tokens import END, START, UNKNOWN
 from jaxdial.text.vocabulary import Codec
+from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
 
@@ -73,10 +76,10 @@ def _hashed(inputs: Iterable[str]) -> np.ndarray:
 
 
 class Seq2SeqPolicy(struct.PyTreeNode):
-    """Call it with a string or a list of them. `replace(beam=1)` gives greedy decoding."""
+    """Call it with a string or a list of them. `replace` changes how it decodes."""
 
     weights: dict[str, PyTree] = fixed()  # "actor", and "critic" or "baseline" if it had one
-    net: AttentionRNN = fixed(static=True)
+    net: Any = fixed(static=True)  # a `SequenceModel`
     critic: TokenValues | None = fixed(static=True)
     codec: Codec = fixed(static=True)
     input_limit: int = fixed(static=True)
@@ -84,6 +87,17 @@ class Seq2SeqPolicy(struct.PyTreeNode):
     beam: int = setting(1, "beam width; 1 is greedy", low=1, high=1024, static=True)
     bonus: float = setting(0.0, "added to a hypothesis's log-probability for each token")
     trained_on: Provenance = fixed(default=Provenance(), static=True, compare=False)
+    mbr_samples: int = setting(
+        0, "samples for minimum-risk decoding; 0 for none", low=0, high=1024, static=True
+    )
+    mbr_cutoff: float = setting(
+        0.02, "least probability of a token in those samples", low=0, high=1, static=True
+    )
+
+    @property
+    def greedy(self) -> Self:
+        """This policy with neither a beam nor minimum-risk decoding."""
+        return self.replace(beam=1, mbr_samples=0)
 
     @overload
     def __call__(self, text: str) -> str: ...  # type: ignore[overload-overlap]
@@ -111,16 +125,17 @@ class Seq2SeqPolicy(struct.PyTreeNode):
         # A person is better served by the next best word than by a mark for an unknown one.
         banned = [START] if self.codec.target.unit == "characters" else [START, UNKNOWN]
 
-        def one(memory: Memory) -> Array:
+        def one(memory: PyTree) -> Array:
             def step(carry: Carry, token: Array) -> tuple[Carry, Array]:
                 carry, logits = apply(memory, carry, token, method="step")
                 return carry, logits.at[jnp.array(banned)].set(-jnp.inf)
 
-            start = apply(memory, method="begin")
-            return rnn.beam(step, start, self.output_limit, self.beam, bonus=self.bonus)
+            start = apply(memory, self.output_limit, method="begin")
+            best = rnn.beam(step, start, self.output_limit, self.beam, bonus=self.bonus)
+            return self._least_risky(step, start, best) if self.mbr_samples else best
 
-        count = len(sources)
-        groups = -(-count * self.beam // max(SIDE_BY_SIDE, self.beam))
+        count, width = len(sources), max(self.beam, self.mbr_samples)
+        groups = -(-count * width // max(SIDE_BY_SIDE, width))
         padded = jnp.pad(sources, ((0, -count % groups), (0, 0)), constant_values=END)
         outputs = jax.lax.map(
             lambda group: jax.vmap(one)(apply(group, method="encode")),
@@ -168,6 +183,25 @@ class Seq2SeqPolicy(struct.PyTreeNode):
         ax.set(xlabel="the actor's output", ylabel="rank by the critic")
         ax.set_title(f"input: {source}\nreference: {reference}", loc="left", parse_math=False)
         return ax
+
+    def _least_risky(self, step: rnn.Step, start: Carry, best: Array) -> Array:
+        """Of the beam's `best` and some samples, the one that scores highest against the samples.
+
+        Every input draws with the same keys, so an output does not depend on its neighbours.
+        """
+
+        def likely_step(carry: Carry, token: Array) -> tuple[Carry, Array]:
+            carry, logits = step(carry, token)
+            chances = jax.nn.softmax(logits)
+            is_likely = chances >= jnp.minimum(self.mbr_cutoff, chances.max())
+            return carry, jnp.where(is_likely, logits, -jnp.inf)
+
+        def sample(key: Key) -> Array:
+            return rnn.sample(key, likely_step, start, self.output_limit, lambda _: None).tokens
+
+        samples = jax.vmap(sample)(random.split(random.key_of(0), self.mbr_samples))
+        score = scores.edit if self.codec.target.unit == "characters" else scores.bleu
+        return scores.consensus(score, jnp.vstack([best, samples]), samples)
 
     def _encoded(self, texts: list[str]) -> Array:
         for text in texts:

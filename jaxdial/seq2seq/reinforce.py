@@ -1,4 +1,4 @@
-"""REINFORCE (Williams 1992) for sequences, with the baselines of Bahdanau et al. (2017)."""
+"""REINFORCE (Williams 1992) for sequences, with the baselines of Bahdanau et al. or a group."""
 
 import functools
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.core import Array, Key, Metrics, Stage
+from jaxdial.core import Array, Key, Metrics, PyTree, Stage
+from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.negotiation.reinforce import NegotiationReinforce
 from jaxdial.seq2seq import actor_critic
@@ -21,9 +22,10 @@ from jaxdial.seq2seq.actor_critic import (
 )
 from jaxdial.seq2seq.corpus import Pairs
 from jaxdial.seq2seq.learner import SequenceLearner
-from jaxdial.seq2seq.model import TokenValues, Trace
+from jaxdial.seq2seq.model import TokenValues
+from jaxdial.seq2seq.protocol import Trace
 from jaxdial.settings import override, same_setting, setting
-from jaxdial.text import tokens
+from jaxdial.text import groups, tokens
 from jaxdial.text.trainer import State, Weights
 from jaxdial.workarounds.modes import in_default_modes
 
@@ -31,9 +33,12 @@ from jaxdial.workarounds.modes import in_default_modes
 class Reinforce(SequenceLearner):
     """REINFORCE (Williams 1992) for sequences, as Bahdanau et al. (2017) run it.
 
-    It trains the `AttentionRNN` `net` on the corpus `env`, in the phases of `ActorCritic`. Each
+    It trains `net` on the corpus `env`, in the phases of `ActorCritic`. Each
     sampled token is weighted by the rewards from it on, less a baseline: the expected value under
     a `critic` (see `Critic`), or a linear function of the actor's state.
+
+    With `baseline="group"`, several outputs are sampled for each input, and the score of each is
+    compared with those of the others, as in RLOO and GRPO. There is then no critic's phase.
 
     Given a negotiation, it returns a `NegotiationReinforce`, which has other settings.
 
@@ -51,8 +56,14 @@ class Reinforce(SequenceLearner):
     critic_updates: int = same_setting(ActorCritic, "critic_updates")
     frozen: bool = same_setting(ActorCritic, "frozen")
     baseline: str = setting(
-        "critic", "what is taken off each return", choices=("critic", "linear"), static=True
+        "critic",
+        "what is taken off each return",
+        choices=("critic", "linear", "group"),
+        static=True,
     )
+    group_size: int = groups.group_setting("group_size")
+    anchor: float = groups.group_setting("anchor")
+    standardise: bool = groups.group_setting("standardise")
 
     negotiating: ClassVar[type] = NegotiationReinforce
 
@@ -69,13 +80,21 @@ class Reinforce(SequenceLearner):
     ) -> tuple[Array, Metrics]:
         """The sum of the actor's and the baseline's losses on a `batch`, and metrics.
 
-        The actor in `weights` draws its own samples with `key`. `target_weights` has any critic's.
+        The actor in `weights` draws its own samples with `key`. `target_weights` has any critic's,
+        or for a group those of the first actor.
         """
         sample_key, dropout_key = jax.random.split(key)
         apply: Any = self.actor.apply
         actor = weights["actor"]
         memory = apply(actor, batch.source, method="encode")
-        episodes = sample_episodes(self, sample_key, actor, memory, batch.target, self.shaping)
+        if self.baseline == "group":
+            loss, metrics = self._of_groups(
+                sample_key, actor, target_weights["actor"], memory, batch
+            )
+            mixed = likelihood_term(self, dropout_key, actor, memory, batch.target, self.mixing)
+            return loss + mixed, metrics
+
+        episodes = sample_episodes(self, sample_key, actor, memory, batch, self.shaping)
         trace = episodes.sampler
         if not self.frozen:
             trace = apply(actor, memory, episodes.output, method="teacher_force")
@@ -104,9 +123,38 @@ class Reinforce(SequenceLearner):
         actor_loss = tokens.policy_gradient_loss(trace.logits, output, mask, returns - baseline)
         return actor_loss, baseline_loss
 
+    def _of_groups(
+        self, key: Key, actor: PyTree, start: PyTree, memory: PyTree, batch: Pairs
+    ) -> tuple[Array, Metrics]:
+        """`group_loss` on `group_size` new samples for each pair."""
+        apply = self.actor.apply
+        both = memory, apply(start, batch.source, method="encode"), batch
+        memory, start_memory, batch = jax.tree.map(lambda x: x.repeat(self.group_size, 0), both)
+        episodes = sample_episodes(self, key, actor, memory, batch, "none")
+        logits, start_logits = (
+            apply(weights, encoded, episodes.output, method="teacher_force").logits
+            for weights, encoded in ((actor, memory), (start, start_memory))
+        )
+        return self.group_loss(logits, start_logits, episodes)
+
+    def group_loss(
+        self, logits: Array, start_logits: Array, episodes: Episodes
+    ) -> tuple[Array, Metrics]:
+        """-A log p(y) as a mean over the `episodes`, with each A from its group; and metrics.
+
+        `logits` and `start_logits` [N, T, V] are those of the actor and of the one it began as.
+        """
+        output, mask, scores = episodes.output, episodes.mask, episodes.rewards.sum(1)
+        log_chances = tokens.log_chance(logits, output, mask)
+        log_ratios = log_chances - tokens.log_chance(start_logits, output, mask)
+        advantages = jax.lax.stop_gradient(groups.advantages(self, scores, log_ratios))
+        metrics = {"return": scores.mean(), "kl": log_ratios.mean(), "tokens": mask.sum() * 1.0}
+        return -(advantages * log_chances).mean(), metrics
+
     def stages(self, started: bool) -> Sequence[Stage]:
         """The phases that come first. A run that is `started` from another skips likelihood."""
-        return actor_critic.phases(self, started)
+        learner = self.replace(critic_updates=0) if self.baseline == "group" else self
+        return actor_critic.phases(learner, started)
 
     def paper(self) -> Self:
         """This learner with the settings of Bahdanau et al.'s code."""
@@ -115,6 +163,11 @@ class Reinforce(SequenceLearner):
     def check(self) -> None:
         """Refuses settings that do not go together, and warns of a constant reward."""
         super().check()
+        groups.check(self)
+        if self.baseline == "critic":
+            self.critic.require_fit(self.actor)
+        if self.baseline == "group" and self.frozen:
+            raise UsageError("frozen=true leaves nothing to train with baseline=group")
         self.env.warn_of_constant_reward()
 
     def trial(self, key: Key, policy: Any, size: int) -> dict[str, Array]:
@@ -132,6 +185,8 @@ class Reinforce(SequenceLearner):
 
     @property
     def _learning_rates(self) -> dict[str, float]:
+        if self.baseline == "group":
+            return {"actor": self.learning_rate}
         part = "critic" if self.baseline == "critic" else "baseline"
         if self.frozen:
             return {part: self.critic.pretraining_rate}
@@ -139,11 +194,15 @@ class Reinforce(SequenceLearner):
 
     @property
     def _target_rates(self) -> dict[str, float]:
-        return {"critic": self.critic.target_rate} if self.baseline == "critic" else {}
+        # A copy that never moves is the start.
+        rates = {"critic": {"critic": self.critic.target_rate}, "group": {"actor": 0.0}}
+        return rates.get(self.baseline, {})
 
     def _new_weights(self, key: Key) -> Weights:
         if self.baseline == "critic":
             return super()._new_weights(key) | {"critic": self.critic.init(key, self.actor)}
+        if self.baseline == "group":
+            return super()._new_weights(key)
         line = {"slope": jnp.zeros(self.net.hidden), "intercept": jnp.float32(0)}
         return super()._new_weights(key) | {"baseline": line}
 

@@ -69,6 +69,15 @@ def of_prefixes(score: Score) -> Score:
     return scores
 
 
+def consensus(prefix_scores: Score, candidates: Array, samples: Array) -> Array:
+    """The first of the `candidates` [C, T] whose mean score against `samples` [N, L] is highest."""
+
+    def mean_score(candidate: Array) -> Array:
+        return jax.vmap(prefix_scores, (None, 0))(candidate, samples)[:, length(candidate)].mean()
+
+    return candidates[jax.lax.map(mean_score, candidates).argmax()]
+
+
 def rewards(potentials: Array, score: Array, mask: Array) -> Array:
     """[T]: each token earns the change that it makes to `potentials` [T + 1], and the last one
     in `mask` the rest of the output's `score`. Any potentials leave the best policy as it is.

@@ -52,18 +52,20 @@ class _Beam(struct.PyTreeNode):
     stopped: Array  # [K]
 
 
-def sample(key: Key, step: Step, carry: PyTree, limit: int) -> Sample:
-    """Draws up to `limit` tokens, ending with `END`."""
+def sample(
+    key: Key, step: Step, carry: PyTree, limit: int, kept: Callable[[PyTree], PyTree] = lambda x: x
+) -> Sample:
+    """Draws up to `limit` tokens, ending with `END`. Of each carry it gives the part `kept`."""
 
     def draw(so_far: PyTree, key: Key) -> tuple[PyTree, Sample]:
-        before, token, mask = so_far
-        after, logits = step(before, token)
-        after = select(mask, after, before)
+        carry, held, token, mask = so_far
+        carry, logits = step(carry, token)
+        held = select(mask, kept(carry), held)
         token = jnp.argmax(logits + jax.random.gumbel(key, logits.shape))
         token = jnp.where(mask, token, END)
-        return (after, token, mask & (token != END)), Sample(token, mask, logits, after)
+        return (carry, held, token, mask & (token != END)), Sample(token, mask, logits, held)
 
-    start = carry, jnp.int32(START), jnp.bool_(True)
+    start = carry, kept(carry), jnp.int32(START), jnp.bool_(True)
     return jax.lax.scan(draw, start, jax.random.split(key, limit))[1]
 
 
@@ -82,7 +84,7 @@ def beam(step: Step, carry: PyTree, limit: int, width: int, bonus: Array | float
         parent, token = jnp.divmod(best, size)
         return _Beam(
             time=beam.time + 1,
-            carry=jax.tree.map(lambda x: x[parent], carry),
+            carry=carry if width == 1 else jax.tree.map(lambda x: x[parent], carry),
             last=token,
             tokens=beam.tokens[parent].at[:, beam.time].set(token),
             score=score,

@@ -181,3 +181,12 @@ def test_a_planner_refuses_a_setting_that_it_would_not_use(babbler):
         jd.planner("rollouts", babbler, goodwill=0.5)
     with pytest.raises(jd.UsageError, match="goodwill has no effect with goals=own"):
         jd.learner("badp", "negotiation", goals="own", goodwill=0.5)
+
+
+@pytest.mark.medium
+def test_the_games_of_a_group_share_their_scenario_and_differ_in_our_words(env, babbler):
+    learner = jd.Reinforce(env, net=babbler.net, baseline="group", dialogues_per_update=24)
+    batch, scores = jax.device_get(jax.jit(learner.games)(jax.random.key(0), babbler))
+    scenarios = np.hstack([batch.counts, batch.values, batch.opens[:, None]]).reshape(6, 4, -1)
+    assert (scenarios == scenarios[:, :1]).all() and len(np.unique(scenarios[:, 0], axis=0)) > 3
+    assert len(np.unique(batch.words, axis=0)) > 12 and scores.shape == (24,)

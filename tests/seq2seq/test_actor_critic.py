@@ -159,6 +159,29 @@ def test_the_expected_gradient_is_that_of_the_expected_score(
     np.testing.assert_allclose(-found, exact, atol=1e-5)
 
 
+@pytest.mark.medium
+def test_sampled_groups_give_the_gradient_of_the_score_less_the_anchored_divergence(
+    trace, to_weights
+):
+    own = learner(jd.Reinforce, baseline="group", anchor=0.5, mixing=0.0)
+    start = jax.tree.map(lambda x: -1.5 * x, WEIGHTS)
+    first = chances(jax.jit(ACTOR.apply)(start["actor"], SOURCES, OUTPUTS).logits)
+    scores = np.float32([score(output) for output in OUTPUTS.tolist()])
+
+    @jax.jit
+    @jax.grad
+    def exact(logits, anchor):
+        return chances(logits) @ (scores - anchor * jnp.log(chances(logits) / first))
+
+    batch, key = PAIR[np.zeros(10_000, int)], jax.random.key(0)
+    found, metrics = jax.jit(jax.grad(own.loss, has_aux=True))(WEIGHTS, key, batch, start)
+    anchored, free = (to_weights(exact(trace.logits, anchor)) for anchor in (0.5, 0.0))
+    assert np.abs(anchored - free).max() > 0.15
+    np.testing.assert_allclose(-ravel_pytree(found)[0], anchored, atol=0.02)
+    now = chances(trace.logits)
+    assert metrics["kl"] == pytest.approx(float(now @ np.log(now / first)), rel=0.05)
+
+
 def test_targets_and_the_critic_loss_by_hand():
     rewards, mask = jnp.array([[1.0, 2, 4, 0]]), jnp.array([[True, True, True, False]])
     logits = jnp.log(jnp.full((1, 4, 2), jnp.array([0.25, 0.75])))

@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from rapidfuzz.distance import Levenshtein
 from scipy import special, stats
 
+from jaxdial.seq2seq import scores
 from jaxdial.text import rnn
 from jaxdial.text.tokens import END, START
 
@@ -78,3 +80,11 @@ def test_samples_follow_the_enumerated_distribution():
     # The carry is held from the last step in the mask on.
     last = samples.mask.sum(1) - 1
     assert (samples.carries[:, -1] == samples.carries[np.arange(20_000), last]).all()
+
+
+@given(st.lists(st.text("345", max_size=4), min_size=6, max_size=6))
+def test_the_consensus_is_the_candidate_of_least_total_distance(texts):
+    rows = np.array([[*map(int, text.ljust(4, "0"))] for text in texts])
+    risks = [sum(Levenshtein.distance(a, b) for b in texts[1:]) for a in texts]
+    found = jax.jit(scores.consensus, static_argnums=0)(scores.edit, rows, rows[1:])
+    assert found.tolist() == rows[np.argmin(risks)].tolist()
