@@ -2,6 +2,9 @@ __version__: str
 __all__: list[str]
 
 from . import testing as testing
+from .agents.datasets import Dataset as Dataset
+from .agents.policies import BehaviourPolicy as BehaviourPolicy
+from .agents.policies import Greedy as Greedy
 from .cache import enable_cache as enable_cache
 from .chat.agent import Agent as Agent
 from .core import Env as Env
@@ -17,10 +20,12 @@ from .envs.own_loop import FlatObservation as FlatObservation
 from .envs.speech import Act as Act
 from .envs.wrapper import Wrapper as Wrapper
 from .errors import UsageError as UsageError
+from .evaluation import collect as collect
 from .evaluation import evaluate as evaluate
 from .evaluation import random_policy as random_policy
 from .evaluation import rule_policy as rule_policy
 from .evaluation import transcript as transcript
+from .learners.base import DialogueLearner as DialogueLearner
 from .learners.dqn import DQN as DQN
 from .learners.from_ratings import Rated as Rated
 from .learners.imitation import Imitation as Imitation
@@ -38,6 +43,8 @@ from .nets.gnn import GNN as GNN
 from .nets.gnn_plots import plot_attention as plot_attention
 from .nets.gnn_plots import plot_graph as plot_graph
 from .nets.mlp import MLP as MLP
+from .nets.nnx import NNX as NNX
+from .ops.replay import Replay as Replay
 from .planning.game import Game as Game
 from .planning.game import ListedGame as ListedGame
 from .planning.rollouts import Rollouts as Rollouts
@@ -59,3 +66,4 @@ from .seq2seq.model import AttentionRNN as AttentionRNN
 from .seq2seq.protocol import SequenceModel as SequenceModel
 from .seq2seq.reinforce import Reinforce as Reinforce
 from .seq2seq.transformer import Transformer as Transformer
+from .settings import setting as setting

@@ -324,10 +324,14 @@ class PolicyDefaults:
 class NetworkDefaults:
     """The optional members of a dialogue learner's network.
 
-    A network is a linen module from one observation to a number per action. It may draw from the
-    stream "noise", which it has only while it learns.
+    A network is a linen module from one observation, as it is or flat, to a number per action. It
+    may draw from the streams "noise" and "dropout", which it has only while it learns.
+
+    One that has `initial_memory(obs)` is recurrent. That gives its memory at a dialogue's first
+    observation, and it is called as `net(obs, memory)` to give `(outputs, memory)`.
     """
 
+    initial_memory: Callable[[PyTree], PyTree] | None = None
     encode: Callable[[PyTree], PyTree] | None = None  # applied before an observation is stored
     penalty: Callable[[PyTree], Array | float] | None = None  # of its weights, added to the loss
     portable: bool = False  # whether its inputs mean the same in every domain

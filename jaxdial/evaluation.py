@@ -1,7 +1,8 @@
 """Trying a policy on a task of any family."""
 
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+from jaxdial.agents import datasets
 from jaxdial.core import Env, Policy, Task, TextModel
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
@@ -74,6 +75,28 @@ def transcript(env: Task | Env, policy: Policy | TextModel, seed: int = 0, episo
     """
     key, number = random.key_of(seed), whole_number("episode", episode, low=0)
     return as_task(env).transcript(policy, key, number)
+
+
+def collect(
+    env: Task | Env, policy: Policy, episodes: int = 1_000, seed: int = 0
+) -> datasets.Dataset:
+    """Plays dialogues, and gives them whole, as padded arrays.
+
+    Args:
+        env: a dialogue task, or an environment of your own.
+        policy: such as `run.policy`. To learn from a rule policy that speaks in full acts, as those
+            of the slot-filling tasks do, give `env.teacher()`.
+        episodes: how many.
+        seed: they are the dialogues of `evaluate` with this seed.
+
+    Example:
+        >>> env = jd.make("zodiac")
+        >>> data = jd.collect(env, jd.rule_policy(env), episodes=50)
+        >>> learner = jd.Imitation(env, data=data[data.metrics["success"] == 1])
+    """
+    count, key = whole_number("episodes", episodes, high=10**6), random.key_of(seed)
+    task: Any = as_task(env)
+    return datasets.collected(as_dialogue(task).unwrapped, policy, key, count)
 
 
 def rule_policy(env: Task | Env) -> Policy:

@@ -41,19 +41,33 @@ def setting(
     formerly: Any = dataclasses.MISSING,
     **about: Any,
 ) -> T:
-    """A field that users may set. Unless `static`, it is a leaf and sweeps without compiling.
+    """A field of a learner or a task that users may set, with a description and a range.
 
-    A setting that is added after a release needs `formerly`, the value that keeps the old
-    behaviour. Run folders from before it existed take that value.
+    Args:
+        default: its value unless one is given.
+        doc: what it does, for `jaxdial list`.
+        low: the least value that is accepted.
+        high: the greatest.
+        choices: the names that are accepted, if it is text.
+        static: true for a size or a switch. Any other is a leaf, and sweeps without compiling.
+        formerly: for a setting that is added later, the value that keeps the old behaviour. Run
+            folders from before it existed take that value.
+        **about: further metadata of the field.
+
+    Example:
+        >>> class Mine(jd.DQN):
+        ...     heads: int = jd.setting(4, "size of the ensemble", low=1, static=True)
     """
     about |= {"doc": doc, "low": low, "high": high, "choices": choices}
     about |= {} if formerly is dataclasses.MISSING else {"formerly": formerly}
     return struct.field(pytree_node=not static, default=default, metadata=about)
 
 
-def named_setting(default: str, doc: str, parts: Mapping[str, T], static: bool = False) -> T:
+def named_setting(
+    default: str, doc: str, parts: Mapping[str, T], static: bool = False, expected: str = ""
+) -> T:
     """A setting that takes a part, or the name of one. Parts of one structure sweep as leaves."""
-    return setting(parts[default], doc, static=static, named=parts)
+    return setting(parts[default], doc, static=static, named=parts, expected=expected)
 
 
 def same_setting(owner: Any, name: str, **changes: Any) -> Any:
@@ -225,6 +239,8 @@ def _checked(name: str, field: dataclasses.Field, current: Any, value: Any) -> A
             raise unknown(name, value, choices)
         return value
     if (named := field.metadata.get("named")) and not isinstance(value, field.type):  # type: ignore[arg-type]
+        if not isinstance(value, str) and field.metadata.get("expected"):
+            raise UsageError(f"{name} must be {field.metadata['expected']}")
         if not isinstance(value, str) or value not in named:
             raise unknown(name, value, named)
         return named[value]

@@ -46,6 +46,45 @@ class Corridor(struct.PyTreeNode):
         )
 
 
+class Heard(struct.PyTreeNode):
+    slots: tuple[jax.Array, ...]
+    shared: jax.Array
+
+
+class Recall(jd.DialogueTask):
+    """A user names one of three dishes, chats for two turns, and then pays 1 to be served it.
+
+    So the best reward is 1 with a memory, and 1/3 without.
+    """
+
+    action_names, action_slots = ("soup", "fish", "cake", "listen"), (0, 1, 2, None)
+    max_turns = 4
+
+    def reset(self, key):
+        dish = jax.random.randint(key, (), 0, 3)
+        state = {"dish": dish, "turn": jnp.int32(0), "served": jnp.float32(0)}
+        return state, self.timestep(state, jnp.float32(0))
+
+    def step(self, key, state, action):
+        served = jnp.float32((state["turn"] == 3) & (action == state["dish"]))
+        moved = state | {"turn": state["turn"] + 1, "served": served}
+        state, reward = jd.hold_finished(state["turn"] == 4, state, moved, served)
+        return state, self.timestep(state, reward)
+
+    def timestep(self, state, reward):
+        turn, is_asked = state["turn"], state["turn"] == 3
+        named = (jnp.arange(3) == state["dish"]) & (turn == 0)
+        slots = tuple(jnp.float32(jnp.stack([each, ~each, False])) for each in named)
+        return jd.TimeStep(
+            obs=Heard(slots, jnp.float32(is_asked)[None]),
+            action_mask=(jnp.arange(4) < 3) == is_asked,
+            reward=reward,
+            terminated=turn == 4,
+            truncated=jnp.bool_(False),
+            metrics={"success": state["served"]},
+        )
+
+
 class Position(struct.PyTreeNode):
     weights: jax.Array
 

@@ -1,16 +1,15 @@
 """Policies that suit any environment."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
-import chex
-import flax
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 
+from jaxdial.agents import networks
 from jaxdial.core import (
     Array,
     Env,
@@ -28,7 +27,6 @@ from jaxdial.errors import UsageError, unknown
 from jaxdial.ops import actions
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
-from jaxdial.workarounds.modes import in_default_modes
 
 
 class Random(struct.PyTreeNode):
@@ -66,7 +64,22 @@ class Script(struct.PyTreeNode):
 
 
 class Greedy(struct.PyTreeNode):
-    """The legal action that a network values most, or the legal bits that it values above zero."""
+    """The policy of a network: the legal action that it values most.
+
+    Where actions are sets of bits, it sets the legal ones that it values above zero. Its carry is
+    the memory of a recurrent network. A learner builds it by `greedy_policy`.
+
+    Args:
+        net: the network, sized for the task.
+        weights: the network's.
+        action_kind: the task's.
+
+    Example:
+        >>> learner, key = jd.DQN(jd.make("zodiac")), jax.random.key(0)
+        >>> policy = learner.greedy_policy(learner.new_weights(key))
+        >>> policy.values(learner.env.reset(key)[1].obs).shape
+        (7,)
+    """
 
     net: nn.Module = struct.field(pytree_node=False)
     weights: PyTree = struct.field(repr=False)
@@ -76,7 +89,7 @@ class Greedy(struct.PyTreeNode):
     @classmethod
     def of(cls, env: Env, net: nn.Module, weights: PyTree) -> Self:
         """With what the inputs and actions of `env` mean, unless `net` is `portable`."""
-        layout, optional = _layout(env), with_defaults(net, NetworkDefaults)
+        layout, optional = layout_of(env), with_defaults(net, NetworkDefaults)
         if optional.portable:
             layout = layout[:1] if optional.has_slot_weights else ()
         return cls(net, weights, layout, action_kind_of(env))
@@ -88,41 +101,49 @@ class Greedy(struct.PyTreeNode):
         """What these weights would mistake in a task, whatever its sizes. None if nothing."""
         if (kind := action_kind_of(env)) != self.action_kind:
             return f"its action_kind is {kind!r} where the network knows {self.action_kind!r}"
-        # A task that does not list its inputs, such as a wrapper, is known by its actions.
-        for (label, then), (other, now) in zip(self.layout, _layout(env), strict=False):
-            if label != other:
-                return f"it has {other} where the network knows {label}"
-            for old, new in itertools.zip_longest(then, now):
-                if old != new:
-                    old, new = ("nothing" if name is None else repr(name) for name in (old, new))
-                    return f"its {label} have {new} where the network knows {old}"
-        return None
+        return misfit(self.layout, env, "the network knows")
 
-    @in_default_modes
     def values(self, obs: PyTree, key: Key | None = None) -> Array:
-        """The network's value of each action, [A]. With a key, it draws its training noise."""
-        rngs = None if key is None else {"noise": key}
-        return jnp.asarray(self.net.apply(self.weights, obs, rngs=rngs))
+        """The network's value of each action [A] at `obs`. With a `key`, it draws its noise.
 
-    def values_at(self, timestep: TimeStep) -> Array:
-        """The same, with a clear error if the network was made for another task."""
-        try:
-            values = self.values(timestep.obs)
-            chex.assert_equal_shape([values, timestep.action_mask])
-        except (AssertionError, flax.errors.ScopeParamShapeError) as error:
+        For a recurrent network, `obs` is a `History`.
+        """
+        if isinstance(obs, networks.History):
+            return networks.unroll(self.net, self.weights, obs.obs, key)[obs.turn]
+        if networks.is_recurrent(self.net):
             raise UsageError(
-                f"this network does not fit a task with {len(timestep.action_mask)} actions and "
-                f"observations of shape {jax.tree.map(jnp.shape, timestep.obs)}"
-            ) from error
-        return values
+                "a recurrent network's values depend on the dialogue so far; "
+                "call step(memory, timestep) at each turn, starting from init(timestep)"
+            )
+        return networks.apply(self.net, self.weights, obs, key=key)[0]
 
-    def init(self, timestep: TimeStep) -> None:
-        return None
+    def step(self, memory: PyTree, timestep: TimeStep) -> tuple[Array, PyTree]:
+        """The values [A] at `timestep`, and the `memory` that follows."""
+        count = len(timestep.action_mask)
+        return networks.apply(self.net, self.weights, timestep.obs, memory, actions=count)
+
+    def init(self, timestep: TimeStep) -> PyTree:
+        """The network's memory at a dialogue's first `timestep`. None unless it is recurrent."""
+        return networks.initial_memory(self.net, timestep.obs)
 
     @jit_by_class
-    def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:
-        kind = actions.kind(self.action_kind)
-        return None, kind.greedy(self.values_at(timestep), timestep.action_mask)
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
+        """The next `carry`, and the action for `timestep`. It draws nothing from `key`."""
+        values, carry = self.step(carry, timestep)
+        return carry, actions.kind(self.action_kind).greedy(values, timestep.action_mask)
+
+
+def misfit(layout: Layout, env: Env, knows: str) -> str | None:
+    """The first name in which a task differs from a `layout`, and who `knows` that one."""
+    # A task that does not list its inputs, such as a wrapper, is known by its actions.
+    for (label, then), (other, now) in zip(layout, layout_of(env), strict=False):
+        if label != other:
+            return f"it has {other} where {knows} {label}"
+        for old, new in itertools.zip_longest(then, now):
+            if old != new:
+                old, new = ("nothing" if name is None else repr(name) for name in (old, new))
+                return f"its {label} have {new} where {knows} {old}"
+    return None
 
 
 class _EnvDefaults:
@@ -133,7 +154,7 @@ def action_kind_of(env: Env) -> str:
     return with_defaults(env, _EnvDefaults).action_kind
 
 
-def _layout(env: Env) -> Layout:
+def layout_of(env: Env) -> Layout:
     """A wrapper's inputs take their meaning from the tasks inside it."""
 
     def lists_inputs(node: object) -> bool:
@@ -146,6 +167,7 @@ def _layout(env: Env) -> Layout:
 class BehaviourState(struct.PyTreeNode):
     """The carry of a `BehaviourPolicy`."""
 
+    memory: PyTree  # the network's
     teacher_carry: PyTree
     teacher_coin: Array  # tossed at the first turn; negative before
     # About the last turn:
@@ -155,10 +177,24 @@ class BehaviourState(struct.PyTreeNode):
 
 
 class BehaviourPolicy(struct.PyTreeNode):
-    """At each turn: a random legal action, or else the teacher's, or else the network's.
+    """What a learner plays with. At each turn: a random action, the teacher's, or the network's.
 
-    The teacher takes whole dialogues, since one that it only partly leads rarely succeeds.
-    The network's action is drawn from a softmax of its values; at zero temperature it is greedy.
+    The teacher takes whole dialogues, since one that it only partly leads rarely succeeds. The
+    carry after a turn has `was_greedy`, `log_probability` and `teacher_action`.
+
+    Args:
+        greedy: the network's policy.
+        epsilon: the chance of a random legal action. Of a set of bits, it flips one.
+        temperature: of the softmax that the network's action is drawn from; 0 is greedy.
+        teacher: a policy such as `env.teacher()`.
+        teacher_probability: the chance that the teacher leads a dialogue.
+        explore: what replaces `draw` where the teacher does not lead. It is a
+            `jax.tree_util.Partial` of (key, values, timestep) that gives an action, and its
+            log-probability or None.
+
+    Example:
+        >>> learner, key = jd.DQN(jd.make("zodiac")), jax.random.key(0)
+        >>> behaviour = jd.BehaviourPolicy(learner.greedy_policy(learner.new_weights(key)), 0.1)
     """
 
     greedy: Greedy
@@ -166,37 +202,72 @@ class BehaviourPolicy(struct.PyTreeNode):
     temperature: float = 0.0
     teacher: Policy | None = None
     teacher_probability: Array | float = 0.0
+    explore: Callable[[Key, Array, TimeStep], tuple[Array, Array | None]] | None = None
 
     def init(self, timestep: TimeStep) -> BehaviourState:
-        teacher_carry = self.teacher and self.teacher.init(timestep)
-        blank = actions.kind(self.greedy.action_kind).blank(len(timestep.action_mask))
+        """The carry for a dialogue whose first `timestep` this is."""
         return BehaviourState(
-            teacher_carry, jnp.float32(-1), jnp.bool_(True), jnp.float32(0), blank
+            memory=self.greedy.init(timestep),
+            teacher_carry=self.teacher and self.teacher.init(timestep),
+            teacher_coin=jnp.float32(-1),
+            was_greedy=jnp.bool_(True),
+            log_probability=jnp.float32(0),
+            teacher_action=self._kind.blank(len(timestep.action_mask)),
         )
 
     def act(
         self, key: Key, carry: BehaviourState, timestep: TimeStep
     ) -> tuple[BehaviourState, Array]:
-        mask, (own_key, teacher_key) = timestep.action_mask, random.split(key)
-        kind = actions.kind(self.greedy.action_kind)
-        coins = random.uniform(own_key, (2 + len(mask),)) + 1e-9
-        explore_coin, noise = coins[0], kind.noise(coins[2:])
+        """The next `carry`, and the action for `timestep`, drawn from `key`."""
+        mask, kind, (own_key, teacher_key) = timestep.action_mask, self._kind, random.split(key)
+        coins = _coins(own_key, mask)
         teacher_coin = jnp.where(carry.teacher_coin < 0, coins[1], carry.teacher_coin)
-        values = self.greedy.values_at(timestep)
-        action = kind.greedy(values + self.temperature * noise, mask)
+        values, memory = self.greedy.step(carry.memory, timestep)
+        follows = jnp.bool_(False)
         if self.teacher is not None:
             teacher_carry, taught = self.teacher.act(teacher_key, carry.teacher_carry, timestep)
             taught = as_taught(taught, kind, len(mask))
             carry = carry.replace(teacher_carry=teacher_carry, teacher_action=taught)
             follows = (teacher_coin < self.teacher_probability) & kind.is_legal(taught, mask)
-            action = jnp.where(follows, taught, action)
-        action = jnp.where(explore_coin < self.epsilon, kind.disturbed(action, noise, mask), action)
-        softmax = kind(values / jnp.maximum(self.temperature, 1e-6), mask)
+        action, log_probability = self._drawn(coins, values, mask, follows, carry.teacher_action)
+        if self.explore is not None:
+            own, own_chance = self.explore(random.fold_in(key, 2), values, timestep)
+            if not kind.fits(own, len(mask)):
+                raise UsageError(f"explore must return actions that are {kind.described}")
+            action = jnp.where(follows, action, jnp.asarray(own, action.dtype))
+            log_probability = log_probability if own_chance is None else jnp.float32(own_chance)
         return carry.replace(
+            memory=memory,
             teacher_coin=teacher_coin,
             was_greedy=(action == kind.greedy(values, mask)).all(),
-            log_probability=softmax.log_probability(action),
+            log_probability=log_probability,
         ), action
+
+    def draw(self, key: Key, values: Array, mask: Array) -> tuple[Array, Array]:
+        """The action from `key` for the network's `values` [A] and the `mask`, with no teacher.
+
+        Also gives its log-probability under the softmax.
+        """
+        return self._drawn(_coins(key, mask), values, mask, False, self._kind.blank(len(mask)))
+
+    def _drawn(
+        self, coins: Array, values: Array, mask: Array, follows: Array | bool, taught: Array
+    ) -> tuple[Array, Array]:
+        kind = self._kind
+        noise = kind.noise(coins[2:])
+        action = jnp.where(follows, taught, kind.greedy(values + self.temperature * noise, mask))
+        action = jnp.where(coins[0] < self.epsilon, kind.disturbed(action, noise, mask), action)
+        softmax = kind(values / jnp.maximum(self.temperature, 1e-6), mask)
+        return action, softmax.log_probability(action)
+
+    @property
+    def _kind(self) -> actions.Kind:
+        return actions.kind(self.greedy.action_kind)
+
+
+def _coins(key: Key, mask: Array) -> Array:
+    """Uniform draws: for epsilon, for the teacher, and for each action."""
+    return random.uniform(key, (2 + len(mask),)) + 1e-9
 
 
 def require_fit(env: Env, policy: Policy) -> None:

@@ -203,13 +203,14 @@ def gradient_steps(learner: DQN) -> Work:
 
     @jax.jit
     def filled(learner: DQN) -> Any:
-        state = learner.init(jax.random.key(0))
+        state: Any = learner.init(jax.random.key(0))
         items, size = jax.tree.map(noise, state.replay.items), jnp.int32(learner.capacity)
-        return state.replace(replay=state.replay.replace(items=items, size=size))
+        items, slots = items.replace(ahead=items.ahead + 1), jnp.arange(len(state.replay.slots))
+        return state.replace(replay=state.replay.replace(items=items, slots=slots, size=size))
 
     def learn(learner: DQN, state: Any, seed: int) -> Any:
-        state, loss = learner.learn(jax.random.key(seed), state, jnp.int32(0))
-        return state.weights, loss
+        state, metrics = learner.learn(jax.random.key(seed), state, jnp.int32(0))
+        return state.weights, metrics
 
     def run(seed: int) -> float:
         jax.block_until_ready(compiled(learner, state, seed))

@@ -1,9 +1,12 @@
 """What the learners that play dialogues with a network have in common."""
 
 import dataclasses
+import inspect
+import itertools
+import os
 import warnings
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +14,38 @@ import numpy as np
 import optax
 from flax import linen as nn
 
-from jaxdial.agents import dialogues, evaluation
-from jaxdial.agents.policies import Greedy, require_fit
-from jaxdial.core import Array, Env, Key, Metrics, NetworkDefaults, Policy, PyTree, with_defaults
+from jaxdial.agents import dialogues, evaluation, networks
+from jaxdial.agents.datasets import Dataset
+from jaxdial.agents.policies import BehaviourPolicy, Greedy, require_fit
+from jaxdial.core import (
+    Array,
+    Env,
+    Key,
+    Metrics,
+    NetworkDefaults,
+    Policy,
+    PyTree,
+    TimeStep,
+    with_defaults,
+)
 from jaxdial.envs.base import DialogueTask, as_dialogue
 from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
 from jaxdial.nets.gnn import GNN
 from jaxdial.nets.mlp import MLP
+from jaxdial.nets.nnx import NNX
 from jaxdial.ops import actions
-from jaxdial.settings import Configurable, named_setting, override, setting
+from jaxdial.settings import Configurable, fixed, named_setting, override, setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.modes import in_default_modes, narrowed
 
-NETWORKS = {"mlp": MLP(), "gnn": GNN()}  # by the names that `net` takes and `load` knows
+F = TypeVar("F")
+NETWORKS = {  # by the names that `net` takes and `load` knows
+    "mlp": MLP(),
+    "gnn": GNN(),
+    "gru": MLP((128,), gru_size=64),
+    "gnn-gru": GNN(gru_size=16),
+}
 # Descriptions of the settings to which learners give defaults of their own.
 DIALOGUES_PER_UPDATE = "dialogues that are played side by side before each round of learning"
 LEARNING_RATE = "the optimizer's step size"
@@ -34,31 +55,52 @@ REWARD_SCALE = "the factor on rewards before they are learnt from"
 TEMPERATURE = "what the network's outputs are divided by before the softmax"
 GRADIENT_STEPS = "gradient steps in each update"
 AVERAGE_RATE = "least step per update of the running mean of weights that the policy uses; 1 copies"
+_EXTRA = "extra:"  # marks a user's metrics until they meet the task's
+_HOOKS: set[Any] = set()
+
+
+def hook(method: F) -> F:
+    """Marks a learner's own version of a method that users may replace."""
+    _HOOKS.add(method)
+    return method
 
 
 class DialogueLearner(Configurable):
-    """A learner's task, network and optimizer, and how it plays and is scored.
+    """The base class of the learners that play a dialogue task `env` with a network.
 
-    `core.NetworkDefaults` declares what a network may have beside `__call__`.
+    It scores the policy, and has the parts that a method is made of. A new learner defines `init`,
+    `update` and `policy`, as `Learner` describes them. `Imitation` and `DQN` also take `data`, a
+    `Dataset` to learn from in place of playing. Their budgets then count updates.
+
+    Example:
+        >>> learner = jd.DQN(jd.make("zodiac"))
+        >>> isinstance(learner, jd.DialogueLearner), learner.sized_net.outputs
+        (True, 7)
     """
 
     env: Env
     net: nn.Module = named_setting(
-        "mlp", "the network: a name, or a linen module of your own", NETWORKS, static=True
+        "mlp",
+        "the network: a name, a linen module, or an `NNX`",
+        NETWORKS,
+        static=True,
+        expected="a name, an instance of a linen module, or jd.NNX(the class of an NNX module)",
     )
     dialogues_per_update: int = setting(10, DIALOGUES_PER_UPDATE, low=1, static=True)
     optimizer: optimizers.Optimizer = optimizers.setting("adam")
     learning_rate: float = setting(1e-3, LEARNING_RATE, low=0)
     weight_decay: float = setting(0.0, WEIGHT_DECAY, low=0)
+    data: Dataset | None = fixed(default=None, kw_only=True)
 
-    unit: ClassVar[str] = "dialogues"
     action_kinds: ClassVar[tuple[str, ...]] = ("choice",)  # that it can learn
     tuned_as: ClassVar[str] = ""  # the name under which a task may have `learner_settings` for it
+    # If it can learn from `data`: the settings of playing, each with a value that is then true.
+    _of_playing: ClassVar[Mapping[str, Any] | None] = None
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         self = super().__new__(cls, *args, **keywords)
-        later = dataclasses.fields(cls)[len(args) :]
-        vars(self)["_left_out"] = {field.name for field in later} - keywords.keys()
+        names = [field.name for field in dataclasses.fields(cls) if not field.kw_only]
+        vars(self)["_left_out"] = set(names[len(args) :]) - keywords.keys()
         return self
 
     def __post_init__(self) -> None:
@@ -83,14 +125,27 @@ class DialogueLearner(Configurable):
         return getattr(self, name) != default
 
     @property
+    def unit(self) -> str:
+        """What a budget counts: dialogues, or with `data`, updates."""
+        return "dialogues" if self.data is None else "updates"
+
+    @property
     def units_per_update(self) -> int:
-        """The dialogues of one update."""
-        return self.dialogues_per_update
+        """How much of the budget one update spends."""
+        return self.dialogues_per_update if self.data is None else 1
 
     @property
     def default_budget(self) -> int:
-        """The dialogues to train on when no budget is given, which the task decides."""
-        return self._task.default_budget
+        """The budget when none is given, which the task decides."""
+        dialogues = self._task.default_budget
+        return dialogues if self.data is None else -(-dialogues // self.dialogues_per_update)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """This learner with `settings` by dotted name. `data` may be the file of a `Dataset`."""
+        own = override(self, {name: value for name, value in settings.items() if name != "data"})
+        data = settings.get("data", self.data)
+        is_file = isinstance(data, str | os.PathLike)
+        return own.replace(data=Dataset.load(data, own.env) if is_file else data)
 
     def check(self) -> None:
         """Refuses settings that do not go together, or that do not suit the task."""
@@ -100,20 +155,43 @@ class DialogueLearner(Configurable):
                 f"{type(self).__name__} cannot learn {self._task.task}, whose action_kind is "
                 f"{self._task.action_kind!r}; PPO, A2C and imitation can"
             )
-        self._greedy(None)  # A network refuses a task that it does not suit.
+        for name, kind in itertools.product(self.__dataclass_fields__, type(self).__mro__):
+            if inspect.isfunction(vars(kind).get(name)) and name not in inspect.get_annotations(
+                kind
+            ):
+                raise UsageError(f"{kind.__name__} has a method called {name}; rename the setting")
+        self.greedy_policy(None)  # A network refuses a task that it does not suit.
         changed = {
             "learning_rate": self._is_changed("learning_rate"),
             "weight_decay": self.weight_decay != 0 and self._is_changed("weight_decay"),
         }
         optimizers.check(self.optimizer, [name for name in changed if changed[name]])
+        if self.data is not None:
+            self._check_data(self.data)
+
+    def _check_data(self, data: Dataset) -> None:
+        if self._of_playing is None:
+            raise UsageError(f"{type(self).__name__} cannot learn from data; Imitation and DQN can")
+        if not isinstance(data, Dataset):
+            raise UsageError("data must come from jd.collect, jd.Dataset.of or jd.Dataset.load")
+        data.require_fit(self.env)
+        first = jax.tree.map(lambda x: x[0, 0], data.actions)
+        if not self._kind.fits(first, len(self.env.action_names)):
+            raise UsageError(
+                f"the actions of this data are not {self._kind.described}; "
+                "in place of the rule policy, collect from env.teacher()"
+            )
+        for name, idle in {"dialogues_per_update": None, **self._of_playing}.items():
+            if self._is_changed(name) and getattr(self, name) != idle:
+                raise UsageError(f"{name} would have no effect, since with data nothing is played")
 
     def adopt(self, policy: Any) -> PyTree:
         """The weights of `policy`, if they compute here what they did there."""
         if not isinstance(policy, Greedy):
             return policy.weights
         require_fit(self.env, policy)
-        net = with_defaults(policy.net, NetworkDefaults).for_env(self.env)
-        if net != self._net and not _compute_alike(net, self._net, policy.weights, self._probe()):
+        net, own = with_defaults(policy.net, NetworkDefaults).for_env(self.env), self.sized_net
+        if net != own and not _compute_alike(net, own, policy.weights, self._probe()):
             raise UsageError("the weights of start do not fit: they are of another network")
         return policy.weights
 
@@ -129,6 +207,126 @@ class DialogueLearner(Configurable):
         """The mean and standard error of each of a trial's `outcomes`."""
         return evaluation.summarise(outcomes)
 
+    # The parts of a method.
+
+    @property
+    def sized_net(self) -> nn.Module:
+        """The network, with an output for each of the task's actions."""
+        return with_defaults(self.net, NetworkDefaults).for_env(self.env)
+
+    @property
+    def built_optimizer(self) -> optax.GradientTransformation:
+        """The optimizer, with its learning rate and weight decay."""
+        return optimizers.build(self.optimizer, self.learning_rate, self.weight_decay)
+
+    def new_weights(self, key: Key) -> PyTree:
+        """First weights for the network, drawn from `key`."""
+        obs, mask = self.blank_turn()
+        return networks.init(self.sized_net, key, obs, len(mask))[0]
+
+    def net_outputs(self, weights: PyTree, obs: PyTree, key: Key | None = None) -> Array:
+        """The outputs [A] of the network with these `weights`, for the `obs` of a loss's example.
+
+        With a `key`, the network draws its noise and dropout.
+        """
+        return self.greedy_policy(weights).values(obs, key)
+
+    def greedy_policy(self, weights: PyTree) -> Greedy:
+        """The policy that takes the best action of the network with these `weights`."""
+        return Greedy.of(self.env, self.sized_net, weights)
+
+    def encoded(self, obs: PyTree) -> PyTree:
+        """One `obs` as it is stored: in the form that the network reads, where that is safe."""
+        net = self.sized_net
+        encode = with_defaults(net, NetworkDefaults).encode
+        if encode and (type(net) in (MLP, GNN, NNX) or _takes_both_forms(net, self._probe())):
+            return narrowed(encode(obs))
+        return networks.init(net, random.key_of(0), obs, len(self.env.action_names))[1]
+
+    def blank_turn(self) -> tuple[PyTree, Array]:
+        """Zeros in the shape of an encoded observation and its action mask."""
+
+        def first() -> tuple[PyTree, Array]:
+            _, timestep = self.env.reset(random.key_of(0))
+            return self.encoded(timestep.obs), timestep.action_mask
+
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(first))
+
+    def play(self, key: Key, policy: Policy) -> tuple[dialogues.Dialogue, Array, Metrics]:
+        """Plays an update's dialogues with `policy`, drawing them from `key`.
+
+        Returns:
+            Their histories [B, T + 1], their actions [B, T], and their mean outcome. A history has
+            the `timestep` with its observation encoded, the policy's `carry`, and the `turns` so
+            far. After a dialogue's end it repeats, and the actions mean nothing.
+        """
+        keys = random.split(key, self.dialogues_per_update)
+        history, taken = dialogues.record(self.env, policy, keys)
+        obs = jax.vmap(jax.vmap(self.encoded))(history.timestep.obs)
+        outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
+        return history.replace(timestep=history.timestep.replace(obs=obs)), taken, outcome
+
+    def descend(
+        self,
+        loss: Callable[[PyTree, Array], tuple[Array, Metrics]],
+        steps: Array | int,
+        weights: PyTree,
+        optimizer_state: optax.OptState,
+    ) -> tuple[PyTree, optax.OptState, Metrics]:
+        """Takes so many gradient `steps` from these `weights` and this `optimizer_state`.
+
+        `loss(weights, step)` gives a number and a dict of metrics.
+
+        Returns:
+            The new weights and optimizer state, and the metrics' means. Those include the `loss`,
+            and the last step's `gradient_norm`.
+        """
+        optimizer = self.built_optimizer
+        return optimizers.descend(lambda _: optimizer, loss, steps, weights, optimizer_state)
+
+    # What the built-in learners share. They define the hooks, and `_terms` for their own `loss`.
+
+    def _is_replaced(self, name: str) -> bool:
+        return getattr(type(self), name) not in _HOOKS
+
+    def _assess(self: Any, *arguments: PyTree) -> tuple[Array, Metrics]:
+        """The loss and metrics of one example, from the `arguments` of `loss`."""
+        loss, metrics = self._terms(*arguments)
+        if self._is_replaced("loss"):  # The compiler merges what it has in common with the terms.
+            loss = self.loss(*arguments)
+        extra = self.extra_metrics(*arguments)
+        if not isinstance(extra, Mapping) or not all(isinstance(name, str) for name in extra):
+            raise UsageError("extra_metrics must return a dict of numbers by name")
+        for name in extra.keys() & {*metrics, "loss", "gradient_norm"}:
+            raise UsageError(f"{name} is logged already; rename it in extra_metrics")
+        for name, value in {"loss": loss, **extra}.items():
+            if not isinstance(value, int | float | np.generic | Array) or np.ndim(value):
+                raise UsageError(f"{name} must be one number, for the one turn that it is given")
+        return loss, {_EXTRA + name: jnp.float32(value) for name, value in extra.items()} | metrics
+
+    def _logged(self, outcome: Metrics, learnt: Metrics) -> Metrics:
+        """An update's metrics. The task's keep their names, except for `loss`."""
+        for name in (name for name in outcome if _EXTRA + name in learnt):
+            raise UsageError(f"{name} is logged already; rename it in extra_metrics")
+        named = {name.removeprefix(_EXTRA): value for name, value in learnt.items()}
+        return named | outcome | {"loss": learnt["loss"]}
+
+    def _behaviour(self, weights: PyTree, played: Array, *settings: Any) -> BehaviourPolicy:
+        """With these `settings` of a `BehaviourPolicy`, and with `explore` if it is a user's."""
+        explore = jax.tree_util.Partial(type(self)._explored, self, played)
+        own = explore if self._is_replaced("explore") else None
+        return BehaviourPolicy(self.greedy_policy(weights), *settings, explore=own)
+
+    def _explored(
+        self: Any, played: Array, key: Key, outputs: Array, timestep: TimeStep
+    ) -> tuple[Array, Array | None]:
+        return self.explore(key, outputs, timestep, played), None
+
+    def _history_turns(self) -> int | None:
+        """How far back a loss's examples reach, if the network is recurrent."""
+        turns = self.env.max_turns if self.data is None else self.data.max_turns
+        return turns if networks.is_recurrent(self.sized_net) else None
+
     @property
     def _task(self) -> DialogueTask:
         return as_dialogue(self.env)
@@ -136,14 +334,6 @@ class DialogueLearner(Configurable):
     @property
     def _kind(self) -> actions.Kind:
         return actions.kind(self._task.action_kind)
-
-    @property
-    def _net(self) -> nn.Module:
-        return with_defaults(self.net, NetworkDefaults).for_env(self.env)
-
-    @property
-    def _optimizer(self) -> optax.GradientTransformation:
-        return optimizers.build(self.optimizer, self.learning_rate, self.weight_decay)
 
     @property
     def _teacher(self) -> Policy | None:
@@ -171,17 +361,6 @@ class DialogueLearner(Configurable):
             stacklevel=1,
         )
 
-    def _greedy(self, weights: PyTree) -> Greedy:
-        return Greedy.of(self.env, self._net, weights)
-
-    def _encode(self, obs: PyTree) -> PyTree:
-        """An observation as it is stored. A user's `encode` is used only if it is safe to."""
-        encode = with_defaults(self._net, NetworkDefaults).encode
-        is_ours = type(self.net) in (MLP, GNN)
-        if encode and (is_ours or _takes_both_forms(self._net, self._probe())):
-            obs = encode(obs)
-        return narrowed(obs)
-
     def _probe(self) -> PyTree:
         """A made-up observation to try a user's network on, with numbers from 0 to 1."""
         draw = np.random.RandomState(0).random_sample
@@ -194,39 +373,9 @@ class DialogueLearner(Configurable):
         shapes = jax.eval_shape(lambda: self.env.reset(random.key_of(0))[1].obs)
         return jax.tree.map(made_up, shapes)
 
-    def _new_weights(self, key: Key) -> PyTree:
-        return in_default_modes(self._net.init)(key, self._example(key)[0])
-
     def _penalty(self, weights: PyTree) -> Array | float:
-        penalty = with_defaults(self._net, NetworkDefaults).penalty
+        penalty = with_defaults(self.sized_net, NetworkDefaults).penalty
         return in_default_modes(penalty)(weights) if callable(penalty) else 0.0
-
-    def _example(self, key: Key) -> tuple[PyTree, Array]:
-        """Zeros in the shape of an encoded observation and its mask."""
-
-        def first(key: Key) -> tuple[PyTree, Array]:
-            _, timestep = self.env.reset(key)
-            return self._encode(timestep.obs), timestep.action_mask
-
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(first, key))
-
-    def _play(self, key: Key, policy: Policy) -> tuple[dialogues.Dialogue, Array, Metrics]:
-        """Histories [B, T + 1] with encoded observations, actions [B, T], and the mean outcome."""
-        keys = random.split(key, self.dialogues_per_update)
-        history, taken = dialogues.record(self.env, policy, keys)
-        obs = jax.vmap(jax.vmap(self._encode))(history.timestep.obs)
-        outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
-        return history.replace(timestep=history.timestep.replace(obs=obs)), taken, outcome
-
-    def _descend(
-        self,
-        loss: Callable[[PyTree, Array], Array],
-        steps: Array | int,
-        weights: PyTree,
-        optimizer_state: optax.OptState,
-    ) -> tuple[PyTree, optax.OptState, Array]:
-        """Takes gradient steps on `loss(weights, step)`. Also returns its mean."""
-        return optimizers.descend(lambda _: self._optimizer, loss, steps, weights, optimizer_state)
 
 
 @in_default_modes
@@ -244,7 +393,7 @@ def turns(tree: PyTree) -> PyTree:
 def _compute_alike(first: nn.Module, second: nn.Module, weights: PyTree, obs: PyTree) -> bool:
     """Whether two networks give the same outputs with these weights."""
     try:
-        return _close(first.apply(weights, obs), second.apply(weights, obs))
+        return _close(_outputs(first, weights, obs), _outputs(second, weights, obs))
     except Exception:  # One of them cannot take this observation, and may say so in any way.
         return False
 
@@ -255,10 +404,18 @@ def _takes_both_forms(net: nn.Module, obs: PyTree) -> bool:
     with jax.ensure_compile_time_eval():
         try:
             encoded = net.encode(obs)
-            outputs, weights = net.init_with_output(random.key_of(0), obs)
-            return _close(outputs, net.apply(weights, encoded))
+            weights, _ = networks.init(net, random.key_of(0), obs, None)
+            return _close(_outputs(net, weights, obs), _outputs(net, weights, encoded))
         except Exception:  # An ordinary method of that name may fail in any way.
             return False
+
+
+def _outputs(net: nn.Module, weights: PyTree, obs: PyTree) -> Array:
+    """At a first turn and, so that its memory counts too, at a second."""
+    first, memory = networks.apply(net, weights, obs, networks.initial_memory(net, obs))
+    return (
+        first if memory is None else jnp.append(first, networks.apply(net, weights, obs, memory)[0])
+    )
 
 
 def _close(first: PyTree, second: PyTree) -> bool:

@@ -1,5 +1,7 @@
 """Double DQN (van Hasselt et al. 2016) for dialogue management."""
 
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import chex
@@ -11,8 +13,10 @@ from flax import struct
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
+from jaxdial.errors import UsageError
 from jaxdial.learners import base
-from jaxdial.learners.base import DialogueLearner, linear, turns
+from jaxdial.learners.base import DialogueLearner, hook, linear
+from jaxdial.learners.batches import Batches
 from jaxdial.learners.optimizers import averaged
 from jaxdial.ops import choice, returns
 from jaxdial.ops.replay import Replay
@@ -21,7 +25,17 @@ from jaxdial.workarounds import random
 
 
 class Transition(struct.PyTreeNode):
-    """Up to n steps. Its target is `reward + discount * value(next_obs)`."""
+    """The example of DQN's loss. It spans up to `n_step` turns.
+
+    Args:
+        obs: before the action, for `net_outputs`.
+        mask: [A], true where an action was legal.
+        action: the one that was taken.
+        reward: the scaled and discounted sum over its turns.
+        discount: the factor on the value of `next_obs`. It is 0 where the dialogue terminated.
+        next_obs: after its last turn.
+        next_mask: [A], likewise.
+    """
 
     obs: PyTree
     mask: Array
@@ -32,12 +46,23 @@ class Transition(struct.PyTreeNode):
     next_mask: Array
 
 
+class Step(struct.PyTreeNode):
+    """A transition as it is stored. Its next observation is that of the row so far `ahead`."""
+
+    obs: PyTree
+    mask: Array
+    action: Array
+    reward: Array
+    discount: Array
+    ahead: Array
+
+
 class State(struct.PyTreeNode):
     weights: PyTree
     target_weights: PyTree
     average_weights: PyTree
     optimizer_state: optax.OptState
-    replay: Replay
+    replay: Replay | None  # None with `data`
     best_success: Array  # of any update's dialogues
 
 
@@ -47,6 +72,9 @@ class DQN(DialogueLearner):
     Each update plays a few dialogues into the replay, then takes gradient steps on `loss`. The
     defaults add n-step returns, advantage learning, a start from the task's rule policy, and a
     running mean of the weights. `paper` switches those off. Horizons count dialogues.
+
+    With `data`, a `Dataset`, it learns offline from one-step transitions, and plays nothing.
+    A subclass may replace `loss`, `explore` and `extra_metrics`.
 
     Example:
         >>> learner = jd.DQN(jd.make("zodiac"), net=jd.MLP((64,)), discount=0.95)
@@ -106,6 +134,12 @@ class DQN(DialogueLearner):
 
     benchmarks: ClassVar[tuple[str, ...]] = ("step",)
     tuned_as: ClassVar[str] = "dqn"
+    _of_playing: ClassVar[Mapping[str, Any]] = {
+        **dict.fromkeys(["epsilon_start", "epsilon_end", "epsilon_horizon", "epsilon_period"], 0),
+        **dict.fromkeys(["rule_probability", "rule_horizon", "gradient_horizon"], 0),
+        **dict.fromkeys(["capacity", "warm_up", "flush_replay", "skip_last_turn"], 0),
+        **dict.fromkeys(["n_step", "gradient_share"], 1),
+    }
 
     def paper(self) -> Self:
         """This learner as the system that its task comes from trains it; by default, as PyDial."""
@@ -114,62 +148,75 @@ class DQN(DialogueLearner):
     def check(self) -> None:
         """Refuses settings that do not go together, or that do not suit the task."""
         super().check()
-        self._check_cold_start("rule_probability")
+        if self.data is None:
+            self._check_cold_start("rule_probability")
+        elif self.data.rewards is None:
+            raise UsageError("DQN needs data with rewards; give them to Dataset.of, or imitate")
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
-        zero, example = jnp.float32(0), self._example(key)
-        weights = self._new_weights(key) if weights is None else weights
-        transition = Transition(*example, jnp.int32(0), zero, zero, *example)
+        weights = self.new_weights(key) if weights is None else weights
+        zero, replay = jnp.float32(0), None
+        if self.data is None:
+            example = Step(*self.blank_turn(), jnp.int32(0), zero, zero, jnp.int32(0))
+            spare = self.capacity * self._reads_last_obs
+            replay = Replay.empty(example, self.capacity, self.env.max_turns, spare)
         return State(
             weights=weights,
             target_weights=weights,
             average_weights=weights,
-            optimizer_state=self._optimizer.init(weights),
-            replay=Replay.empty(transition, self.capacity),
+            optimizer_state=self.built_optimizer.init(weights),
+            replay=replay,
             best_success=zero,
         )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Update number `step`: fills the replay of `state` from `key`, then calls `learn`."""
         play_key, learn_key = random.split(key)
-        played = step * self.dialogues_per_update
-        behaviour = self._behaviour_policy(state.weights, played)
-        history, actions, outcome = self._play(play_key, behaviour)
-        state = self._remember(state, history, actions, outcome["success"])
-        state, loss = self.learn(learn_key, state, played)
+        played, outcome = step * self.dialogues_per_update, {}
+        if self.data is None:
+            behaviour = self._behaviour_policy(state.weights, played)
+            history, actions, outcome = self.play(play_key, behaviour)
+            state = self._remember(state, history, actions, outcome["success"])
+            outcome |= {"epsilon": jnp.asarray(behaviour.epsilon)}
+        state, learnt = self.learn(learn_key, state, played)
         average = averaged(state.weights, state.average_weights, self.average_rate, step)
-        metrics = {**outcome, "loss": loss, "epsilon": jnp.asarray(behaviour.epsilon)}
-        return state.replace(average_weights=average), metrics
+        return state.replace(average_weights=average), self._logged(outcome, learnt)
 
-    def learn(self, key: Key, state: State, played: Array) -> tuple[State, Array]:
-        """The `state` after the gradient steps due at `played` dialogues, and their mean loss.
+    def learn(self, key: Key, state: State, played: Array) -> tuple[State, Metrics]:
+        """The `state` after the gradient steps due at `played` dialogues, and their metrics.
 
         `key` draws the batches.
         """
         target = optax.incremental_update(state.weights, state.target_weights, self.target_rate)
+        source: Any = state.replay if self.data is None else self.data
+        read = source.at if self.data is None else self._from_data
+        batches = Batches(read, self._history_turns(), _transitions)
+        count = batches.draws(self.batch_size)
 
-        def mean_loss(weights: PyTree, number: Array) -> Array:
+        def mean_loss(weights: PyTree, number: Array) -> tuple[Array, Metrics]:
             own_key = random.fold_in(key, number)
-            batch = state.replay.sample(own_key, self.batch_size)
-            keys = random.split(random.fold_in(own_key, 2**31 - 1), self.batch_size)
-            losses = jax.vmap(self.loss, (None, None, 0, 0))(weights, target, batch, keys)
-            return losses.mean() + self._penalty(weights)
+            keys = random.split(random.fold_in(own_key, 2**31 - 1), count)
+            assess = functools.partial(self._assess, weights, target)
+            losses, metrics = batches.assessed(assess, source.draw(own_key, count), keys)
+            return losses.mean() + self._penalty(weights), jax.tree.map(jnp.mean, metrics)
 
-        share = linear(1, self.gradient_share, played / self.gradient_horizon)
-        steps = jnp.ceil(share * self.gradient_steps).astype(jnp.int32)
+        progress = played / self.gradient_horizon if self.data is None else 0
+        steps = jnp.ceil(linear(1, self.gradient_share, progress) * self.gradient_steps)
+        steps = steps.astype(jnp.int32)
         if self.replay_passes:
-            steps += self.replay_passes * state.replay.size // self.batch_size
+            steps += self.replay_passes * source.size // self.batch_size
         if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.
-            steps *= state.replay.size >= jnp.minimum(self.warm_up, self.capacity)
-        weights, optimizer_state, loss = self._descend(
+            steps *= source.size >= jnp.minimum(self.warm_up, self.capacity)
+        weights, optimizer_state, metrics = self.descend(
             mean_loss, steps, state.weights, state.optimizer_state
         )
         state = state.replace(
             weights=weights, target_weights=target, optimizer_state=optimizer_state
         )
-        return state, loss
+        return state, metrics
 
+    @hook
     def loss(
         self,
         weights: PyTree,
@@ -184,59 +231,102 @@ class DQN(DialogueLearner):
         The last term is advantage learning (Bellemare et al. 2016), from the online network.
         Q has the `weights`, and Q_target the `target_weights`. `key` draws the network's noise.
         """
-        online, target = self._greedy(weights), self._greedy(target_weights)
-        values, next_values = online.values(transition.obs, key), target.values(transition.next_obs)
+        return self._terms(weights, target_weights, transition, key)[0]
+
+    def _terms(
+        self, weights: PyTree, target_weights: PyTree, transition: Transition, key: Key | None
+    ) -> tuple[Array, Metrics]:
+        values = self.net_outputs(weights, transition.obs, key)
+        next_values = self.net_outputs(target_weights, transition.next_obs)
         chex.assert_equal_shape([values, transition.mask, transition.next_mask])
-        ranking = online.values(transition.next_obs) if self.double else next_values
+        ranking = self.net_outputs(weights, transition.next_obs) if self.double else next_values
         next_value = next_values[choice.greedy(ranking, transition.next_mask)]
         value = choice.taken(values, transition.action)
         regret = jnp.where(transition.mask, values, -jnp.inf).max() - value
         y = transition.reward + transition.discount * next_value - self.action_gap * regret
         penalty = optax.huber_loss if self.huber else optax.l2_loss
-        return penalty(value, jax.lax.stop_gradient(y))
+        logits = jax.lax.stop_gradient(values) / jnp.maximum(self.temperature, 1e-6)
+        entropy = self._kind(logits, transition.mask).entropy()
+        metrics = {"q_value": value, "td_error": abs(y - value), "entropy": entropy}
+        return penalty(value, jax.lax.stop_gradient(y)), metrics
+
+    @hook
+    def extra_metrics(
+        self, weights: PyTree, target_weights: PyTree, transition: Transition, key: Key
+    ) -> Metrics:
+        """Further numbers to log, from the arguments of `loss`. The curve gets their means."""
+        return {}
+
+    @hook
+    def explore(self, key: Key, values: Array, timestep: TimeStep, played: Array) -> Array:
+        """The action to take in training, wherever the rule policy does not lead the dialogue.
+
+        By default it is random with a chance of epsilon, and else drawn from a softmax.
+
+        Args:
+            key: for this turn's random choices.
+            values: [A], the network's.
+            timestep: this turn's, with its `action_mask`.
+            played: how many dialogues the earlier updates have played.
+        """
+        return self._behaviour_policy(None, played).draw(key, values, timestep.action_mask)[0]
 
     def policy(self, state: State) -> Greedy:
         """The greedy policy of the mean weights in `state`."""
-        return self._greedy(state.average_weights)
+        return self.greedy_policy(state.average_weights)
 
     def _behaviour_policy(self, weights: PyTree, played: Array) -> BehaviourPolicy:
-        since = jnp.where(self.epsilon_period > 0, played % self.epsilon_period, played)
-        return BehaviourPolicy(
-            greedy=self._greedy(weights),
-            epsilon=linear(self.epsilon_start, self.epsilon_end, since / self.epsilon_horizon),
-            temperature=self.temperature,
-            teacher=self._teacher,
-            teacher_probability=linear(self.rule_probability, 0, played / self.rule_horizon),
-        )
+        since = jnp.where(self.epsilon_period > 0, jnp.mod(played, self.epsilon_period), played)
+        epsilon = linear(self.epsilon_start, self.epsilon_end, since / self.epsilon_horizon)
+        leads = linear(self.rule_probability, 0, played / self.rule_horizon)
+        return self._behaviour(weights, played, epsilon, self.temperature, self._teacher, leads)
+
+    @property
+    def _reads_last_obs(self) -> bool:
+        """Whether the observation after a termination may count. Our loss multiplies it by 0."""
+        return self._is_replaced("loss") or self._is_replaced("extra_metrics")
 
     def _remember(
         self, state: State, history: dialogues.Dialogue, actions: Array, success: Array
     ) -> State:
-        replay = state.replay
+        replay: Any = state.replay
         if self.flush_replay:
             replay = replay.clear_if(success >= jnp.maximum(state.best_success, 0.3))
         if self.skip_last_turn:
             history = history.replace(timestep=jax.vmap(_cut_short)(history.timestep))
-        transitions = turns(jax.vmap(self._transitions)(history, actions))
-        replay = replay.add(transitions, valid=~history.timestep.done[:, :-1].ravel())
+        turns = (~history.timestep.done[:, :-1]).sum(1, dtype=jnp.int32)
+        rows = turns + (~history.timestep.terminated[:, -1] | self._reads_last_obs)
+        replay = replay.add(jax.vmap(self._steps)(history, actions, rows), turns, rows)
         return state.replace(replay=replay, best_success=jnp.maximum(state.best_success, success))
 
-    def _transitions(self, history: dialogues.Dialogue, actions: Array) -> Transition:
-        """A transition from each turn [T] of one dialogue."""
-        before = jax.tree.map(lambda x: x[:-1], history.timestep)
-        after = jax.tree.map(lambda x: x[1:], history.timestep)
+    def _steps(self, history: dialogues.Dialogue, actions: Array, rows: Array) -> Step:
+        """A step for each observation [T + 1] of one dialogue, of which so many `rows` are kept."""
+        timestep = history.timestep
         # As in Watkins's Q(lambda), a return stops short of an action that was not greedy.
         was_greedy = history.carry.was_greedy[1:]
         reward, discount, last = returns.n_step(
-            rewards=self.reward_scale * after.reward,
-            discounts=jnp.where(after.terminated, 0, jnp.float32(self.discount)),
-            continues=was_greedy & ~before.done,
+            rewards=self.reward_scale * timestep.reward[1:],
+            discounts=jnp.where(timestep.terminated[1:], 0, jnp.float32(self.discount)),
+            continues=was_greedy & ~timestep.done[:-1],
             n=self.n_step,
         )
-        end = jax.tree.map(lambda x: x[last], after)
-        return Transition(
-            before.obs, before.action_mask, actions, reward, discount, end.obs, end.action_mask
-        )
+        ahead = jnp.minimum(last + 1, rows - 1) - jnp.arange(len(last), dtype=jnp.int32)
+        padded = (jnp.pad(x, (0, 1)) for x in (actions, reward, discount, ahead))
+        return Step(timestep.obs, timestep.action_mask, *padded)
+
+    def _from_data(self, rows: Array) -> Step:
+        assert self.data is not None
+        row = self.data.at(rows)
+        reward = self.reward_scale * jnp.asarray(row.reward)
+        discount = jnp.where(row.terminates, 0, jnp.float32(self.discount))
+        obs = jax.vmap(self.encoded)(row.obs)
+        return Step(obs, row.mask, row.action, reward, discount, jnp.ones_like(rows))
+
+
+def _transitions(at: Callable[..., Step]) -> Transition:
+    now = at()
+    then = at(now.ahead)
+    return Transition(now.obs, now.mask, now.action, now.reward, now.discount, then.obs, then.mask)
 
 
 def _cut_short(timestep: TimeStep) -> TimeStep:

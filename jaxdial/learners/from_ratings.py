@@ -80,6 +80,12 @@ class Rated(DialogueLearner):
         """The dialogues to simulate when no budget is given."""
         return 500
 
+    def check(self) -> None:
+        """Refuses settings that do not go together, or that do not suit the task."""
+        super().check()
+        if self._history_turns():
+            raise UsageError("ratings cannot train a recurrent network; use one without memory")
+
     def stages(self, started: bool) -> list[Stage]:
         """None, but it refuses unless it is `started` from a trained policy."""
         if not started:
@@ -88,21 +94,21 @@ class Rated(DialogueLearner):
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
-        weights = self._new_weights(key) if weights is None else weights
-        return State(weights, weights, self._usual_lead(weights), self._optimizer.init(weights))
+        weights = self.new_weights(key) if weights is None else weights
+        return State(
+            weights, weights, self._usual_lead(weights), self.built_optimizer.init(weights)
+        )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Simulates dialogues from `key`, then fits `state` to the ratings. `step` is unused."""
         play_key, learn_key = random.split(key)
-        history, _, outcome = self._play(
-            play_key, BehaviourPolicy(self.policy(state), self.epsilon)
-        )
+        history, _, outcome = self.play(play_key, BehaviourPolicy(self.policy(state), self.epsilon))
         visited, rated, shape = turns(history.timestep), self._ratings, (self.batch_size,)
         # Where a simulated turn is just like a rated one, the ratings decide.
-        known = jax.vmap(lambda obs: _fingerprint(self._encode(obs)))(rated.decisions.obs)
+        known = jax.vmap(lambda obs: _fingerprint(self.encoded(obs)))(rated.decisions.obs)
         is_rated = (abs(jax.vmap(_fingerprint)(visited.obs)[:, None] - known) < 1e-5).any(1)
 
-        def mean_loss(weights: PyTree, number: Array) -> Array:
+        def mean_loss(weights: PyTree, number: Array) -> tuple[Array, Metrics]:
             rated_key, simulated_key = random.split(random.fold_in(learn_key, number))
             places = in_default_modes(jax.random.randint)(rated_key, shape, 0, rated.count)
             decisions = jax.tree.map(lambda x: x[places], rated.decisions)
@@ -112,13 +118,13 @@ class Rated(DialogueLearner):
             )
             simulated = jax.tree.map(lambda x: x[places], (visited.obs, visited.action_mask))
             _, drifts = jax.vmap(self._compared, (None, None, 0, 0))(weights, state, *simulated)
-            return (losses + self.simulated_anchor * drifts * ~is_rated[places]).mean()
+            return (losses + self.simulated_anchor * drifts * ~is_rated[places]).mean(), {}
 
-        weights, optimizer_state, loss = self._descend(
+        weights, optimizer_state, learnt = self.descend(
             mean_loss, self.gradient_steps, state.weights, state.optimizer_state
         )
         state = state.replace(weights=weights, optimizer_state=optimizer_state)
-        return state, {**outcome, "loss": loss}
+        return state, self._logged(outcome, learnt)
 
     def loss(self, weights: PyTree, state: State, decision: Decision) -> Array:
         """-log pi(a | s) in a success, or -blame * log(1 - pi(a | s)); and the drift there.
@@ -134,7 +140,7 @@ class Rated(DialogueLearner):
 
     def policy(self, state: State) -> Greedy:
         """The greedy policy of the weights in `state`."""
-        return self._greedy(state.weights)
+        return self.greedy_policy(state.weights)
 
     def summary(self) -> str:
         """How many ratings there are, and which actions they blame."""
@@ -152,7 +158,7 @@ class Rated(DialogueLearner):
         self, weights: PyTree, state: State, obs: PyTree, mask: Array
     ) -> tuple[Array, Array]:
         """The log-probabilities [A] under `weights`, and their divergence from the reference."""
-        now, first = (self._greedy(own).values(obs) for own in (weights, state.first_weights))
+        now, first = (self.greedy_policy(own).values(obs) for own in (weights, state.first_weights))
         tilt = self.dislike_weight * self._ratings.dislike
         now = choice.log_softmax(now / state.temperature, mask)
         first = choice.log_softmax(first / state.temperature - tilt, mask)
@@ -163,7 +169,7 @@ class Rated(DialogueLearner):
         if self.ratings is None:  # A run folder keeps the weights, not the ratings.
             return jnp.float32(1)
         decisions = self.ratings.decisions
-        values = jax.vmap(self._greedy(weights).values)(decisions.obs)
+        values = jax.vmap(self.greedy_policy(weights).values)(decisions.obs)
         best = jax.lax.top_k(jnp.where(decisions.mask, values, -jnp.inf), 2)[0]
         is_real = jnp.arange(len(best)) < self.ratings.count
         return jnp.maximum((best[:, 0] - best[:, 1]).mean(where=is_real), 1e-6)

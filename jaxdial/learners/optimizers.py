@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxdial import settings
-from jaxdial.core import Array, PyTree
+from jaxdial.core import Array, Metrics, PyTree
 from jaxdial.errors import UsageError
 from jaxdial.workarounds import gpu
 from jaxdial.workarounds.modes import in_default_modes, narrowed
@@ -105,20 +106,34 @@ def gradient_step(
 
 def descend(
     optimizer: Callable[[Array], optax.GradientTransformation],
-    loss: Callable[[PyTree, Array], Array],
+    loss: Callable[[PyTree, Array], tuple[Array, Metrics]],
     steps: Array | int,
     weights: PyTree,
     state: optax.OptState,
-) -> tuple[PyTree, optax.OptState, Array]:
-    """So many `steps` of `optimizer(step)` on `loss(weights, step)`. Also gives the mean loss."""
+) -> tuple[PyTree, optax.OptState, Metrics]:
+    """So many `steps` of `optimizer(step)` on `loss(weights, step)`, which also gives metrics.
+
+    Returns their means and the mean `loss`, with the last step's `gradient_norm`.
+    """
+
+    @functools.partial(jax.jit, inline=True)  # so that finding its shapes takes no second trace
+    def differentiated(weights: PyTree, step: Array) -> tuple[Metrics, PyTree]:
+        (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(weights, step)
+        return jax.tree.map(jnp.float32, {**metrics, "loss": value}), gradient
 
     def take_step(step: Array, carry: PyTree) -> PyTree:
-        weights, state, total = carry
-        value, gradient = jax.value_and_grad(loss)(weights, step)
-        return *gradient_step(optimizer(step), gradient, weights, state), total + narrowed(value)
+        weights, state, totals, _ = carry
+        metrics, gradient = differentiated(weights, jax.lax.convert_element_type(step, jnp.int32))
+        totals = jax.tree.map(jnp.add, totals, metrics)
+        return *gradient_step(optimizer(step), gradient, weights, state), totals, gradient
 
-    weights, state, total = gpu.fori_loop(steps, take_step, (weights, state, jnp.float32(0)))
-    return weights, state, total / jnp.maximum(jnp.int32(steps), 1)
+    shapes = differentiated.eval_shape(weights, np.int32(0))
+    start = weights, state, *jax.tree.map(jnp.zeros_like, shapes)
+    weights, state, totals, gradient = gpu.fori_loop(steps, take_step, start)
+    means = jax.tree.map(lambda total: total / jnp.maximum(jnp.int32(steps), 1), totals)
+    # End to end, since a kernel for each of a GNN's arrays would take long to compile.
+    entries = jnp.concatenate(jax.tree.map(jnp.ravel, jax.tree.leaves(gradient)), dtype=jnp.float32)
+    return weights, state, {"gradient_norm": jnp.sqrt((entries**2).sum())} | means
 
 
 def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -1,19 +1,23 @@
 """Proximal policy optimisation (Schulman et al. 2017), and A2C (Mnih et al. 2016) as a setting."""
 
-from typing import ClassVar, Self
+import functools
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxdial.agents import dialogues
+from jaxdial.agents import dialogues, networks
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
-from jaxdial.core import Array, Key, Metrics, PyTree
+from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
+from jaxdial.errors import UsageError
 from jaxdial.learners import base
-from jaxdial.learners.base import DialogueLearner, linear, turns
+from jaxdial.learners.base import DialogueLearner, hook, linear, turns
+from jaxdial.learners.batches import Batches
 from jaxdial.learners.optimizers import averaged
 from jaxdial.ops import returns
+from jaxdial.ops.replay import Places
 from jaxdial.settings import setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.barrier import computed_once
@@ -24,18 +28,36 @@ _BATCH_SIZE = "turns per gradient step; 0 for all"
 
 
 class Turn(struct.PyTreeNode):
+    """The example of PPO's loss.
+
+    Args:
+        obs: for `net_outputs`.
+        mask: [A], true where an action was legal.
+        action: the one that was taken.
+        log_probability: of that action, when it was taken.
+        advantage: of that action.
+        target: for the value.
+        teacher_action: what the rule policy would have done.
+        teacher_weight: of the loss for differing from it.
+    """
+
     obs: PyTree
     mask: Array
     action: Array
-    log_probability: Array  # of the action, when it was taken
+    log_probability: Array
     advantage: Array
-    target: Array  # for the value
+    target: Array
     teacher_action: Array
     teacher_weight: Array
 
 
 class Networks(struct.PyTreeNode):
-    """Two sets of weights for `net`. The mean of the critic's outputs is the value."""
+    """The weights that PPO's loss gets: two sets for `net`.
+
+    Args:
+        actor: whose outputs, divided by the temperature, are the policy's logits.
+        critic: the mean of whose outputs is the value.
+    """
 
     actor: PyTree
     critic: PyTree
@@ -53,6 +75,8 @@ class PPO(DialogueLearner):
     Each update plays dialogues to their end, then makes a few passes of `loss` over their turns.
     Actions are drawn from a softmax over the legal ones. The trained policy takes the likeliest.
     Where an action is a set of bits, each legal bit is drawn by the sigmoid of its output.
+
+    A subclass may replace `loss`, `explore` and `extra_metrics`.
 
     Example:
         >>> learner = jd.PPO(jd.make("zodiac"), clip=0.1)
@@ -88,17 +112,18 @@ class PPO(DialogueLearner):
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
-        actor, critic = map(self._new_weights, random.split(key))
+        actor, critic = map(self.new_weights, random.split(key))
         both = Networks(actor if weights is None else weights, critic)
-        return State(both, both.actor, self._optimizer.init(both))
+        return State(both, both.actor, self.built_optimizer.init(both))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Update number `step`: plays dialogues from `key`, then improves `state` on them."""
         play_key, order_key, noise_key = random.split(key, 3)
-        behaviour = BehaviourPolicy(
-            self._greedy(state.weights.actor), 0.0, self.temperature, self._teacher
+        so_far = step * self.dialogues_per_update
+        behaviour = self._behaviour(
+            state.weights.actor, so_far, 0.0, self.temperature, self._teacher
         )
-        history, actions, outcome = self._play(play_key, behaviour)
+        history, actions, outcome = self.play(play_key, behaviour)
         played = turns(
             jax.vmap(self._turns, (None, None, 0, 0))(state.weights, step, history, actions)
         )
@@ -108,27 +133,39 @@ class PPO(DialogueLearner):
             played = played.replace(advantage=advantage)
 
         # Batches hold real turns only, and run on from one pass into the next, so they are full.
-        real, count = jnp.flatnonzero(is_real, size=len(is_real)), is_real.sum(dtype=jnp.int32)
-        size = self.batch_size or len(is_real)
+        batches = Batches(
+            lambda rows: jax.tree.map(lambda x: x[rows], played), self._history_turns()
+        )
+        lengths, limit = history.turns[:, -1], self.env.max_turns
+        if batches.max_turns:  # A dialogue's first turn stands for all of its turns.
+            real, count = limit * jnp.arange(len(lengths)), jnp.int32(len(lengths))
+            size = min(batches.draws(self.batch_size) or len(real), len(real))
+        else:
+            real, count = jnp.flatnonzero(is_real, size=len(is_real)), is_real.sum(dtype=jnp.int32)
+            size = self.batch_size or len(real)
         stride, total = jnp.clip(count, 1, size), self.epochs * count
 
-        def mean_loss(weights: Networks, batch: Array) -> Array:
+        def mean_loss(weights: Networks, batch: Array) -> tuple[Array, Metrics]:
             places = jnp.int32(batch) * stride + jnp.arange(size, dtype=jnp.int32)
             rng = CounterRNG.of(order_key).fork(places // count)
             rows = computed_once(real[rng.shuffle(places % count, count)])
             keys = random.split(random.fold_in(noise_key, batch), size)
-            chosen = jax.tree.map(lambda x: x[rows], played)
-            losses = jax.vmap(self.loss, (None, 0, 0))(weights, chosen, keys)
+            chosen = Places(rows, rows % limit, lengths[rows // limit])
+            found = batches.assessed(functools.partial(self._assess, weights), chosen, keys)
+            if batches.max_turns:
+                found = jax.tree.map(lambda x: x * chosen.turns / lengths.mean(), found)
             counts = places < jnp.minimum((batch + 1) * stride, total)
             penalty = self._penalty(weights.actor) + self._penalty(weights.critic)
-            return losses.sum(where=counts) / stride + penalty
+            metrics = jax.tree.map(lambda x: x.mean(where=counts), found[1])
+            return found[0].sum(where=counts) / stride + penalty, metrics
 
-        weights, optimizer_state, loss = self._descend(
+        weights, optimizer_state, learnt = self.descend(
             mean_loss, -(-total // stride), state.weights, state.optimizer_state
         )
         average = averaged(weights.actor, state.average_actor, self.average_rate, step)
-        return State(weights, average, optimizer_state), {**outcome, "loss": loss}
+        return State(weights, average, optimizer_state), self._logged(outcome, learnt)
 
+    @hook
     def loss(self, weights: Networks, turn: Turn, key: Key | None = None) -> Array:
         """Equation 9 for one `turn`, with r the action's probability now over that when taken:
 
@@ -137,26 +174,59 @@ class PPO(DialogueLearner):
         Early on, -log pi(the rule's action | s) is added (kickstarting, Schmitt et al. 2018).
         pi and V have the `weights`, and `key` draws the network's noise.
         """
-        logits = self._greedy(weights.actor).values(turn.obs, key) / self.temperature
+        return self._terms(weights, turn, key)[0]
+
+    def _terms(self, weights: Networks, turn: Turn, key: Key | None) -> tuple[Array, Metrics]:
+        logits = self.net_outputs(weights.actor, turn.obs, key) / self.temperature
         policy = self._kind(logits, turn.mask)
         ratio = jnp.exp(policy.log_probability(turn.action) - turn.log_probability)
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratio * turn.advantage, clipped * turn.advantage)
         entropy = policy.entropy()
-        value = self._greedy(weights.critic).values(turn.obs, key).mean()
+        value = self.net_outputs(weights.critic, turn.obs, key).mean()
         error = optax.l2_loss(value, turn.target)
         imitation = -turn.teacher_weight * policy.log_probability(turn.teacher_action)
-        return error - gain - self.entropy_weight * entropy + imitation
+        metrics = {"value": value, "td_error": abs(turn.target - value), "entropy": entropy}
+        return error - gain - self.entropy_weight * entropy + imitation, metrics
+
+    @hook
+    def extra_metrics(self, weights: Networks, turn: Turn, key: Key) -> Metrics:
+        """Further numbers to log, from the arguments of `loss`. The curve gets their means."""
+        return {}
+
+    @hook
+    def explore(
+        self, key: Key, outputs: Array, timestep: TimeStep, played: Array
+    ) -> tuple[Array, Array]:
+        """The action to take in training, and the log of the chance that it had of being taken.
+
+        By default it is drawn from the policy. The arguments are those of `DQN.explore`.
+        """
+        behaviour = BehaviourPolicy(self.greedy_policy(None), 0.0, self.temperature)
+        return behaviour.draw(key, outputs, timestep.action_mask)
 
     def policy(self, state: State) -> Greedy:
         """The greedy policy of the actor's mean weights in `state`."""
-        return self._greedy(state.average_actor)
+        return self.greedy_policy(state.average_actor)
+
+    def _explored(
+        self, played: Array, key: Key, outputs: Array, timestep: TimeStep
+    ) -> tuple[Array, Array]:
+        found: Any = self.explore(key, outputs, timestep, played)
+        if (
+            not isinstance(found, tuple)
+            or len(found) != 2
+            or found[1] is None
+            or jnp.ndim(found[1])
+        ):
+            raise UsageError("PPO's explore must return (action, the log of its chance)")
+        return found
 
     def _turns(
         self, weights: Networks, step: Array, history: dialogues.Dialogue, actions: Array
     ) -> Turn:
         """The turns [T] of one dialogue, with generalised advantages (Schulman et al. 2016)."""
-        outputs = jax.vmap(self._greedy(weights.critic).values)(history.timestep.obs)
+        outputs = networks.unroll(self.sized_net, weights.critic, history.timestep.obs)
         values = computed_once(outputs).mean(-1)  # Fused with its mean, the last product crawls.
         before = jax.tree.map(lambda x: x[:-1], history.timestep)
         after = jax.tree.map(lambda x: x[1:], history.timestep)

@@ -400,13 +400,13 @@ class BADP(NegotiationLearner):
         -log p(our words) - log p(our choice) + mixing * (the likelihood loss on the corpus).
         """
 
-        def loss(actor: PyTree, step: Array) -> Array:
+        def loss(actor: PyTree, step: Array) -> tuple[Array, Metrics]:
             rows_key, loss_key, mix_key = jax.random.split(jax.random.fold_in(key, step), 3)
             batch = played[jax.random.randint(rows_key, (self.batch_size,), 0, len(played.length))]
             own = batch.is_own & batch.mask
             words, choice = likelihood.losses(self, actor, loss_key, batch, own)
             mixed = likelihood.corpus_loss(self, actor, mix_key, self.mixed_dialogues, self.longest)
-            return words + choice + self.mixing * mixed
+            return words + choice + self.mixing * mixed, {}
 
         def optimizer(step: Array) -> optax.GradientTransformation:
             rate: Any = (

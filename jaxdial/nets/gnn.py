@@ -4,8 +4,8 @@ Axes: S slots, N = S + 1 nodes, E edges, H hidden units.
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import chex
 import jax
@@ -18,9 +18,9 @@ from flax import struct
 from jaxdial.core import Array, Env, Key, PyTree, with_defaults
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError
-from jaxdial.nets.mlp import HIDDEN_INIT, OUTPUT_INIT
+from jaxdial.nets.mlp import GRU_SIZE, HIDDEN_INIT, OUTPUT_INIT, remembered
 from jaxdial.settings import documented, fixed, setting
-from jaxdial.workarounds import segments
+from jaxdial.workarounds import graphs
 
 _EDGE_TEMPERATURE = 0.5  # of the relaxed Bernoulli draws
 _FIRST_EDGE_LOGIT = 2.0
@@ -58,7 +58,7 @@ def k_max(beliefs: Sequence[Array], k: int) -> Array:
     width = max(k, *(len(belief) - 2 for belief in beliefs))
     values = jnp.stack([jnp.pad(belief[:-2], (0, width + 2 - len(belief))) for belief in beliefs])
     special = jnp.stack([belief[-2:] for belief in beliefs])
-    return jnp.hstack([jax.lax.top_k(values, k)[0], special])
+    return jnp.hstack([graphs.top_k(values, k), special])
 
 
 def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
@@ -76,7 +76,7 @@ def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
         return Nodes(slots, obs.shared)
     # The tracker accepts a value whose chance passes about 1 / V.
     evenly = np.array([1 / (len(belief) - 2) for belief in obs.slots], np.float32)
-    requests = jax.lax.top_k(jnp.pad(obs.requests, (0, k)), k)[0]
+    requests = graphs.top_k(jnp.pad(obs.requests, (0, k)), k)
     rest = jnp.concatenate([k_max([obs.names], k)[0], requests, obs.general])
     return Nodes(jnp.column_stack([slots, evenly]), rest)
 
@@ -127,6 +127,9 @@ class GNN(nn.Module):
     With `shared_head` and `portable`, and a graph that is not learned, no weight belongs to a slot
     or a domain, so one policy runs on any domain. `paper` gives the published GNN-M.
 
+    With a `gru_size` it is recurrent. After the last round, each node updates a memory of its own,
+    which its outputs read too. The S-nodes share one GRU.
+
     Example:
         >>> net = jd.GNN(graph="full", aggregate="attention")
         >>> learner = jd.DQN(jd.make("restaurant"), net=net)
@@ -159,6 +162,7 @@ class GNN(nn.Module):
     init_range: float = setting(
         0.0, "range of uniform first weights; 0 for Glorot's", low=0, static=True
     )
+    gru_size: int = setting(0, GRU_SIZE, low=0, static=True, formerly=0)
     slot_outputs: int = fixed(default=0, static=True)
     global_outputs: int = fixed(default=0, static=True)
 
@@ -199,6 +203,16 @@ class GNN(nn.Module):
         """The nodes' inputs for `obs`. A learner computes them once, before its replay."""
         return obs if isinstance(obs, Nodes) else nodes(obs, self.top_k, self.portable)
 
+    @property
+    def initial_memory(self) -> Callable[[PyTree], Array] | None:
+        """What gives the first state [N, H] of each node's GRU, if they have one."""
+
+        def zeros(obs: PyTree) -> Array:
+            slots = len(jax.eval_shape(self.encode, obs).slots)
+            return jnp.zeros((slots + 1, self.gru_size), jnp.float32)
+
+        return zeros if self.gru_size else None
+
     @nn.nowrap
     def penalty(self, weights: PyTree) -> Array | float:
         """What a learned graph's `weights` add to the loss: each KL(edge || Bernoulli(1/2))."""
@@ -209,8 +223,8 @@ class GNN(nn.Module):
         return self.edge_cost * (chance * logits - nn.softplus(logits) + jnp.log(2)).sum()
 
     @nn.compact
-    def __call__(self, obs: PyTree) -> Array:
-        """The outputs [A] for one observation `obs`, encoded or not."""
+    def __call__(self, obs: PyTree, memory: Any = None) -> Any:
+        """The outputs [A] for one `obs`, encoded or not. If recurrent, also the next `memory`."""
         nodes, layers = self.encode(obs), Layers(self.init_range)
         heads = self.variables.get("params", {}).get("slot_head", {}).get("bias")
         if not self.shared_head and heads is not None and len(heads) != len(nodes.slots):
@@ -227,11 +241,16 @@ class GNN(nn.Module):
                 slot_size, global_size, self.aggregate, self.graph, layers, name=f"round_{number}"
             )
             slots, rest = one_round(slots, rest, gates, nodes.present)
+        if self.gru_size:
+            slots, of_slots = remembered(slots, memory[:-1], "slot_gru")
+            rest, of_rest = remembered(rest, memory[-1], "global_gru")
+            memory = jnp.vstack([of_slots, of_rest])
 
         head = layers.output(self.slot_outputs, "slot_head", each_row=not self.shared_head)
         others = layers.output(self.global_outputs + self.dueling, "global_head")(rest)
         outputs = jnp.concatenate([head(slots).ravel(), others[: self.global_outputs]])
-        return outputs + others[-1] if self.dueling else outputs
+        outputs = outputs + others[-1] if self.dueling else outputs
+        return (outputs, memory) if self.gru_size else outputs
 
     def _gates(self, slots: int) -> Array | float:
         """How far each edge [E] is open: a Concrete draw when learning, else its probability."""
@@ -301,7 +320,6 @@ class Round(nn.Module):
         if self.aggregate == "attention":
             nodes["query"] = per_node("slot_query", "global_query") / self.slot_size**0.5
             nodes["key"] = jnp.pad(linear("slot_key", slots), ((0, 1), (0, 0)))
-        nodes = jax.tree.map(segments.for_look_up, nodes)
         if present is not None:
             nodes["present"] = jnp.append(present, True)
 
@@ -317,22 +335,25 @@ class Round(nn.Module):
                 scores = (receiver["query"] * sender["key"]).sum(-1)
             return scores if present is None else jnp.where(sender["present"], scores, -1e9)
 
-        def normalise(scores: Array, segment_ids: Array, num_segments: int) -> Array:
+        def normalise(scores: Array, segment_ids: np.ndarray, num_segments: int) -> Array:
             by_type = 2 * segment_ids + (senders == count)
-            shares = segments.segment_softmax(scores, by_type, 2 * num_segments)
+            shares = graphs.segment_softmax(scores, by_type, 2 * num_segments)
             self.sow("intermediates", "shares", shares)
             return shares * gates
 
         network = jraph.GraphNetwork(
             update_edge_fn=send,
-            aggregate_edges_for_nodes_fn=segments.segment_sum,
+            aggregate_edges_for_nodes_fn=graphs.segment_sum,
             attention_logit_fn=score,
             attention_normalize_fn=normalise,
             attention_reduce_fn=lambda messages, shares: shares[:, None] * messages,
             update_node_fn=lambda nodes, sent, received, _: received,
         )
         sizes = np.array([count + 1]), np.array([len(senders)])
-        received = network(jraph.GraphsTuple(nodes, None, receivers, senders, None, *sizes)).nodes
+        features = graphs.node_features(nodes)
+        received = network(
+            jraph.GraphsTuple(features, None, receivers, senders, None, *sizes)
+        ).nodes
 
         slots = layers.hidden(self.slot_size, "slot_update")(slots) + received[:-1]
         rest = layers.hidden(self.global_size, "global_update")(rest)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from jaxdial.agents import evaluation
+from jaxdial.agents import evaluation, networks
 from jaxdial.agents.policies import Greedy
 from jaxdial.core import Array, Env, Policy
 from jaxdial.errors import UsageError, whole_number
@@ -65,7 +65,8 @@ def plot_attention(
     history, _ = evaluation.replayed(validated(env), policy, random.key_of(seed), episode)
 
     def shares(obs: Any) -> Array:
-        _, sown = net.apply(weights, obs, mutable="intermediates")
+        memory = networks.initial_memory(net, obs)  # It acts after the messages.
+        _, sown = net.apply(weights, obs, memory, mutable="intermediates")
         return sown["intermediates"][f"round_{len(net.slot_hidden) - 2}"]["shares"][0]
 
     obs = jax.tree.map(lambda x: x[0], history.timestep.obs)

@@ -71,7 +71,9 @@ class Engine:
         for group in (group for groups in plans for group in groups):
             for job in self._pending.intersection(group.jobs):
                 if self.folder and job.progress.step:
-                    self.folder.require_fit(job.index, "state", group.run_carry)
+                    new = self.folder.require_fit(job.index, "state", group.run_carry)
+                    if all(point["step"] < job.progress.step for point in job.progress.curve):
+                        job.progress.partial = job.progress.partial + new
                 elif self.folder and job.source and job.source.finished:
                     like = policy_shapes(job.source.learner)
                     self.folder.require_fit(job.source.index, "policy", like)
@@ -224,7 +226,11 @@ class Engine:
             progress, score = job.progress, job.learner.score(batch.pick(outcomes, run))
             require_metric_names(score, job.learner.unit)
             updates = progress.step - (progress.curve[-1]["step"] if progress.curve else 0)
-            means = {f"train_{k}": float(v) / updates for k, v in batch.pick(totals, run).items()}
+            whole = {k: v for k, v in batch.pick(totals, run).items() if k not in progress.partial}
+            means, progress.partial = (
+                {f"train_{k}": float(v) / updates for k, v in whole.items()},
+                [],
+            )
             if progress.diverged_at is None and not batch.pick(is_finite, run):
                 progress.diverged_at = progress.step
             progress.curve.append({"step": progress.step, **score, **means})

@@ -25,6 +25,7 @@ import numpy as np
 
 from jaxdial.core import PyTree, T
 from jaxdial.errors import UsageError
+from jaxdial.storage import migration
 
 ITEMS = ("policy", "state")
 SCRAP = ".scrap-"  # begins the name of a checkpoint that is half written or half deleted
@@ -50,6 +51,7 @@ class Progress:
     curve: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     final: dict[str, float] = dataclasses.field(default_factory=dict)  # empty until the end
     diverged_at: int | None = None  # the step of the evaluation that found it so
+    partial: list[str] = dataclasses.field(default_factory=list)  # totals that began too late
 
     def copy(self) -> Self:
         return dataclasses.replace(self, curve=list(self.curve))
@@ -147,8 +149,9 @@ class Checkpoint:
             if not is_empty and not index.exists():
                 raise DamageError(f"its {item} has no arrays")
 
-    def require_fit(self, item: str, like: PyTree) -> None:
-        wanted = _by_path(like)
+    def require_fit(self, item: str, like: PyTree) -> list[str]:
+        """Gives the names of the metrics that `like` has totals of, and the checkpoint has not."""
+        wanted = migration.as_saved(now := _by_path(like), self.layout[item])
         saved = _renamed(self.layout[item], wanted)
         for path, leaf in wanted.items():
             if saved.get(path) != _form(leaf):
@@ -158,14 +161,16 @@ class Checkpoint:
                 )
         for path in saved.keys() - wanted.keys():
             raise UsageError(f"the {item} in {self.path} has {path}, which this learner has not")
+        totals = (path for path in now.keys() - saved.keys() if path.startswith(migration.TOTALS))
+        return sorted(path.removeprefix(migration.TOTALS) for path in totals)
 
     def restore(self, job: int, item: str, like: PyTree) -> PyTree:
         """One run's item on the host. `like` gives its structure, and has the saved shapes."""
         self.require_fit(item, like)
-        wanted = _by_path(like)
+        wanted = migration.as_saved(now := _by_path(like), self.layout[item])
         saved, row = _renamed(_read(self, item), wanted), list(self.progress).index(job)
-        leaves = [_whole(saved[p][row] if x.size else None, x) for p, x in wanted.items()]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+        arrays = {p: _whole(saved[p][row] if x.size else None, x) for p, x in wanted.items()}
+        return jax.tree.unflatten(jax.tree.structure(like), migration.upgraded(arrays, now))
 
     def delete(self) -> None:
         try:

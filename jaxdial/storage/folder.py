@@ -232,10 +232,10 @@ class Folder:
     def has_runs(self) -> bool:
         return any(self._kept.values())
 
-    def require_fit(self, job: int, item: str, like: PyTree) -> None:
-        """Refuses at once what `restore` would refuse later for its shapes."""
-        for checkpoint in self._kept.get(job, [])[:1]:
-            checkpoint.require_fit(item, like)
+    def require_fit(self, job: int, item: str, like: PyTree) -> list[str]:
+        """Refuses at once what `restore` would refuse later. Gives the metrics that are new."""
+        kept = self._kept.get(job)
+        return kept[0].require_fit(item, like) if kept else []
 
     def restore(self, job: int, item: str, like: PyTree) -> PyTree:
         """A saved item of one run, on the host, with the structure and shapes of `like`."""

@@ -32,7 +32,7 @@ def domain(folder, change=str, name="inns.csv"):
 
 def untrained(learner):
     """A policy with no weights, for what is refused before any are read."""
-    return learner._greedy(None)
+    return learner.greedy_policy(None)
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
@@ -112,7 +112,7 @@ def test_encode_is_applied_beforehand_only_if_that_changes_nothing(net, kept):
     learner, key = small_dqn(Corridor(), net=net), jax.random.key(0)
     state, _ = jax.eval_shape(lambda own: own.update(key, own.init(key), jnp.int32(0)), learner)
     assert state.replay.items.obs.shape[1:] == (kept,)
-    assert learner._encode(np.ones(4, np.float32)).tolist() == [1] * kept
+    assert learner.encoded(np.ones(4, np.float32)).tolist() == [1] * kept
 
 
 def test_any_spelling_of_a_path_is_one_task(tmp_path, monkeypatch):

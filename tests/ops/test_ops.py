@@ -1,4 +1,5 @@
 import collections
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -39,22 +40,41 @@ def test_n_step_equals_a_plain_loop(rewards, discounts, continues, n):
         assert [part[start] for part in got] == [total, discount, last]
 
 
-@given(st.lists(lists(st.booleans()), min_size=1, max_size=6), st.sampled_from([4, 9]))
-def test_replay_keeps_and_samples_the_newest_valid_items(batches, capacity):
-    replay, newest = Replay.empty(jnp.int32(0), capacity), collections.deque(maxlen=capacity)
-    for number, valid in enumerate(batches):
-        items = 1 + TURNS * number + np.arange(TURNS)
-        replay = jax.jit(Replay.add)(replay, items, np.array(valid))
-        newest.extend(items[valid].tolist())
-    assert replay.size == len(newest)
-    if newest:
-        assert set(replay.sample(jax.random.key(0), 500).tolist()) == set(newest)
+DIALOGUES = lists(st.tuples(st.integers(1, 3), st.booleans(), lists(st.booleans(), 4)), 3)
+
+
+@given(st.lists(DIALOGUES, min_size=1, max_size=8), st.sampled_from([2, 9]))
+def test_replay_draws_the_newest_turns_and_keeps_their_dialogues_whole(batches, capacity):
+    """An item is ten times its dialogue's number, plus its turn."""
+    replay, newest = Replay.empty(jnp.int32(0), capacity, 3), collections.deque(maxlen=capacity)
+    lengths, stored = [], []
+    for batch in batches:
+        turns, has_last, drawn = map(np.array, zip(*batch, strict=True))
+        items = 10 * (len(lengths) + np.arange(3, dtype=np.int32)[:, None]) + np.arange(4)
+        replay = jax.jit(Replay.add)(replay, items, turns, turns + has_last, drawn)
+        newest.extend(items[drawn & (np.arange(4) < turns[:, None])].tolist())
+        lengths, stored = lengths + list(turns), stored + list(turns + has_last)
+    # The dialogues that are whole within the ring's rows, less one that may be overwritten next.
+    whole = np.flatnonzero(np.cumsum(stored[::-1])[::-1] < len(replay.items))
+    expected = {item for item in newest if item // 10 in whole}
+    assert replay.size == len(expected)
+    if expected:
+        places = jax.device_get(
+            jax.jit(Replay.draw, static_argnums=2)(replay, jax.random.key(0), 300)
+        )
+        at = functools.partial(np.take, np.asarray(replay.items), mode="wrap")
+        numbers, turns = np.divmod(at(places.row), 10)
+        assert set(at(places.row)) == expected
+        assert np.array_equal([places.turn, places.turns], [turns, np.take(lengths, numbers)])
+        last = np.take(stored, numbers) - 1
+        assert np.array_equal(at(places.row - turns), 10 * numbers)
+        assert np.array_equal(replay.at(places.row - turns + last), 10 * numbers + last)
 
 
 def test_a_cleared_replay_forgets():
-    replay = Replay.empty(jnp.int32(0), 8).add(jnp.array([1, 2, 3]), jnp.ones(3, bool))
+    replay = Replay.empty(jnp.int32(0), 8, 3).add(jnp.array([[1, 2, 3]]), jnp.array([3]))
     for condition, expected in ((True, {7}), (False, {1, 2, 3, 7})):
-        after = replay.clear_if(condition).add(jnp.array([7]), jnp.ones(1, bool))
+        after = replay.clear_if(condition).add(jnp.array([[7, 8, 9]]), jnp.array([1]))
         assert set(after.sample(jax.random.key(0), 100).tolist()) == expected
 
 
