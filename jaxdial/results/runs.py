@@ -300,7 +300,9 @@ def with_task_reward(runs: Sequence[Run]) -> list[Run]:
 
     def completed(point: dict[str, Any]) -> dict[str, Any]:
         ends = [end for end in ("", "_se") if f"reward{end}" in point and TASK_REWARD not in point]
-        return point | {TASK_REWARD + end: point[f"reward{end}"] for end in ends}
+        own = {TASK_REWARD + end: point[f"reward{end}"] for end in ends}
+        place = list(point).index(f"reward{ends[-1]}") + 1 if ends else 0  # beside the reward
+        return dict(list(point.items())[:place]) | own | point
 
     def progress(own: Progress) -> Progress:
         curve = list(map(completed, own.curve))

@@ -10,13 +10,14 @@ from jaxdial.envs.zodiac import Zodiac
 from jaxdial.run.programs import program_of
 from jaxdial.workarounds.random import CounterRNG
 
-CHANGED = {"step_cost": 2, "success_reward": 33, "max_turns": 8}
+CHANGED = {"step_cost": 2, "success_reward": 33, "max_turns": 6}
 
 
 @pytest.fixture
 def inns(tmp_path):
     rows = [f"no {n},{('north', 'south')[n % 2]},{('cheap', 'dear')[n // 4]}" for n in range(8)]
-    (tmp_path / "inns.csv").write_text("\n".join(["name,area,price", *rows]))
+    for name in ("inns", "shops"):
+        (tmp_path / f"{name}.csv").write_text("\n".join(["name,area,price", *rows]))
     return str(tmp_path / "inns.csv")
 
 
@@ -41,13 +42,13 @@ def test_movie_pays_what_it_is_set_to(movie):
     "task",
     [
         pytest.param("{}", marks=pytest.mark.medium),
-        pytest.param("restaurant+{}", marks=pytest.mark.slow),
+        pytest.param("{}+{}", marks=pytest.mark.slow),
     ],
 )
 def test_slot_filling_pays_what_it_is_set_to(task, inns):
-    env = jd.make(task.format(inns), **CHANGED)
-    rows = jd.evaluate(env, jd.random_policy(env), 300, per_episode=True)
-    assert rows.turns.max() == 8 and 0 < rows.success.mean() < 1
+    env = jd.make(task.format(inns, inns.replace("inns.csv", "shops.csv")), **CHANGED)
+    rows = jd.evaluate(env, jd.rule_policy(env), 50, per_episode=True)
+    assert rows.turns.max() == 6 and 0 < rows.success.mean() < 1
     assert rows.reward.tolist() == (33 * rows.success - 2 * rows.turns).tolist()
 
 

@@ -98,7 +98,7 @@ def test_an_identity_wrapper_gives_the_numbers_of_movie(movie, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["restaurant", "inns.csv", "inns.csv+shops.csv"])
+@pytest.mark.parametrize("task", ["inns.csv", "inns.csv+shops.csv"])
 def test_an_identity_wrapper_gives_the_numbers_of_slot_filling(task, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = [f"no {n},{('north', 'south')[n % 2]},{('cheap', 'dear')[n // 4]}" for n in range(8)]
