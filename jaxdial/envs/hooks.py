@@ -107,7 +107,7 @@ def next_carry(wrapper: Any, turn: Turn, carry: PyTree, seed: Array | None) -> P
         is_exact = old.dtype == new.dtype or np.can_cast(new.dtype, old.dtype, "same_kind")
         return old.shape == new.shape and is_exact
 
-    is_alike = jax.tree.structure(carry) == jax.tree.structure(value)
+    is_alike = len({jax.tree.structure(carry), jax.tree.structure(value)}) == 1
     if not is_alike or not jax.tree.all(jax.tree.map(fits, carry, value)):
         raise UsageError(
             f"{type(wrapper).__name__}.update gives {_shown(value)} where init gives "

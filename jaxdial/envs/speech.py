@@ -81,11 +81,13 @@ class Live(Protocol):
 
     Attributes:
         timestep: What the policy sees, as in training.
-        is_over: Whether either side has ended the dialogue.
     """
 
     timestep: TimeStep
-    is_over: bool
+
+    @property
+    def is_over(self) -> bool:
+        """Whether either side has ended the dialogue."""
 
     @property
     def beliefs(self) -> dict[str, tuple[str, float]]:
