@@ -1,11 +1,14 @@
 """`jaxdial chat`."""
 
 import contextlib
+import importlib
+import inspect
 import io
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jaxdial as jd
 from jaxdial.cli import arguments
@@ -23,6 +26,7 @@ def chat(
     seed: int | None = None,
     save: str | None = None,
     planner: str | None = None,
+    understand: str | None = None,
 ) -> None:
     """Type lines to a policy and read its replies. End with Ctrl-D.
 
@@ -33,6 +37,7 @@ def chat(
         seed: Of the system's random choices. Without it, each negotiation has a new pool.
         save: A file to add each dialogue to, with your rating, for `jaxdial train --rated`.
         planner: `badp` or `rollouts`, for a negotiator to plan with.
+        understand: Your own language understanding, as FILE.py:FUNCTION or MODULE:FUNCTION.
     """
     from jaxdial.registry import tasks
 
@@ -47,6 +52,8 @@ def chat(
         trained, env = run.policy, tasks.reader(task, run).for_chat(values)
     env, player, _ = arguments.meeting(env, trained, values, planner, meets_person=True)
     conversation = env.chat(player, seed)
+    if understand is not None:
+        _as_agent(conversation, "--understand").understand = _function(understand)
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     try:
@@ -59,13 +66,35 @@ def chat(
         raise UsageError(f"{refused} of the lines got no reply")
 
 
-def _collect(agent: "Conversation", task: str, file: str) -> int:
+def _as_agent(conversation: "Conversation", flag: str) -> "jd.Agent":
+    if not isinstance(conversation, jd.Agent):
+        raise UsageError(f"{flag} is for zodiac and slot-filling tasks")
+    return conversation
+
+
+def _function(address: str) -> Callable[..., Any]:
+    source, _, name = address.rpartition(":")
+    if not source or not name.isidentifier():
+        raise UsageError(f"--understand takes FILE.py:FUNCTION or MODULE:FUNCTION, not {address!r}")
+    try:
+        if source.endswith(".py"):
+            path = Path(source).expanduser()
+            sys.path.append(str(path.parent.resolve()))  # It may import its neighbours.
+            names = runpy.run_path(str(path))
+        else:
+            names = vars(importlib.import_module(source))
+    except ModuleNotFoundError as error:
+        raise UsageError(f"--understand {address}: {error}") from error
+    if not callable(names.get(name)):
+        raise unknown("function", name, (n for n, f in names.items() if inspect.isfunction(f)))
+    return names[name]
+
+
+def _collect(conversation: "Conversation", task: str, file: str) -> int:
     """One rated dialogue after another, until the input ends."""
     from jaxdial.chat import ratings
-    from jaxdial.chat.agent import Agent
 
-    if not isinstance(agent, Agent):
-        raise UsageError("--save is for zodiac and slot-filling tasks")
+    agent = _as_agent(conversation, "--save")
     ratings.require_appendable(file)
     refused, turns = 0, agent.turns
 

@@ -2,11 +2,12 @@
 
 import dataclasses
 import numbers
+import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from jaxdial.core import Key, PyTree, TimeStep
-from jaxdial.errors import UsageError
+from jaxdial.errors import UsageError, brief
 
 Item = tuple[str, str | None]  # a slot, and its value unless it is only asked about
 ANY = "dontcare"
@@ -14,6 +15,7 @@ USER_ACTS = (
     "null", "hello", "thankyou", "ack", "bye", "reqmore", "deny", "repeat",
     "request", "inform", "confirm", "affirm", "negate", "reqalts",
 )  # fmt: skip
+NOT_UNDERSTOOD = "Sorry, I did not catch that."
 _ROUNDING = 0.02  # by which confidences may exceed 1, as when written with two digits
 
 
@@ -69,7 +71,7 @@ class NLUResult(NamedTuple):
 
     acts: tuple[Act, ...] = ()  # hypotheses; what they leave over counts as not understood
     remark: str = ""  # to say before the reply
-    question: Act | None = None  # to put to the person, in place of a turn of the policy
+    question: Act | None = None  # to put to the person after `acts`, in place of the policy's turn
     restarts: bool = False
 
 
@@ -77,7 +79,10 @@ class Live(Protocol):
     """The system's half of a dialogue with a person: understanding, tracking and generation.
 
     An environment's `live()` gives one, and an `Agent` drives it. After `open`, each turn calls
-    `understand`, `hear`, `speak` and `sentence`, in that order.
+    `understand`, `hear`, `speak` and `sentence`, in that order, but a turn with a question from
+    `understand` has no `speak`. A saved dialogue is restored by repeating its calls of `open`,
+    `hear` and `speak` on a new one, so those must decide its state. `LiveDefaults` has the
+    optional members.
 
     Attributes:
         timestep: What the policy sees, as in training.
@@ -112,11 +117,23 @@ class Live(Protocol):
         """The words for `act`: the one just spoken, or a question that `understand` gave."""
 
 
-def checked_hypotheses(given: Any) -> tuple[Act, ...]:
-    acts = tuple(given) if isinstance(given, Iterable) else (given,)
+class LiveDefaults:
+    """The optional members of a `Live`.
+
+    Attributes:
+        slots: The values that a user's act may give each slot, for one's own understanding.
+    """
+
+    slots: Mapping[str, tuple[str, ...]] = types.MappingProxyType({})
+
+
+def checked_hypotheses(
+    given: Any, rule: str = "expected a line of text, an Act or a list of Acts"
+) -> tuple[Act, ...]:
+    acts = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     for act in acts:
         if not isinstance(act, Act):
-            raise UsageError(f"expected a line of text, an Act or a list of Acts, not {act!r:.60}")
+            raise UsageError(f"{rule}, not {brief(act)}")
     if (total := sum(act.confidence for act in acts)) > 1 + _ROUNDING:
         raise UsageError(
             f"the confidences add up to {total:g}, but the acts are alternatives, so 1 is the "

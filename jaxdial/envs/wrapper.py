@@ -9,10 +9,20 @@ import numpy as np
 from flax import struct
 
 from jaxdial.chat.agent import Agent
-from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_env, select
+from jaxdial.core import (
+    Array,
+    Env,
+    Key,
+    Policy,
+    PyTree,
+    TimeStep,
+    require_env,
+    select,
+    with_defaults,
+)
 from jaxdial.envs import hooks
 from jaxdial.envs.base import DialogueTask, as_dialogue
-from jaxdial.envs.speech import Act, Live, NLUResult
+from jaxdial.envs.speech import Act, Live, LiveDefaults, NLUResult
 from jaxdial.errors import UsageError
 from jaxdial.workarounds import random
 from jaxdial.workarounds.jit import jit_by_class
@@ -250,6 +260,10 @@ class WrappedLive:
     @property
     def beliefs(self) -> dict[str, tuple[str, float]]:
         return self._live.beliefs
+
+    @property
+    def slots(self) -> Mapping[str, tuple[str, ...]]:
+        return with_defaults(self._live, LiveDefaults).slots
 
     def open(self) -> Act | None:
         act = self._live.open()

@@ -239,6 +239,8 @@ _LEXICON = Lexicon(
 class LiveZodiac:
     """A `speech.Live`. The task has no beliefs, so it takes the likeliest reply as certain."""
 
+    slots = dict.fromkeys(_SLOTS.values(), SIGNS)
+
     def __init__(self, env: Zodiac) -> None:
         self._env = env
         self.open()
@@ -252,18 +254,20 @@ class LiveZodiac:
         return {slot: (sign, 1.0) for slot, sign in _known_signs(self._state).items()}
 
     def understand(self, line: str, asked: Act) -> NLUResult:
-        _, matches = _LEXICON.find(line)
+        words, matches = _LEXICON.find(line)
         keywords, slot = {match.keyword for match in matches}, _SLOTS.get(self._action)
+        doubted = {words[m.start].clause for m in matches if m.keyword in ("not", "if")}
+        doubted |= {words[m.start].clause for m in matches if m.keyword == "no" and m.start}
         signs = [
             match.meanings[0].value
-            for before, match in zip([None, *matches], matches, strict=False)
-            if not match.keyword and not (before and before.keyword == "not")
+            for match in matches
+            if not match.keyword and words[match.start].clause not in doubted
         ]
         if "restart" in keywords:
             return NLUResult(restarts=True)
         if slot and signs:  # "I am a dog and she is a pig" answers either question.
             return NLUResult((Act("inform", {slot: signs[0 if slot == "sign" else -1]}),))
-        if "bye" in keywords:
+        if keywords & {"bye", "done"} and "not" not in keywords:
             return NLUResult((Act("bye"),))
         if "repeat" in keywords:
             return NLUResult(question=asked)

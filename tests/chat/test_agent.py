@@ -23,19 +23,20 @@ def graph_policy(env):
 
 
 @pytest.mark.parametrize(
-    ("task", "make_policy"),
+    ("task", "make_policy", "error_rate"),
     [
-        ("restaurant", jd.random_policy),
-        pytest.param("restaurant", jd.rule_policy, marks=pytest.mark.slow),
-        pytest.param("pydial/SFR/6", graph_policy, marks=pytest.mark.slow),
+        ("restaurant", jd.random_policy, 0.3),
+        ("restaurant", jd.random_policy, 0.0),
+        pytest.param("restaurant", jd.rule_policy, 0.3, marks=pytest.mark.slow),
+        pytest.param("pydial/SFR/6", graph_policy, 0.3, marks=pytest.mark.slow),
     ],
 )
 def test_given_the_simulators_hypotheses_it_believes_and_says_the_same(
-    task, make_policy, needs_data, tmp_path
+    task, make_policy, error_rate, needs_data, tmp_path
 ):
     if task != "restaurant":
         needs_data("pydial")
-    env = jd.make(task, error_rate=0.3, masks=False)
+    env = jd.make(task, error_rate=error_rate, masks=False)
     policy, ontology = make_policy(env), env.domain.ontology
     agent, seen, kinds = jd.Agent(env, policy, seed=3), [], set()
     for episode in range(12):

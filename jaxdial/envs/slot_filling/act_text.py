@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxdial.chat import lexicon
+from jaxdial.chat import lexicon, polarity
 from jaxdial.core import Array
 from jaxdial.envs.slot_filling import acts, synonyms
 from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
@@ -41,12 +41,11 @@ def from_system(ontology: Ontology, act: SystemAct) -> Act:
     if act.name != ABSENT:
         items.append(_item(ontology, name_slot, act.name))
     for slot in members(act.stated):
-        if slot < name_slot:
-            items.append(_item(ontology, slot, act.values[slot]))
+        heading = ontology.slots[slot]
+        if slot > name_slot or (act.kind == System.OFFER and heading in dict(ontology.lists)):
+            items.append((heading, ontology.cell(ontology.values[name_slot][act.name], heading)))
         else:
-            name, fact = ontology.values[name_slot][act.name], ontology.slots[slot]
-            row = next(row for row in ontology.rows if row[column] == name)
-            items.append((fact, row[ontology.columns.index(fact)]))
+            items.append(_item(ontology, slot, act.values[slot]))
     if act.kind == System.SELECT:
         items.append(_item(ontology, members(act.stated)[0], act.other))
     return Act(SYSTEM_ACTS[act.kind], items)
@@ -84,7 +83,7 @@ class Codes:
         return UserAct(kinds, items), confidences  # type: ignore[arg-type]
 
     def system(self, act: Act, bare: SystemAct) -> SystemAct:
-        """All of an act that the tracker reads. The values of facts may have changed since."""
+        """All of an act that the tracker reads. An offered row's cells may have changed since."""
         if act.kind not in SYSTEM_ACTS:
             raise unknown("system act", act.kind, SYSTEM_ACTS)
         name_slot = len(self._ontology.constraints)
@@ -92,7 +91,8 @@ class Codes:
         for name, value in act.items[:1] if act.kind == "select" else act.items:
             slot = self._slot(name)
             stated |= (slot != name_slot) << slot
-            if slot <= name_slot and value is not None:
+            is_read = slot == name_slot or (slot < name_slot and act.kind != "offer")
+            if is_read and value is not None:
                 values[slot] = self._value(slot, value)
         kind = np.int32(SYSTEM_ACTS.index(act.kind))
         return bare.replace(kind=kind, stated=np.uint32(stated), values=values)
@@ -116,7 +116,7 @@ class Codes:
         codes = self._values[slot]
         if value not in codes:
             own = synonyms.values_of(self._ontology, name)
-            answer = synonyms.answers(own).get(synonyms.answer(value))
+            answer = polarity.answers(own).get(polarity.answer(value))
             value = answer or _spelt_alike(name, value, (*own, ANY))
         return codes[value]
 

@@ -13,12 +13,12 @@ import numpy as np
 from flax import struct
 from rapidfuzz import distance, process
 
+from jaxdial.chat import polarity
 from jaxdial.core import Array
 from jaxdial.envs.slot_filling.ontology import ABSENT, DONT_CARE, FIRST_VALUE, Ontology
 from jaxdial.envs.speech import USER_ACTS
 from jaxdial.ops import bitset
 
-_NO_AND_YES = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"))
 _MOST_ROW_SETS = 256  # of one slot; a set for each value could grow as the square of the rows
 
 # The words of `Confusions` are the acts, then the slots, then the codes of each slot in turn.
@@ -187,7 +187,7 @@ def _lists(rows: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def _no_and_yes(values: tuple[str, ...]) -> list[int]:
-    for pair in _NO_AND_YES:
+    for pair in polarity.SIMULATED:
         if set(values[FIRST_VALUE:]) == set(pair):
             return [values.index(value) for value in pair]
     return [ABSENT, ABSENT]

@@ -6,14 +6,31 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxdial.chat.lexicon import Lexicon
+from jaxdial.chat import polarity
 from jaxdial.core import Array, Key, Policy, PyTree, TimeStep
 from jaxdial.envs.slot_filling import act_text, nlu, synonyms, tracker
-from jaxdial.envs.slot_filling.acts import System, SystemAct, UserAct
+from jaxdial.envs.slot_filling.acts import (
+    INFORM,
+    REQALTS,
+    REQUEST,
+    TYPE,
+    System,
+    SystemAct,
+    UserAct,
+    slot_of,
+    value_of,
+)
 from jaxdial.envs.slot_filling.database import Domain
-from jaxdial.envs.slot_filling.ontology import ABSENT, SPECIAL_VALUES, UNKNOWN, Ontology
+from jaxdial.envs.slot_filling.ontology import (
+    ABSENT,
+    FIRST_VALUE,
+    SPECIAL_VALUES,
+    UNKNOWN,
+    Ontology,
+)
 from jaxdial.envs.slot_filling.synonyms import label
 from jaxdial.envs.slot_filling.tracker import Tracker
 from jaxdial.envs.speech import ANY, Act, NLUResult
@@ -23,6 +40,9 @@ from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 
 _MOST_LISTED = 7
+_SAMPLED_ROWS = 1_000  # from which a question takes its examples
+_CERTAIN = 0.999  # The simulator's noise never gives as much.
+_codes = functools.lru_cache(maxsize=4)(act_text.Codes)  # Many agents may share a large table.
 _PLAIN = {
     "reqmore": "Can I help with anything else?",
     "bye": "Goodbye!",
@@ -35,6 +55,9 @@ class _Task(Protocol):
 
     @property
     def domain(self) -> Domain: ...
+
+    @property
+    def step_cost(self) -> float: ...
 
     def view(self, tracked: Tracker) -> TimeStep: ...
 
@@ -50,14 +73,15 @@ class LiveSlotFilling:
 
     def __init__(self, env: _Task) -> None:
         self._env, self._ontology = env, env.domain.ontology
-        self._codes = act_text.Codes(self._ontology)
+        self._codes = _codes(self._ontology)
         self._beginning = _begin(env)
         self.open()
 
     def open(self) -> Act:
         self._tracked, self._system, self.timestep = self._beginning
         self._offered: str | None = None
-        self._is_proposal = self.is_over = False
+        self._owed: list[str] = []  # the columns to tell with the next offer
+        self._has_acted = self._is_proposal = self.is_over = False
         return Act("hello")
 
     @property
@@ -69,16 +93,27 @@ class LiveSlotFilling:
             if chance > 0
         }
 
+    @functools.cached_property
+    def slots(self) -> dict[str, tuple[str, ...]]:
+        ontology = self._ontology
+        sought = (*ontology.constraints, ontology.name)
+        return {s: synonyms.values_of(ontology, s) if s in sought else () for s in ontology.slots}
+
     def understand(self, line: str, asked: Act) -> NLUResult:
         name = np.asarray(self._tracked.summary.accepted)[-1]
         named = None if name == ABSENT else self._ontology.values[self._env.domain.name_slot][name]
         is_proposal = self._is_proposal and asked.kind == "offer"
-        context = nlu.Context(asked, self._offered, is_proposal, named)
-        return nlu.understand(self._ontology, self._lexicon, line, context)
+        known = self.beliefs
+        unknown = tuple(slot for slot in self._ontology.constraints if slot not in known)
+        context = nlu.Context(asked, self._offered, is_proposal, named, unknown)
+        return nlu.understand(self._vocabulary, line, context)
 
     def hear(self, acts: Sequence[Act]) -> None:
-        nbest = self._codes.hypotheses(acts)
-        self._tracked, self.timestep = _track(self._env, self._tracked, self._system, *nbest)
+        said, confidences = self._codes.hypotheses(acts)
+        said = self._held_back(said, confidences)
+        self._tracked, self.timestep = _track(
+            self._env, self._tracked, self._system, said, confidences, self._has_acted
+        )
         self.is_over = sum(act.confidence for act in acts if act.kind == "bye") > 0.5
 
     def speak(self, key: Key, action: PyTree) -> tuple[int, Act]:
@@ -89,8 +124,11 @@ class LiveSlotFilling:
                 self._env, key, self._tracked, self._system, action
             )
         act = act_text.from_system(self._ontology, jax.device_get(self._system))
-        name = dict(act.items)[self._ontology.name] if act.kind == "offer" else self._offered
-        self._is_proposal, self._offered = name != self._offered, name
+        if act.kind == "offer":
+            told = dict(act.items)
+            name, owed = str(told[self._ontology.name]), [s for s in self._owed if s not in told]
+            act = Act("offer", [*act.items, *((s, self._ontology.cell(name, s)) for s in owed)])
+        self._note(act)
         self.is_over = act.kind == "bye"
         return int(action), act
 
@@ -98,13 +136,41 @@ class LiveSlotFilling:
         key, number = random.key_of(0), np.int32(action)
         _, self._tracked = _expand(self._env, key, self._tracked, self._system, number)
         self._system = self._codes.system(act, self._beginning[1])
+        self._note(act)
 
     def sentence(self, act: Act) -> str:
         return sentence(self._ontology, act, self._is_proposal)
 
     @functools.cached_property
-    def _lexicon(self) -> Lexicon:
-        return synonyms.lexicon(self._ontology)
+    def _vocabulary(self) -> synonyms.Vocabulary:
+        return synonyms.vocabulary(self._ontology)
+
+    def _note(self, act: Act) -> None:
+        name, self._has_acted = self._offered, True
+        if act.kind == "offer":
+            name, self._owed = dict(act.items).get(self._ontology.name), []
+        self._is_proposal, self._offered = name != self._offered, name
+
+    def _held_back(self, said: UserAct, confidences: np.ndarray) -> UserAct:
+        """Keeps a question about a row that is yet to be found from the tracker, until the offer.
+
+        A simulated user never asks one, so a policy would answer it about the wrong row, or late.
+        """
+        ontology, name_slot = self._ontology, self._env.domain.name_slot
+        slots, values = np.asarray(slot_of(said.items)), np.asarray(value_of(said.items))
+        asks = np.isin(said.kind, (REQUEST, REQALTS))[:, None] & (values == ABSENT) & (slots < TYPE)
+        asked = dict.fromkeys(slots[asks])
+        sure = [s for s in asked if confidences @ (asks & (slots == s)).any(1) > _CERTAIN]
+        if not sure or (values[slots == name_slot] != ABSENT).any():
+            return said
+        is_wish = (slots < name_slot) & (values >= FIRST_VALUE)
+        wishes = zip(slots[is_wish], values[is_wish], strict=True)
+        if REQALTS not in said.kind and self._offered in ontology.by_name:
+            cells = [ontology.values_in(s, ontology.cell(self._offered, s)) for s in ontology.slots]
+            if all(ontology.values[slot][value] in cells[slot] for slot, value in wishes):
+                return said
+        self._owed = list(dict.fromkeys([*self._owed, *(ontology.slots[slot] for slot in sure)]))
+        return said.replace(kind=np.where(said.kind == REQUEST, np.int32(INFORM), said.kind))
 
 
 @jit_by_class
@@ -118,10 +184,16 @@ def _begin(env: _Task) -> tuple[Tracker, SystemAct, TimeStep]:
 @jit_by_class
 @in_default_modes
 def _track(
-    env: _Task, tracked: Tracker, system: SystemAct, acts: UserAct, confidences: PyTree
+    env: _Task,
+    tracked: Tracker,
+    system: SystemAct,
+    acts: UserAct,
+    confidences: PyTree,
+    has_acted: bool,
 ) -> tuple[Tracker, TimeStep]:
     tracked = tracker.update(env.domain, tracked, system, acts, confidences)
-    return tracked, env.view(tracked)
+    reward = jnp.where(has_acted, -jnp.float32(env.step_cost), 0)
+    return tracked, env.view(tracked).replace(reward=reward)
 
 
 @jit_by_class
@@ -153,6 +225,8 @@ def sentence(ontology: Ontology, act: Act, is_proposal: bool) -> str:
             return f"Hello! What kind of {ontology.entity} are you after? I can search by {slots}."
         case "request":
             return _request(ontology, items[0][0])
+        case "confirm" if names:
+            return f"You mean {names[0]}, is that right?"
         case "confirm":
             return f"You want one {wishes[0]}, is that right?"
         case "select":
@@ -173,20 +247,21 @@ def sentence(ontology: Ontology, act: Act, is_proposal: bool) -> str:
 
 def _request(ontology: Ontology, slot: str) -> str:
     values = synonyms.values_of(ontology, slot)
-    if len(synonyms.answers(values)) == len(values):
+    if len(polarity.answers(values)) == len(values):
         return f"Do you want one with {label(slot)}?"
     question = f"Which {label(slot)} would you like"
     if len(values) <= _MOST_LISTED:
         return f"{question}: {_listed(values, 'or')}?"
     column, listed = ontology.columns.index(slot), set(values)
-    counts = collections.Counter(row[column] for row in ontology.rows if row[column] in listed)
+    cells = (ontology.values_in(slot, row[column]) for row in ontology.rows[:_SAMPLED_ROWS])
+    counts = collections.Counter(value for cell in cells for value in cell if value in listed)
     common = [value for value, _ in counts.most_common(4)] or values[:4]
     return f"{question}? For example {_listed(common, 'or')}."
 
 
 def _answer(ontology: Ontology, slot: str, value: str) -> bool | None:
     values = synonyms.values_of(ontology, slot) if slot in ontology.constraints else ()
-    return next((yes for yes, word in synonyms.answers(values).items() if word == value), None)
+    return next((yes for yes, word in polarity.answers(values).items() if word == value), None)
 
 
 def _wish(ontology: Ontology, slot: str, value: str) -> str:

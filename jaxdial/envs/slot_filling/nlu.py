@@ -1,37 +1,26 @@
-"""Language understanding by rules: from a person's line to an N-best list of acts.
+"""The word matcher: from a person's line to an N-best list of acts, and a question if in doubt.
 
-First each known phrase becomes a `Mention` of a keyword, a column or a value. Then `_Parse` sorts
-the mentions into wishes and questions.
+`mentions` finds the keywords, columns and values. `bounds` and `scope` work out what the words
+around a value do to it. `_Parse` then sorts the mentions into wishes, questions and doubts.
 """
 
 import dataclasses
 import itertools
-import unicodedata
 from collections.abc import Sequence
 
-from jaxdial.chat.lexicon import ORDINARY, POLITE, Lexicon, Match, Meaning, Token
-from jaxdial.envs.slot_filling import synonyms
-from jaxdial.envs.slot_filling.ontology import Ontology
-from jaxdial.envs.speech import ANY, Act, Item, NLUResult
+from jaxdial.chat import polarity
+from jaxdial.chat.keywords import words
+from jaxdial.chat.lexicon import Meaning
+from jaxdial.envs.slot_filling import bounds, cues, mentions, scope, synonyms
+from jaxdial.envs.slot_filling.mentions import Line, Mention, Options
+from jaxdial.envs.slot_filling.scope import Clause
+from jaxdial.envs.slot_filling.synonyms import Vocabulary
+from jaxdial.envs.speech import ANY, NOT_UNDERSTOOD, Act, Item, NLUResult
 
-_MOST_OPTIONS = 4  # A phrase that fits more values than this says too little.
-_REACH = 2  # words between a value and the name of its column
-_PROMPTED_CERTAINTY = 0.9  # at least, when the column was named or asked about
-NOT_UNDERSTOOD = "Sorry, I did not catch that."
+_FIRST_CHOICE = 0.9  # the share of thai in "thai, otherwise greek"
 _QUESTIONS = ("request", "confirm", "select")
-_NEGATION_REACH = 4  # words, as in "don't want to eat any thai"
-_WISHING = frozenset(("with", "without", "one", "any", "anything", "something", "about", "you"))
-Options = tuple[Meaning, ...]
-
-
-@dataclasses.dataclass
-class Mention:
-    start: int
-    end: int
-    clause: int
-    keyword: str = ""
-    slots: tuple[str, ...] = ()  # the columns that it may name, the likeliest first
-    options: tuple[Meaning, ...] = ()  # the values that it may be; their certainties add up
+_WISHING = words("with without one any anything something about you")
+_CORRECTING = words("actually instead mean sorry rather wait make 改")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,255 +29,253 @@ class Context:
     offered: str | None = None  # the name of its last offer
     is_proposal: bool = False  # whether `asked` brought that name up
     named: str | None = None  # the name that the tracker has from the person
+    unknown: tuple[str, ...] = ()  # the constraints that it has heard nothing about
 
     @property
     def slot(self) -> str | None:
         return self.asked.items[0][0] if self.asked.kind in _QUESTIONS else None
 
 
-def understand(ontology: Ontology, lexicon: Lexicon, line: str, context: Context) -> NLUResult:
-    words, found = _mentions(lexicon, line, context.slot, ontology.name)
-    return _Parse(ontology, context, words, found).result()
-
-
-def _mentions(
-    lexicon: Lexicon, line: str, asked: str | None, name_slot: str
-) -> tuple[list[Token], list[Mention]]:
-    """A line's tokens and mentions. A column's name that labels a value is not a mention."""
-    words, matches = lexicon.find(line)
-    mentions = {
-        match: Mention(
-            match.start, match.end, words[match.start].clause, match.keyword, _slots(match)
-        )
-        for match in matches
-    }
-    # A label serves one value, so the clearest values choose first.
-    for match in sorted(matches, key=lambda match: _vagueness(match, words)):
-        values = [meaning for meaning in match.meanings if meaning.value is not None]
-        mention, vagueness = mentions[match], _vagueness(match, words)
-        labels = _labels(mention, list(mentions.values()), reach=1 if vagueness else _REACH)
-        fitting = ((label, [v for v in values if v.slot in label.slots]) for label in labels)
-        label, chosen = next((pair for pair in fitting if pair[1]), (None, []))
-        if label:
-            label.slots = ()
-        elif not vagueness or _is_answer(match, words, labels):
-            chosen = [value for value in values if value.slot == asked]
-        is_prompted = bool(chosen)
-        if not chosen and (not vagueness or _is_lone_number(match, words, matches)):
-            chosen = [value for value in values if value.certainty == 1 or not vagueness]
-        if options := _shared(_best(chosen, line, name_slot), is_prompted):
-            mention.keyword, mention.slots, mention.options = "", (), options
-    for mention in mentions.values():
-        if mention.end - mention.start == 1 and words[mention.start].word in ORDINARY:
-            mention.slots = ()  # A column called "from" or "time" only labels.
-    return words, [each for each in mentions.values() if each.keyword or each.slots or each.options]
-
-
-def _slots(match: Match) -> tuple[str, ...]:
-    named = [meaning for meaning in match.meanings if meaning.slot and meaning.value is None]
-    return tuple(dict.fromkeys(m.slot for m in sorted(named, key=lambda m: -m.certainty)))
-
-
-def _vagueness(match: Match, words: Sequence[Token]) -> int:
-    """2 for an everyday word, 1 for a number or a letter, and 0 for a phrase that stands alone."""
-    first, *rest = words[match.start : match.end]
-    if match.keyword or all(token.word in ORDINARY for token in (first, *rest)):
-        return 2
-    is_letter = len(first.word) == 1 and unicodedata.east_asian_width(first.word) != "W"
-    return int(not rest and (is_letter or first.key[-1].isdecimal()))
-
-
-def _labels(value: Mention, mentions: Sequence[Mention], reach: int) -> list[Mention]:
-    """The names of columns around a value: the nearest first, and of those the one before."""
-    gaps = [
-        (max(other.start - value.end, value.start - other.end), other)
-        for other in mentions
-        if other.slots and other is not value and other.clause == value.clause
-    ]
-    return [other for gap, other in sorted(gaps, key=lambda pair: pair[0]) if gap <= reach]
-
-
-def _is_answer(match: Match, words: Sequence[Token], labels: Sequence[Mention]) -> bool:
-    """Whether a vague phrase can be taken as the answer to the system's question."""
-    if _vagueness(match, words) == 1:
-        return not any(label.start == match.end for label in labels)
-    return all(token.word in POLITE for token in (*words[: match.start], *words[match.end :]))
-
-
-def _is_lone_number(match: Match, words: Sequence[Token], matches: Sequence[Match]) -> bool:
-    """Not the 2 of "for 2 people", which counts something else."""
-    number, following = words[match.start], words[match.end : match.end + 1]
-    is_next_known = any(other.start == match.end and not _slots(other) for other in matches)
-    counts_nothing = is_next_known or all(
-        token.clause != number.clause or token.word in POLITE | {"or", "and", "in", "with"}
-        for token in following
-    )
-    is_size = match.start > 0 and words[match.start - 1].word in ("for", "at")
-    return number.word[-1].isdecimal() and counts_nothing and not is_size
-
-
-def _best(values: Sequence[Meaning], line: str, name_slot: str) -> list[Meaning]:
-    """The surest; then constraints before names; then those typed with their very accents."""
-
-    def rank(value: Meaning) -> tuple[float, bool]:
-        return value.certainty, value.slot != name_slot
-
-    best = list(dict.fromkeys(value for value in values if rank(value) == max(map(rank, values))))
-    typed = unicodedata.normalize("NFC", line).casefold()
-    return [value for value in best if str(value.value).casefold() in typed] or best
-
-
-def _shared(values: Sequence[Meaning], is_prompted: bool) -> tuple[Meaning, ...]:
-    if len(values) > _MOST_OPTIONS:
-        return ()
-    least = _PROMPTED_CERTAINTY * is_prompted
-    return tuple(v._replace(certainty=max(v.certainty, least) / len(values)) for v in values)
+def understand(vocabulary: Vocabulary, text: str, context: Context) -> NLUResult:
+    line = mentions.find(vocabulary, text, context.slot)
+    unsettled, remark = bounds.read(vocabulary, line, context.slot)
+    clauses = scope.read(vocabulary, line, context.asked)
+    result = _Parse(vocabulary, context, line, clauses, unsettled).result()
+    return result._replace(remark=remark) if remark else result
 
 
 class _Parse:
     """Sorts the mentions into wishes, questions and what the tracker has no way to hold."""
 
     def __init__(
-        self, ontology: Ontology, context: Context, words: list[Token], found: list[Mention]
+        self,
+        vocabulary: Vocabulary,
+        context: Context,
+        line: Line,
+        clauses: list[Clause],
+        unsettled: list[str],
     ) -> None:
-        self.ontology, self.context, self.words = ontology, context, words
+        self.ontology, self.context, self.line = vocabulary.ontology, context, line
+        self.clauses = clauses
+        self.keywords = {mention.keyword for mention in line.mentions}  # those not used up
         self.wishes: dict[str, Options] = {}
-        self.questions: list[str] = []
+        self.stated: dict[str, Mention] = {}  # the last that gave each slot a value
+        self.questions: dict[Mention, str] = {}
+        self.doubted: list[Mention] = []
         self.ruled_out: list[str] = []  # slots of which the person said only what they don't want
-        self.unsettled: list[str] = []  # slots to ask the person about
-        self.wants_other = False
-        for _, clause in itertools.groupby(found, lambda mention: mention.clause):
-            self._read_clause(list(clause))
-        self.keywords = {mention.keyword for mention in found}  # those that no wish has used up
+        self.unsettled = unsettled  # slots to ask the person about
+        self.vague: list[str] = []  # those to ask about only if the line holds nothing else
+        self.choice: Act | None = None  # between two values that were both wanted
+        self.wants_other, self.remark = False, ""
+        for clause in clauses:
+            # Beside a goodbye, "the thai was great" is no wish.
+            if "bye" not in self.keywords or cues.is_asking(clause):
+                self._read_clause(clause)
+        self._read_enumerations()
         self._read_answer()
 
     def result(self) -> NLUResult:
         context, keywords = self.context, self.keywords
-        ruled_out = [slot for slot in self.ruled_out if slot not in self.wishes]
-        remark = "".join(
-            f"I can only look for one {synonyms.label(slot)}, not rule any out."
-            for slot in ruled_out[:1]
-        )
-        if "restart" in keywords:
+        if "restart" in keywords and "not" not in keywords:
             return NLUResult(restarts=True)
-        if self.wishes or self.questions:
-            return NLUResult(self._hypotheses(), remark)
-        if slots := ruled_out + self.unsettled:
-            return NLUResult(remark=remark, question=Act("request", slots[0]))
+        acts, question = self._hypotheses(), self._question()
+        if acts or question:
+            return NLUResult(acts, self.remark, question)
         if kind := self._bare_kind():
             return NLUResult((Act(kind),))
-        if keywords & {"repeat", "help"} or [token.word for token in self.words] in ([], ["what"]):
+        if keywords & {"repeat", "help"} or [t.word for t in self.line.words] in ([], ["what"]):
             return NLUResult(question=Act("hello") if "help" in keywords else context.asked)
-        if self.ontology.entity.casefold() in (token.word for token in self.words):
+        if self.ontology.entity.casefold() in (token.word for token in self.line.words):
             return NLUResult((Act("hello"),))
         return NLUResult(remark=NOT_UNDERSTOOD, question=context.asked)
 
-    def _read_clause(self, clause: list[Mention]) -> None:
-        keywords = {mention.keyword for mention in clause}
-        has_values = any(mention.options for mention in clause)
+    def _question(self) -> Act | None:
+        """What to ask before the policy acts. A value that was not heard at all comes first."""
+        for slot in (slot for slot in self.ruled_out if slot not in self.wishes):
+            self.remark = f"I can only look for one {synonyms.label(slot)}, not rule any out."
+            return Act("request", slot)
+        for mention in sorted(self.doubted, key=lambda mention: mention.trust):
+            slot, value = mention.options[0][1:3]
+            if slot not in self.wishes or self.stated.get(slot) is mention:
+                is_open = len(mention.options) > 1 and slot != self.ontology.name
+                return Act("request", slot) if is_open else Act("confirm", {slot: value})
+        vague = [] if self.wishes or self.questions else self.vague
+        slots = (slot for slot in self.unsettled + vague if slot not in self.wishes)
+        return next((Act("request", slot) for slot in slots), self.choice)
+
+    def _read_clause(self, clause: Clause) -> None:
         is_about_offer = self._is_about_offer(clause)
-        is_question = "what" in keywords or self.words[clause[0].start].is_asked
-        was_negated = False
-        for place, mention in enumerate(clause):
-            if not mention.options and not mention.slots:
-                continue
-            follows_or = mention.start > 0 and self.words[mention.start - 1].word in ("or", "或")
-            was_negated = self._is_negated(clause, place) or (was_negated and follows_or)
+        for mention in clause.mentions:
             if mention.options:
-                self._read_value(mention.options, is_about_offer, was_negated, follows_or)
-                continue
-            slot = mention.slots[0]
-            searched = [each for each in mention.slots if each in self.ontology.constraints]
-            if is_about_offer:
-                self.questions.append(slot)
-            elif searched and self._is_waived(clause, place, searched[0]):
-                self._wish(searched[0], ANY)
-            elif searched and (answers := self._answers(searched[0])):
-                self._wish(searched[0], answers.get(not was_negated))
-            elif has_values and not is_question and (searched or not self.context.offered):
-                continue  # as in "cheap food"
-            elif searched and (keywords & {"other", "help"} or not self._has_subject):
-                self.unsettled.append(searched[0])
-            elif slot != self.ontology.name or not has_values:
-                self.questions.append(slot)
-        is_bare = not has_values and not any(mention.slots for mention in clause)
-        if (
-            "any" in keywords
-            and is_bare
-            and (asked := self.context.slot)
-            and asked not in self.wishes
-        ):
+                self._read_value(mention, is_about_offer)
+            elif mention.slots and (mention.is_waived or mention.keyword != "any"):
+                self._read_column(clause, mention, is_about_offer)
+        # Unasked, "I don't care" can only be about the one slot that is left.
+        asked, unknown = self.context.slot, self.context.unknown
+        if not asked and len(unknown) == 1 and "indifferent" in clause.keywords:
+            asked = unknown[0]
+        if asked and asked not in self.wishes and cues.is_indifferent(self.line, clause):
             self._wish(asked, ANY)
 
-    def _read_value(self, options: Options, is_checked: bool, is_negated: bool, adds: bool) -> None:
-        slot, value = options[0].slot, options[0].value
-        if slot == self.ontology.name:
-            if is_negated:
-                self.wishes.pop(slot, None)
-                self.wants_other = True
-            else:
-                self.wishes[slot] = options
-        elif is_checked:
-            self.questions.append(slot)
-        elif is_negated:
-            others = [each for each in synonyms.values_of(self.ontology, slot) if each != value]
-            if len(others) == 1:
-                self._wish(slot, others[0])
-            else:
-                self.ruled_out.append(slot)
-        elif adds and slot in self.wishes:
-            both = (*self.wishes[slot], *options)
-            self.wishes[slot] = tuple(each._replace(certainty=1 / len(both)) for each in both)
+    def _read_value(self, mention: Mention, is_checked: bool) -> None:
+        options, slot = mention.options, mention.options[0].slot
+        if is_checked and slot != self.ontology.name:
+            self.questions[mention] = slot
+        elif not mention.is_negated:
+            self.doubted += [mention] * (mention.trust < 1)
+            if self.wishes.get(slot) == (Meaning("", slot, ANY),):
+                del self.wishes[slot]
+            if mention.trust:
+                self._add(mention)
+        elif slot == self.ontology.name:
+            self.wishes.pop(slot, None)
+            self.wants_other = True
         else:
-            self.wishes[slot] = options
+            values = synonyms.values_of(self.ontology, slot)
+            is_plain = mention.trust == 1 == sum(option.certainty for option in options)
+            # A row that lists the other value may list this one too.
+            if (
+                is_plain
+                and len(values) == 2 > len(options)
+                and slot not in dict(self.ontology.lists)
+            ):
+                self._wish(slot, values[values[0] == options[0].value])
+            else:
+                if any(wish.value in (ANY, options[0].value) for wish in self.wishes.get(slot, ())):
+                    del self.wishes[slot]
+                self.ruled_out.append(slot)
+
+    def _add(self, mention: Mention) -> None:
+        """A second value for a slot corrects the first, or is a fallback, or is as likely."""
+        slot = mention.options[0].slot
+        new = _scaled(mention.options, mention.trust)
+        old, earlier = self.wishes.get(slot, ()), self.stated.get(slot)
+        self.wishes[slot], self.stated[slot] = new, mention
+        if not earlier or not old or slot == self.ontology.name or earlier.trust < mention.trust:
+            return
+        if {option[1:3] for option in old} & {option[1:3] for option in new}:
+            self.wishes[slot] = min(old, new, key=len)  # as in "asian oriental, any asian"
+            return
+        between = self.line.mentions[self.line.mentions.index(earlier) :]
+        gap = {*self.line.between(earlier, mention), self.line.word(mention.end)}
+        if any(m.keyword in ("if", "otherwise") and m.start < mention.start for m in between):
+            self.wishes[slot] = (*_scaled(old, _FIRST_CHOICE), *_scaled(new, 1 - _FIRST_CHOICE))
+        elif not gap & _CORRECTING:
+            share = len(old) / (len(old) + len(new))
+            self.wishes[slot] = (*_scaled(old, share), *_scaled(new, 1 - share))
+            if slot in dict(self.ontology.lists) and "or" not in gap:
+                self.remark = f"I can look for only one of the {synonyms.label(slot)} at a time."
+                self.choice = Act("select", [old[0][1:3], new[0][1:3]])
+
+    def _read_column(self, clause: Clause, mention: Mention, is_about_offer: bool) -> None:
+        line, slot = self.line, mention.slots[0]
+        searched = next((each for each in mention.slots if each in self.ontology.constraints), None)
+        before, word = line.word(mention.start - 1), line.word(mention.start)
+        if mention.is_waived:
+            if searched:
+                self._wish(searched, ANY)
+        elif searched and self._answers(searched) and not is_about_offer:
+            answer = self._answers(searched).get(not mention.is_negated)
+            self._wish(searched, answer if mention.trust == 1 else None)
+        elif cues.is_acknowledged(self.line, clause, mention) or (
+            searched and before in ("that", "this", "same")
+        ):
+            return
+        elif word in ("call", "called", "named", "open", "close", "street", "wheres", "where"):
+            # These are also said in passing, as in "I'll call them".
+            is_asked = clause.words[0].is_asked or "what" in clause.keywords or "where" in word
+            has_wishes = any(v.options[0].slot != self.ontology.name for v in clause.values)
+            if (is_asked or len(clause.words) == 1) and not has_wishes:
+                self.questions[mention] = slot
+        elif slot not in self.ontology.constraints and slot != self.ontology.name:
+            if not searched or not clause.values or cues.is_sought(self.line, clause, mention):
+                self.questions[mention] = slot
+        elif searched and (
+            clause.keywords & {"other", "help"}
+            or (cues.is_offering(clause) and not self._has_subject)
+        ):
+            self.vague.append(searched)
+        elif (
+            is_about_offer
+            or cues.is_sought(self.line, clause, mention)
+            or (self._has_subject and not clause.values and cues.is_asking(clause))
+        ):
+            self.questions[mention] = slot
+        elif searched and not clause.values:  # unlike "cheap food"
+            self.vague.append(searched)
+
+    def _read_enumerations(self) -> None:
+        """In "the address, phone and type of food", the food is asked for as the others are."""
+        columns = [m for m in self.line.mentions if m.slots and not m.is_waived and not m.keyword]
+        pairs = list(itertools.pairwise(columns))
+        for first, second in (*pairs, *reversed(pairs)):
+            gap = set(self.line.between(first, second))
+            is_split = not self.line.words[first.end - 1].is_asked or "and" in gap
+            if gap <= cues.LISTING and is_split and {first, second} & self.questions.keys():
+                for column in (first, second):
+                    if column.slots[0] not in self.wishes and not column.is_negated:
+                        self.questions.setdefault(column, column.slots[0])
 
     def _read_answer(self) -> None:
         """What a yes, a no or "the first" means, given the system's question."""
         asked, slot, keywords = self.context.asked, self.context.slot, self.keywords
-        if slot is None or slot in self.wishes:
+        if slot is None or slot in self.wishes or "bye" in keywords:
             return
-        says_no = bool(keywords & {"no", "not"})
-        says_yes = not says_no and bool(keywords & {"yes", "ok"})
+        said = {cues.answer_in(clause) for clause in self.clauses} - {""}
+        says_no = "no" in said and not said & {"yes", "?"}
+        says_yes = bool(said) and said <= {"yes", "ok"}
         answers, values = self._answers(slot), [value for _, value in asked.items]
         if asked.kind == "confirm" and says_yes:
             self._wish(slot, values[0])
         elif asked.kind == "confirm" and says_no and values[0] in answers.values():
             self._wish(slot, answers.get(values[0] != answers.get(True)))
-        elif asked.kind == "select" and keywords & {"first", "second"}:
+        elif asked.kind == "select" and keywords & {"first", "second"} and "not" not in keywords:
             self._wish(slot, values["first" not in keywords])
         elif asked.kind != "confirm" and answers and (says_yes or says_no):
             self._wish(slot, answers.get(says_yes))
-        elif asked.kind != "request" and says_no:
+        elif "no" in said and slot == self.ontology.name:
+            self.vague.append(self.ontology.constraints[0])
+        elif asked.kind != "request" and "no" in said:
             self.unsettled.append(slot)  # The tracker would go on believing it.
 
     def _bare_kind(self) -> str | None:
         context, keywords = self.context, self.keywords
+        # Only a line that is understood in full may end the dialogue without a goodbye.
+        is_plain = all(cues.is_closing(self.line, clause) for clause in self.clauses)
+        is_known = not any(c.strange or c.words[0].is_asked for c in self.clauses)
         declines = bool(keywords & {"no", "not"}) and context.slot is None
-        if "bye" in keywords:
+        if any(cues.is_leaving(self.line, clause) for clause in self.clauses):
             return "bye"
         if context.offered and ("other" in keywords or self.wants_other):
             return "reqalts"
-        if declines and context.is_proposal:
+        if declines and context.is_proposal and ("no" in keywords or is_known):
             return "reqalts"
-        if declines and (context.asked.kind == "reqmore" or "thanks" in keywords):
+        is_content = context.asked.kind == "reqmore" or "thanks" in keywords
+        is_brief = "not" not in keywords or len(self.line.words) <= 4  # as in "not now, thanks"
+        if declines and is_content and is_plain and is_brief and not keywords & {"what", "yes"}:
             return "bye"
         kinds = {"thanks": "thankyou", "hello": "hello"}
-        if context.slot is None:
+        if context.slot is None and "not" not in keywords:
             kinds |= {"ok": "ack", "yes": "affirm" if context.asked.kind == "reqmore" else "ack"}
         return next((kind for keyword, kind in kinds.items() if keyword in keywords), None)
 
     def _hypotheses(self) -> tuple[Act, ...]:
         context, name = self.context, self.ontology.name
+        ordered = sorted(self.questions, key=lambda mention: mention.start)
+        questions = list(dict.fromkeys(map(self.questions.__getitem__, ordered)))
+        wants_other = context.offered and ("other" in self.keywords or self.wants_other)
         # The system describes the name that it has heard, even after it has offered another.
         is_stale = context.named not in (None, context.offered) and name not in self.wishes
-        if self.questions and context.offered and is_stale:
+        if questions and context.offered and is_stale and not wants_other:
             self._wish(name, context.offered)
-        kind = "request" if self.questions else "inform"
-        if context.offered and ("other" in self.keywords or self.wants_other):
+        kind = "request" if questions else "inform"
+        if wants_other and name not in self.wishes and not (questions and self._is_the_other):
             kind = "reqalts"
         elif kind == "inform" and context.asked.kind == "confirm" and "yes" in self.keywords:
-            kind = "affirm"
-        questions = list(dict.fromkeys(self.questions)) if kind == "request" else []
+            is_affirmed = self.wishes.get(context.slot or "") == (
+                Meaning("", *context.asked.items[0]),
+            )
+            kind = "affirm" if is_affirmed else kind
         return tuple(
             Act(kind, [*questions, *items], confidence)
             for items, confidence in _jointly(list(self.wishes.values()))
@@ -296,61 +283,45 @@ class _Parse:
         )
 
     def _wish(self, slot: str, value: str | None) -> None:
-        if value is None:  # Every row has the opposite answer.
+        if value is None:  # Every row has the opposite answer, or the wish is in doubt.
             self.unsettled.append(slot)
-        else:
+        elif value != ANY or slot not in self.wishes:
             self.wishes[slot] = (Meaning("", slot, value),)
 
     def _answers(self, slot: str) -> dict[bool | None, str]:
-        return synonyms.answers(synonyms.values_of(self.ontology, slot))
+        return polarity.answers(synonyms.values_of(self.ontology, slot))
 
     @property
     def _has_subject(self) -> bool:
         return bool(self.context.offered) or self.ontology.name in self.wishes
 
-    def _is_about_offer(self, clause: Sequence[Mention]) -> bool:
+    @property
+    def _is_the_other(self) -> bool:
+        """As in "the phone number of the other one", which asks for no new offer."""
+        others = (mention for mention in self.line.mentions if mention.keyword == "other")
+        return any(self.line.word(mention.start - 1) == "the" for mention in others)
+
+    def _is_about_offer(self, clause: Clause) -> bool:
         """As in "is it cheap?", "does the blue fig have a terrace?" and "terrace?"."""
-        words = [token for token in self.words if token.clause == clause[0].clause]
-        slots = {mention.options[0].slot for mention in clause if mention.options}
-        keywords = {mention.keyword for mention in clause}
-        is_question = words[0].word in ("is", "does", "has") or "what" in keywords
+        slots = {value.options[0].slot for value in clause.values}
+        is_question = clause.text[0] in ("is", "does", "has") or "what" in clause.keywords
         if self.ontology.name in slots:
             return is_question
-        if not self._has_subject or keywords & {"any", "other", "help"}:
+        if clause.keywords & {"any", "other", "help", "if"}:
             return False
-        is_wish = bool(slots) or any(token.word in _WISHING for token in words)
-        return "is it" in keywords or ((is_question or words[0].is_asked) and not is_wish)
+        if not self._has_subject:
+            return (
+                "is it" in clause.keywords
+                and clause.text[0] == "is"
+                and "possible" not in clause.text
+            )
+        is_wish = bool(slots or _WISHING.intersection(clause.text))
+        is_asked = is_question or clause.words[0].is_asked
+        return "is it" in clause.keywords or (is_asked and not is_wish)
 
-    def _is_waived(self, clause: Sequence[Mention], place: int, slot: str) -> bool:
-        """In "any area with a terrace", the terrace is not."""
-        mention = clause[place]
-        for keyword in (other for other in clause if other.keyword == "any"):
-            between = self.words[min(keyword.end, mention.end) : max(keyword.start, mention.start)]
-            if not any(token.word in ("with", "without", "has", "have") for token in between):
-                is_negated = place > 1 and clause[place - 2].keyword == "not"
-                return not (is_negated and self._answers(slot))
-        return False
 
-    def _is_negated(self, clause: list[Mention], place: int) -> bool:
-        """Uses up the keyword that negates a mention, if there is one."""
-        mention, asked = clause[place], self.context.asked
-        earlier = [other for other in clause[:place] if other.keyword not in ("any", "yes")]
-        before = earlier[-1] if earlier else None
-        gap = mention.start - before.end if before else 0
-        negates = before is not None and before.keyword == "not" and gap <= _NEGATION_REACH
-        if before and gap <= 1 and before.keyword == "beyond" and mention.options:
-            negates = self.words[mention.start].key[-1].isdecimal()
-        if before and gap == 0 and before.keyword == "no":
-            # "No indian" corrects the system if it has just said "thai".
-            stated = {(option.slot, option.value) for option in mention.options}
-            is_reaction = before.start == 0 and asked.kind in ("confirm", "select", "offer")
-            negates = not (stated and is_reaction and stated.isdisjoint(asked.items))
-        if before and negates:
-            before.keyword = ""
-        elif mention.slots and len(after := clause[place + 1 :]) == 1:  # as in "terrace: no"
-            negates = after[0].keyword in ("no", "not") and after[0].start - mention.end <= 1
-            after[0].keyword = "" if negates else after[0].keyword
-        return negates
+def _scaled(options: Options, factor: float) -> Options:
+    return tuple(option._replace(certainty=option.certainty * factor) for option in options)
 
 
 def _jointly(wishes: Sequence[Options]) -> list[tuple[list[Item], float]]:

@@ -82,6 +82,15 @@ class Ontology:
         return tuple((*SPECIAL_VALUES, *listed[slot]) for slot in self.slots[: len(listed)])
 
     @functools.cached_property
+    def by_name(self) -> dict[str, tuple[str, ...]]:
+        """The first row of each name."""
+        column = self.columns.index(self.name)
+        return {row[column]: row for row in reversed(self.rows)}
+
+    def cell(self, name: str, column: str) -> str:
+        return self.by_name[name][self.columns.index(column)]
+
+    @functools.cached_property
     def sizes(self) -> np.ndarray:
         """How many values each slot lists, [32]."""
         sizes = [len(values) - FIRST_VALUE for values in self.values]

@@ -1,9 +1,13 @@
 """What people call a domain's columns and values."""
 
+import dataclasses
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxdial.chat.lexicon import KEYWORDS, ORDINARY, Lexicon, Meaning, Token, key_of, tokens
+from jaxdial.chat.keywords import KEYWORDS, ORDINARY
+from jaxdial.chat.lexicon import Lexicon, Meaning, Span, Token, key_of, tokens
+from jaxdial.chat.polarity import answers
 from jaxdial.envs.slot_filling.ontology import FIRST_VALUE, Ontology
 
 PART_CERTAINTY = 0.75  # of "i5" for "intel core i5"
@@ -19,13 +23,14 @@ _LABELS = {
 }  # fmt: skip
 # A column that bears one of a group's names answers to the others too.
 _LIKE_COLUMNS = (
-    "address, street, where is, wheres, where it is, located, directions, 地址, 在哪",
+    "address, street, where is, wheres, where it is, where are they, where they are, location, "
+    "directions, how to get there, "
+    "how do i get there, 地址, 在哪",
     "area, part of town, location, district, neighbourhood, region, anywhere, where is, 区域, 地区",
-    "phone, phone number, telephone, telephone number, tel, call, contact, their number, "
-    "its number, the number, 电话",
+    "phone, phone number, telephone, telephone number, tel, call, contact, number, 电话",
     "postcode, postal code, zip, zip code, 邮编",
-    "food, cuisine, 菜系",
-    "price range, price, cost, priced, how much, how expensive, 价格, 价位, 多少钱",
+    "food, cuisine, kind of restaurant, type of restaurant, restaurant type, 菜系",
+    "price range, price, pricing, cost, priced, how much, how expensive, 价格, 价位, 多少钱",
     "hours, opening hours, opening times, open, close, 营业时间",
     "name, called, named, 名字, 名称",
     "kids allowed, children, child, kid friendly, child friendly",
@@ -35,15 +40,31 @@ _LIKE_COLUMNS = (
     "internet, wifi",
 )
 _LIKE_VALUES = (
-    "cheap, inexpensive, budget, affordable, low cost, low price, not expensive, not too expensive",
-    "moderate, mid priced, mid range, medium priced, reasonably priced, reasonable",
-    "expensive, pricey, upscale, upmarket, fancy, high end",
+    "cheap, inexpensive, budget, affordable, low cost, low price, low priced, not expensive, "
+    "not too expensive",
+    "moderate, mid priced, mid price, mid range, medium priced, medium price, "
+    "reasonably priced, reasonable, fairly priced, fair price",
+    "expensive, pricey, upscale, upmarket, fancy, high end, high class, high priced, fine dining",
     "centre, center, central, downtown",
+    *(f"{side}, {side}side" for side in ("north", "south", "east", "west")),
     "harbour, harbor",
     "vegetarian, veggie",
 )
-_NO = frozenset(("no", "n", "false", "non", "nein", "否", "无", "没有"))
-_YES = frozenset(("yes", "y", "true", "oui", "ja", "si", "是", "有"))
+# The words in the name of a column that holds one end of a journey.
+_ENDS = {
+    "from": ("from", "departure", "depart", "departs", "origin", "source", "start", "出", "起"),
+    "to": ("to", "destination", "dest", "arrival", "arrive", "arrives", "end", "到", "目", "终"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """All that the word matcher knows about a domain."""
+
+    ontology: Ontology
+    lexicon: Lexicon
+    scales: dict[str, dict[str, Span]]  # of each slot whose values are amounts
+    ends: dict[str, str]  # "from" or "to" for each such slot, if there are slots of both kinds
 
 
 def label(slot: str) -> str:
@@ -57,42 +78,51 @@ def values_of(ontology: Ontology, slot: str) -> tuple[str, ...]:
     return ontology.values[ontology.slots.index(slot)][FIRST_VALUE:]
 
 
-def answer(word: str) -> bool | None:
-    """Whether a value means yes, if it means yes or no."""
-    key = key_of(tokens(word))
-    return key in _YES if key in _YES | _NO else None
-
-
-def answers(values: Sequence[str]) -> dict[bool | None, str]:
-    """The values that stand for no and for yes, if a slot is about that."""
-    if len(values) > 4:
-        return {}
-    if set(values) == {"0", "1"}:
-        return {False: "0", True: "1"}
-    found = {answer(value): value for value in values if answer(value) is not None}
-    return found if len(found) == min(len(values), 2) else {}
-
-
-def lexicon(ontology: Ontology) -> Lexicon:
+@functools.lru_cache(maxsize=4)  # Many agents may talk about one large table.
+def vocabulary(ontology: Ontology) -> Vocabulary:
     # Facts come first, so that "where is it" asks for the address if there is one.
     columns = [entry for slot in reversed(ontology.slots) for entry in _column_phrases(slot)]
     taken = {key_of(words) for words, _ in columns} | {key_of(tokens(ontology.entity))}
     taken |= {key_of(tokens(text)) for texts in KEYWORDS.values() for text in texts}
     values = (e for slot in ontology.constraints for e in _value_phrases(ontology, slot, taken))
+    scales = {slot: _scale(values_of(ontology, slot)) for slot in ontology.constraints}
     ranges = (
-        (*ends, Meaning("", slot, value))
-        for slot in ontology.constraints
-        for value in values_of(ontology, slot)
-        if (ends := _range(value))
+        (span, Meaning("", slot, value))
+        for slot, scale in scales.items()
+        for value, span in scale.items()
+        if span.low != span.high
     )
-    return Lexicon([*columns, *values, *_name_phrases(ontology)], ranges)
+    ends = {
+        slot: end
+        for slot in ontology.constraints
+        for end, names in _ENDS.items()
+        if not scales[slot] and any(token.word in names for token in tokens(label(slot)))
+    }
+    return Vocabulary(
+        ontology,
+        Lexicon([*columns, *values, *_name_phrases(ontology)], ranges),
+        {slot: scale for slot, scale in scales.items() if scale},
+        ends if len(set(ends.values())) == len(_ENDS) else {},
+    )
 
 
-def _range(value: str) -> tuple[float, float] | None:
-    """The ends of a value such as "$50 to $89.99"."""
-    numbers = [token.number for token in tokens(value)] if " to " in value else []
-    ends = [number for number in numbers if number is not None]
-    return (ends[0], ends[1]) if len(ends) == 2 else None
+def _scale(values: Sequence[str]) -> dict[str, Span]:
+    """What each value stands for, if most are amounts and those share their unit."""
+    spans = {value: span for value in values if (span := _span(value))}
+    units = {
+        frozenset(t.key for t in tokens(value) if t.number is None) - {"to"} for value in spans
+    }
+    units = {frozenset(word.removesuffix("s") for word in unit) for unit in units}
+    return spans if 2 * len(spans) > len(values) and len(units) == 1 and not answers(values) else {}
+
+
+def _span(value: str) -> Span | None:
+    """Of a value such as "4", "6 gb", "$50 to $89.99" or "05:00 to 09:30"."""
+    found = tokens(value)
+    ends = [token.number for token in found if token.number is not None]
+    if len(ends) != 1 + (" to " in value):
+        return None
+    return Span(ends[0], ends[-1], any(token.is_time for token in found))
 
 
 Entries = Iterator[tuple[Sequence[Token], Meaning]]
@@ -113,7 +143,7 @@ def _value_phrases(ontology: Ontology, slot: str, taken: set[str]) -> Entries:
     for value, words in phrases.items():
         alike = [other for other in _alike(words, _LIKE_VALUES) if key_of(other) not in own]
         yield from ((each, Meaning("", slot, value)) for each in (words, *alike))
-        for part in () if _range(value) else _parts(words):
+        for part in () if " to " in value and _span(value) else _parts(words):
             if key_of(part) not in taken:
                 yield part, Meaning("", slot, value, PART_CERTAINTY)
 

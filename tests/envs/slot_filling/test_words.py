@@ -1,12 +1,11 @@
 """Plain words to acts, and acts to sentences. Nothing here compiles."""
 
-import functools
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdial as jd
+from jaxdial.chat import polarity
 from jaxdial.envs.slot_filling import act_text, live, nlu, synonyms
 from jaxdial.envs.slot_filling.nlu import Context
 from jaxdial.envs.slot_filling.ontology import Ontology
@@ -53,7 +52,6 @@ PROPOSED = Context(Act("offer", {"name": "the blue fig", "food": "thai"}), "the 
 ANSWERED = Context(Act("offer", {"name": "the blue fig", "phone": "1"}), "the blue fig")
 CONFIRMING = Context(Act("confirm", {"food": "thai"}))
 SELECTING = Context(Act("select", [("food", "thai"), ("food", "greek")]))
-lexicon = functools.cache(synonyms.lexicon)
 
 
 def asking(slot):
@@ -61,7 +59,7 @@ def asking(slot):
 
 
 def read(ontology, line, context=HELLO):
-    result = nlu.understand(ontology, lexicon(ontology), line, context)
+    result = nlu.understand(synonyms.vocabulary(ontology), line, context)
     acts = (f"{act} {act.confidence:g}".removesuffix(" 1") for act in result.acts)
     is_lost = result.remark == nlu.NOT_UNDERSTOOD
     return "?" if is_lost else " | ".join(acts) or f"ask {result.question}"
@@ -156,7 +154,7 @@ def test_restaurant_lines(context, line, expected):
         ("hotel", HELLO, "one star", "inform(stars=1)"),
         ("hotel", HELLO, "I want a nice one in york for 2 people", "inform(town=york)"),
         ("hotel", HELLO, "12 stars", "ask request(stars)"),
-        ("hotel", HELLO, "more than 3 stars", "ask request(stars)"),
+        ("hotel", HELLO, "more than 3 stars", "inform(stars=4.5)"),
         ("hotel", HELLO, "2", "inform(stars=2) 0.5 | inform(rooms=2) 0.5"),
         ("hotel", asking("rooms"), "two", "inform(rooms=2)"),
         ("hotel", asking("rooms"), "just one", "inform(rooms=1)"),
@@ -200,7 +198,7 @@ def test_every_value_is_understood_as_an_answer_and_every_name_unprompted(name, 
     ontology = DOMAINS.get(name) or builtin.pydial(name)
     for slot in ontology.constraints:
         values = synonyms.values_of(ontology, slot)
-        words = {value: "yes" if yes else "no" for yes, value in synonyms.answers(values).items()}
+        words = {value: "yes" if yes else "no" for yes, value in polarity.answers(values).items()}
         for value in values:
             line = words.get(value, value.title())
             assert read(ontology, line, asking(slot)) == f"inform({slot}={value})"
@@ -226,7 +224,7 @@ def test_any_line_gives_acts_that_the_tracker_takes(name, lines, data):
     for line in lines:
         for act in acts:
             context = Context(act, offered)
-            result = nlu.understand(ontology, lexicon(ontology), " ".join(line), context)
+            result = nlu.understand(synonyms.vocabulary(ontology), " ".join(line), context)
             act_text.Codes(ontology).hypotheses(checked_hypotheses(result.acts))
             assert result.acts or live.sentence(ontology, result.question, False)
 
