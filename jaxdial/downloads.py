@@ -132,6 +132,19 @@ SOURCES = {
             ),
         },
     ),
+    "woz": Source(
+        credit="WOZ 2.0 (Wen et al. 2017, arXiv:1604.04562; Mrkšić et al. 2017, arXiv:1606.03777), "
+        "without its test split, from https://github.com/nmrksic/neural-belief-tracker",
+        licence="Apache-2.0",
+        url="https://raw.githubusercontent.com/nmrksic/neural-belief-tracker/"
+        "63b5933d867fd9dacc2bfadcc5f6be3a3ef8ee77/data/woz/",
+        files={
+            "woz_train_en.json": "7cd9e971553e5f3e80bb0c93164bf4c619c7f49f45d636a0512474cdeb074485",
+            "woz_validate_en.json": (
+                "ae1ea9067fd05c0179d349f140b38de1b2db587d5bfcb4f99ef0d77474ab00ad"
+            ),
+        },
+    ),
     "e2e": Source(
         credit="The E2E NLG Challenge data (Novikova et al. 2017, arXiv:1706.09254), from "
         "https://github.com/tuetschek/e2e-dataset",
