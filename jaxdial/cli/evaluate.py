@@ -98,7 +98,7 @@ def evaluate(
             print(f"jaxdial: note: {note}", file=sys.stderr)
     if json:
         return arguments.print_json(rows)
-    arguments.print_table(rows)
+    arguments.print_table(format.rounded(rows))
     print(f"+- {format.error_note(rows, env.episode_name)}")
 
 
@@ -120,7 +120,7 @@ def _notes(run: "jd.Run", env: "jd.Task", given: Container[str]) -> Iterator[str
 
 
 def report(
-    folders: Annotated[list[str], tyro.conf.arg(metavar="DIR...")],
+    folders: Annotated[list[str], tyro.conf.arg(metavar="DIR...", help_behavior_hint="")],
     /,
     out: str | None = None,
     latex: bool = False,

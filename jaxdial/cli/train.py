@@ -13,7 +13,7 @@ from jaxdial.errors import UsageError
 
 
 def train(
-    tasks: Annotated[list[str], tyro.conf.arg(metavar="TASK...")],
+    tasks: Annotated[list[str], tyro.conf.arg(metavar="TASK...", help_behavior_hint="")],
     /,
     learner: str | None = None,
     preset: str | None = None,
@@ -111,7 +111,9 @@ def train(
         for episode in range(2):
             print(jd.transcript(run.env, run.policy, episode=episode), end="\n\n")
     print(f"Final evaluation, +- {format.error_note(rows, examples)}")
-    arguments.print_table(format.rounded(rows))
+    firsts = dict.fromkeys(name for head in heads.values() for name in head)
+    columns = sorted(format.columns_of(rows), key=lambda name: name not in firsts)
+    arguments.print_table(format.rounded(rows), columns)
 
 
 def _built(

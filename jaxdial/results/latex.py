@@ -39,7 +39,7 @@ def table(
     def cells(row: Row, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(escaped(format.cell(row, name)) for name in names)
 
-    columns = list(grouped(rows, lambda row: cells(row, across)))
+    columns = grouped(rows, lambda row: cells(row, across))
     lines = []
     for label, own in grouped(rows, lambda row: cells(row, settings)).items():
         found = {cells(row, across): row for row in own}
@@ -51,7 +51,9 @@ def table(
     head = [_row(escaped(n.replace("_", " ")) for n in (*settings, *[*metrics] * len(columns)))]
     if across:
         span = len(metrics)
-        titles = [rf"\multicolumn{{{span}}}{{c}}{{{', '.join(each)}}}" for each in columns]
+        titles = [
+            rf"\multicolumn{{{span}}}{{c}}{{{_title(own[0], across)}}}" for own in columns.values()
+        ]
         firsts = range(len(settings) + 1, len(settings) + 1 + span * len(columns), span)
         rules = " ".join(rf"\cmidrule(lr){{{first}-{first + span - 1}}}" for first in firsts)
         head = [_row([""] * len(settings) + titles), rules, *head]
@@ -70,6 +72,16 @@ def table(
             "\\end{tabular}\n",
         ]
     )
+
+
+def _title(row: Row, names: Sequence[str]) -> str:
+    """A text speaks for itself, and a number needs its setting's name."""
+
+    def part(name: str) -> str:
+        words = "" if isinstance(row[name], str) else name.rpartition(".")[2].replace("_", " ")
+        return f"{words} {format.cell(row, name)}"
+
+    return escaped(", ".join(map(part, names)))
 
 
 def _figure(row: Row, metric: str) -> str:

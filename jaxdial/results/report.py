@@ -104,7 +104,7 @@ def _fitted(rows: list[list[str]], keys: Sequence[str]) -> list[list[list[str]]]
 def _estimate(estimate: Sequence[float] | None, digits: int, sign: str = "") -> str:
     if estimate is None:
         return "-"
-    value, low, high = (f"{each:{sign},.{digits}f}" for each in estimate)
+    value, low, high = (f"{each:{sign}z,.{digits}f}" for each in estimate)
     return value if np.isnan(estimate[1]) else f"{value} [{low}, {high}]"
 
 
@@ -193,12 +193,14 @@ def _chart(
     format.learning_curves(curves, units, metric, ["run"], ax)
     if legend := ax.get_legend():  # The page has one for all charts.
         legend.remove()
+    for band in ax.collections:  # Many wide bands would hide the lines.
+        band.set_alpha(0.2 / len(ax.collections) ** 0.5)
     least, most = curves[metric].min(), curves[metric].max()
     if "loss" in metric and 0 < 100 * least < most:
         ax.set(yscale="log", ylim=(least / 2, most * 2))
     elif most > least:  # The bands of two seeds are so wide that they would flatten the curves.
         low, high = ax.get_ylim()
-        ax.set_ylim(max(low, least - (most - least) / 2), min(high, most + (most - least) / 2))
+        ax.set_ylim(max(low, least - (most - least) / 4), min(high, most + (most - least) / 4))
     return {"metric": metric, "svg": _svg(ax.figure)}
 
 

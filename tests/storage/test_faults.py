@@ -41,7 +41,7 @@ def saved_bits(path):
         row = list(newest.progress).index(job)
         arrays = checkpoint._read(newest, "state").items()
         state = {name: array[row].tobytes().rstrip(b"\0") for name, array in arrays}
-        found[job] = repr(newest.progress[job]), state
+        found[*folder.manifest()["jobs"][job]] = repr(newest.progress[job]), state
     assert found
     return found
 
@@ -67,6 +67,8 @@ def test_killed_at_random_moments_a_sweep_ends_with_the_same_bits(name, kills, t
     }
     children.finish(children.start(name, tmp_path / "alone", **cache))
     rng, out, mid_checkpoint, saved = random.Random(0), tmp_path / "killed", 0, [0]
+    if kills < KILLS:  # The kills then fall on a folder that is growing.
+        children.sweep(name, out, seeds=1)
     for life in range(kills):
         sign, seconds, times = MOMENTS[life % len(MOMENTS)]
         with children.start(name, out, "mortal", **cache) as child:

@@ -187,3 +187,17 @@ def test_an_unfinished_released_sweep_takes_a_seed_and_a_point(tmp_path, trained
     results = jd.load(out)
     assert [run.spent for run in results] == [1000, 1000, 1000, 400, 0, 1000, 1000]
     assert_same(jd.Results(list(results)[:2]), jd.Results(list(before)[:2]))
+
+
+@pytest.mark.slow
+def test_a_released_folder_with_stages_lends_them_to_a_new_point(tmp_path, monkeypatch, trained):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "copy"))
+    (run,) = jd.load("actor-critic")
+    learner, rates = run.learner.replace(env=jd.make("capitals.csv")), {"learning_rate": [0.0]}
+    options = {"budget": run.spent, "eval_episodes": 100, "test_episodes": 200, "progress": False}
+    jd.sweep(learner, rates, seeds=[run.seed], out="actor-critic", **options)
+    assert (None, run.seed) in trained and ("likelihood", run.seed) not in trained
+    old, new = jd.load("actor-critic")
+    assert old.metrics == run.metrics and new.settings["learning_rate"] == 0 and new.metrics
+    assert new.stages["likelihood"].table.cer.equals(run.stages["likelihood"].table.cer)
+    assert len(new.policy(["abc"])) == 1
