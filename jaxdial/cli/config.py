@@ -66,7 +66,8 @@ class Experiment:
         saved = {} if file is None else read(file)
         whole = saved | flags
         if not whole.get("tasks"):
-            raise UsageError("name a task to train on; `jaxdial list` shows them")
+            place = "" if file is None else f', here or as task = "NAME" in {file}'
+            raise UsageError(f"name a task to train on{place}; `jaxdial list` shows them")
 
         named, chosen = saved.get("learners", {}), whole.get("learner")
         # Beside named learners, the file's own `learner` is only their default.

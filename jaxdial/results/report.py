@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from jaxdial.errors import UsageError
 from jaxdial.evaluation import transcript
 from jaxdial.results import format, statistics
+from jaxdial.results.comparing import Comparison
 from jaxdial.results.runs import (
-    Comparison,
     Run,
     by_setting,
     curve_table,

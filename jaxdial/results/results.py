@@ -14,12 +14,19 @@ import pandas as pd
 from jaxdial import files
 from jaxdial.errors import UsageError, unknown
 from jaxdial.results import format, latex, statistics
+from jaxdial.results.comparing import (
+    Comparison,
+    by_task,
+    check_confidence,
+    common_seeds,
+    is_lower_better,
+    sampling_of,
+    scores_of,
+)
 from jaxdial.results.runs import (
     TASK_REWARD,
-    Comparison,
     Run,
     by_setting,
-    by_task,
     curve_table,
     full_names,
     grouped,
@@ -37,11 +44,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Names = str | Sequence[str]
-_LOWER_IS_BETTER = ("cer", "perplexity", "turns", "loss", "mistakes", "user_left", "overflow")
-_HIGHER_IS_BETTER = (
-    *("success", "strict_success", "complete", "book_rate", "inform_f1"),
-    *("reward", "reward_per_turn", "bleu", "score", "partner_score", "agreed", "pareto"),
-)
 
 
 class Results:
@@ -173,11 +175,11 @@ class Results:
             `seeds` and `diverged`. With a single seed, the bounds are NaN.
         """
         metric, names = self._metric(metric), full_names(self._distinct, self._by(by))
-        _check_confidence(confidence)
+        check_confidence(confidence)
         measures, rows = {"mean": statistics.mean, "iqm": statistics.interquartile_mean}, []
         for values, runs in self._split(metric, names).items():
-            tasks = _common_seeds(by_setting(runs))
-            scores, sampling = _scores(tasks, metric), _sampling(tasks, metric)
+            tasks = common_seeds(by_setting(runs))
+            scores, sampling = scores_of(tasks, metric), sampling_of(tasks, metric)
             row = dict(zip(names, values, strict=True))
             row |= {"tasks": len(scores), "seeds": scores.shape[1]}
             row["diverged"] = sum(run.diverged for task in tasks for run in task)
@@ -210,10 +212,10 @@ class Results:
             The probability and its interval. These runs are ahead if `low` is above 0.5.
         """
         metric, sides = self._sides(other, metric, across, confidence)
-        sign = -1 if _is_lower_better(metric, lower_is_better) else 1
-        tasks = [_common_seeds(side) for side in sides]
-        ours, theirs = (sign * _scores(own, metric) for own in tasks)
-        shared_error = np.hypot(*(_sampling(own, metric).shared for own in tasks))
+        sign = -1 if is_lower_better(metric, lower_is_better) else 1
+        tasks = [common_seeds(side) for side in sides]
+        ours, theirs = (sign * scores_of(own, metric) for own in tasks)
+        shared_error = np.hypot(*(sampling_of(own, metric).shared for own in tasks))
         return statistics.improvement(ours, theirs, confidence, shared_error)
 
     def difference(
@@ -237,10 +239,10 @@ class Results:
             The mean difference and its interval. The sides differ if the interval excludes 0.
         """
         metric, sides = self._sides(other, metric, across, confidence)
-        paired, tasks = _common_seeds(sides[0] + sides[1]), len(sides[0])
+        paired, tasks = common_seeds(sides[0] + sides[1]), len(sides[0])
         ours, theirs = paired[:tasks], paired[tasks:]
-        samplings = _sampling(ours, metric), _sampling(theirs, metric)
-        scores = _scores(ours, metric), _scores(theirs, metric)
+        samplings = sampling_of(ours, metric), sampling_of(theirs, metric)
+        scores = scores_of(ours, metric), scores_of(theirs, metric)
         return statistics.difference(*scores, confidence, samplings)
 
     def plot(
@@ -334,7 +336,7 @@ class Results:
         if metric == TASK_REWARD:
             both = [each._part(with_task_reward(each._distinct)) for each in both]
         metric, across = both[1]._metric(both[0]._metric(metric)), self._by(across)
-        _check_confidence(confidence)
+        check_confidence(confidence)
         sides = [each._split(metric, full_names(each._distinct, across)) for each in both]
         if not all(sides):
             raise UsageError(f"a side has no finished run with {metric}")
@@ -399,39 +401,3 @@ def _beside(run: Run, across: Sequence[str]) -> dict[str, Any]:
         name = f"{settings['name']} ".removeprefix(f"{settings['env.task']} ").strip()
         settings["name"] = name or None
     return settings
-
-
-def _is_lower_better(metric: str, told: bool | None) -> bool:
-    if isinstance(told, bool | np.bool_):
-        return bool(told)
-    if told is not None:
-        raise UsageError(f"lower_is_better must be True or False, not {told!r}")
-    if metric in _LOWER_IS_BETTER or metric.endswith(("_loss", "_cer", "_perplexity")):
-        return True
-    if metric in _HIGHER_IS_BETTER:
-        return False
-    raise UsageError(f"is more or less of {metric!r} better? Pass lower_is_better=False or True")
-
-
-def _check_confidence(confidence: float) -> None:
-    if not isinstance(confidence, float) or not 0 < confidence < 1:
-        raise UsageError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}")
-
-
-def _common_seeds(tasks: Sequence[Sequence[Run]]) -> list[list[Run]]:
-    """The runs of the seeds that every task has finished, in one order."""
-    by_seed = [{run.seed: run for run in runs} for runs in tasks]
-    seeds = [seed for seed in by_seed[0] if all(seed in own for own in by_seed)]
-    if not seeds:
-        raise UsageError("no seed has finished in all of these settings")
-    return [[own[seed] for seed in seeds] for own in by_seed]
-
-
-def _scores(tasks: Sequence[Sequence[Run]], metric: str) -> np.ndarray:
-    """[tasks, seeds]"""
-    return np.array([[run.metrics.get(metric, 0) for run in runs] for runs in tasks], float)
-
-
-def _sampling(tasks: Sequence[Sequence[Run]], metric: str) -> statistics.Sampling:
-    shares = np.array([[run._shares_examples(final=True) for run in runs] for runs in tasks])
-    return statistics.Sampling.of(_scores(tasks, f"{metric}_se"), shares)

@@ -3,9 +3,8 @@
 import collections
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import pandas as pd
@@ -138,16 +137,6 @@ class Run:
         return {"run": self.index, **self.settings, "seed": self.seed, **spent, **metrics, **flag}
 
 
-class Comparison(NamedTuple):
-    """Of two settings, each given by one of its runs."""
-
-    run: Run
-    baseline: Run
-    metric: str
-    difference: statistics.Estimate | None
-    chance: statistics.Estimate | None  # of improvement
-
-
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = collections.defaultdict(list)
     for item in items:
@@ -158,28 +147,6 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
 def by_setting(runs: Iterable[Run]) -> list[list[Run]]:
     """The seeds of each setting, for runs that `told_apart` gave."""
     return list(grouped(runs, lambda run: repr(run.settings)).values())
-
-
-def by_task(settings: Sequence[list[Run]]) -> list[list[list[Run]]]:
-    """Those that were scored on one task with the same settings, whatever wraps it."""
-
-    def conditions(runs: list[Run]) -> Settings:
-        given = runs[0].description.items()
-        # A wrapper holds its task as `env`.
-        own = {re.sub(r"^(env\.)+", "", name): x for name, x in given if name.startswith("env.")}
-        return {name: short_class_name(x) for name, x in own.items() if name != "env"}
-
-    groups: list[list[list[Run]]] = []
-    for same in grouped(settings, lambda runs: conditions(runs).get("task")).values():
-        found = list(map(conditions, same))
-        common = [name for name in found[0] if all(name in own for own in found)]
-        keyed = (
-            ([own[name] for name in common], runs) for own, runs in zip(found, same, strict=True)
-        )
-        groups += (
-            [runs for _, runs in own] for own in grouped(keyed, lambda x: repr(x[0])).values()
-        )
-    return groups
 
 
 def setting_names(runs: Sequence[Run]) -> list[str]:

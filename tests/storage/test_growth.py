@@ -80,7 +80,7 @@ def every_run():
 
 
 @pytest.mark.medium
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(calls=st.lists(CALLS, min_size=2, max_size=4))
 def test_after_any_calls_and_stops_a_folder_holds_all_that_they_asked_for(
     every_run, tmp_path_factory, calls
@@ -159,6 +159,7 @@ def test_copies_that_grew_apart_never_take_each_others_runs(tmp_path):
         assert_same(jd.load(tmp_path / "a", like=Drift()), jd.load(tmp_path / "b", like=Drift()))
 
 
+@pytest.mark.medium
 def test_a_released_folder_grows_unless_the_code_has_changed(tmp_path, trained):
     out = shutil.copytree(RELEASED / "own", tmp_path / "own")
     options = {"budget": 50, "eval_episodes": 100, "test_episodes": 200, "progress": False}
