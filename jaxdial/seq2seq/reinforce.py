@@ -130,7 +130,7 @@ class Reinforce(SequenceLearner):
         apply = self.actor.apply
         both = memory, apply(start, batch.source, method="encode"), batch
         memory, start_memory, batch = jax.tree.map(lambda x: x.repeat(self.group_size, 0), both)
-        episodes = sample_episodes(self, key, actor, memory, batch, "none")
+        episodes = sample_episodes(self, key, actor, memory, batch, self.shaping)
         logits, start_logits = (
             apply(weights, encoded, episodes.output, method="teacher_force").logits
             for weights, encoded in ((actor, memory), (start, start_memory))

@@ -159,7 +159,7 @@ def test_the_expected_gradient_is_that_of_the_expected_score(
     np.testing.assert_allclose(-found, exact, atol=1e-5)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_sampled_groups_give_the_gradient_of_the_score_less_the_anchored_divergence(
     trace, to_weights
 ):

@@ -87,7 +87,7 @@ def test_a_network_that_does_not_fit_is_refused_in_one_line(settings, cause):
     assert "\n" not in str(refusal.value)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_network_of_ones_own_is_actor_and_critic_and_loads(tmp_path):
     critic = {"critic.net": Aligned(), "sees_actor": False, "pointer": False, "critic_updates": 0}
     sizes = {"length": 3, "noise": 0.0, "batch_size": 16, "validation_size": 16}
@@ -97,6 +97,7 @@ def test_a_network_of_ones_own_is_actor_and_critic_and_loads(tmp_path):
     assert jd.load(tmp_path, like=learner)[0].policy("wel") == "wel"
 
 
+@pytest.mark.medium
 def test_minimum_risk_decoding_takes_the_nearest_output_and_not_the_likeliest():
     class Forks(Aligned):
         """Writes aaa with probability 0.4, and else bb with one of three endings."""

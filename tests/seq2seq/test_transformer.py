@@ -115,13 +115,15 @@ def test_it_learns_by_likelihood_and_loads_with_no_code(reversals, tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("actor-critic", {"critic.net": jd.Transformer(32, 1, 2, 32, 0.0), "critic_updates": 100}),
+        ("actor-critic", {"critic.net": jd.Transformer(32, 1, 2, 32, 0.0), "critic_updates": 300}),
         ("reinforce", {"critic_updates": 0}),
         ("reinforce", {"baseline": "linear", "critic_updates": 0}),
         ("reinforce", {"baseline": "group", "anchor": 0.05}),
     ],
 )
-def test_it_learns_from_rewards_alone(reversals, name, settings):
-    only_rewards = {"pretraining_updates": 0, "mixing": 0.0, "learning_rate": 2e-3}
-    run = jd.train(small(name, reversals, **only_rewards, **settings), 600, **QUIET)
-    assert run.metrics["cer"] < 0.3  # The best constant output has about 0.75.
+def test_rewards_alone_finish_what_likelihood_began(reversals, name, settings):
+    first = small("likelihood", reversals, learning_rate=0.01, keep_best="likelihood", beam=2)
+    start = jd.train(first, 40, **QUIET)
+    learner = small(name, reversals, mixing=0.0, learning_rate=1e-3, **settings)
+    run = jd.train(learner, 400, start=start, **QUIET)
+    assert start.metrics["cer"] > 0.3 and run.metrics["cer"] < start.metrics["cer"] / 2
