@@ -113,12 +113,13 @@ ORDINARY = POLITE | words(
 )
 # What may stand before or after a value, and leave it a wish.
 HARMLESS = (ORDINARY - words("had been was were out none")) | words(
-    """acceptable alternatively anyplace arrive arrives arriving available between check choose
-    close consider crave craving depart departing departs dine dining down drive eating end enjoy
-    fairly fancy favorite favourite feel feeling finding finds fly flying head heading hmm hoping
-    ideally include information interested into leave leaves leaving locate located love many lovely
-    mean meal mood near needs offer offering offers oh okay perhaps pick possible possibly
-    preferably preferred pretty priced probably recommend relatively ride search searching see
-    seeking sell sells sound sounds stay suggest thinking through tonight towards travel traveling
-    travelling trying type venue venues visit wanting wants wed willing work works"""
+    """acceptable allowed alternatively anyplace arrive arrives arriving available between check
+    choose close consider crave craving depart departing departs dine dining down drive eating end
+    enjoy fairly fancy favorite favourite feel feeling finding finds fly flying free friendly head
+    heading hmm hoping ideally include included information interested into leave leaves leaving
+    locate located love lovely many meal mean mood near needs offer offering offers oh okay perhaps
+    pick possible possibly preferably preferred pretty priced probably recommend relatively ride
+    search searching see seeking sell sells sound sounds stay suggest thinking through tonight
+    towards travel traveling travelling trying type venue venues visit wanting wants wed willing
+    work works"""
 )

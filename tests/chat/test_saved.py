@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import chex
+import jax
 import jax.numpy as jnp
 import pytest
 from flax import struct
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import jaxdial as jd
 from jaxdial.agents.policies import Script
+from jaxdial.chat import ratings
 
 LINES = (
     "I need the phone of a cheap itallian place", "on the moon", "yes, but I loathe the harbour",
@@ -67,6 +69,33 @@ def test_an_agent_that_restores_at_every_turn_says_the_same(name):
     assert (server.turns, server.beliefs) == (steady.turns, steady.beliefs)
     assert server.is_over == steady.is_over == (name != "wrapped")
     assert state == steady.save() and len(state) < 3_000
+
+
+@pytest.mark.medium
+def test_a_recurrent_network_has_its_memory_again():
+    learner = jd.learner("ppo", "zodiac", **{"net.gru_size": 8})
+    policy = learner.policy(jax.jit(learner.init)(jax.random.key(1)))
+    steady, server = jd.Agent(learner.env, policy), jd.Agent(learner.env, policy)
+    script = jd.Agent(learner.env, jd.rule_policy(learner.env))
+    for line in ("hi", "dog", "ok"):
+        script.respond(line)
+    steady.restore(script.save())
+    steady.respond("pig")
+    first = server._carry
+    server.restore(steady.save())
+    chex.assert_trees_all_equal(server._carry, steady._carry)
+    assert jnp.any(jax.tree.leaves(first)[0] != jax.tree.leaves(server._carry)[0])
+
+
+def test_a_rated_dialogue_with_the_agents_own_questions_gives_what_the_policy_saw(tmp_path):
+    (agent, _), seen = two_agents("random"), []
+    for line in LINES:
+        if agent.respond(line).action:
+            seen.append(agent.timestep.obs)
+    agent.rate(tmp_path / "rated.jsonl", True)
+    found = ratings.read(tmp_path / "rated.jsonl", agent.env)
+    replayed = jax.tree.map(lambda x: x[: found.count], found.decisions.obs)
+    chex.assert_trees_all_close(replayed, jax.tree.map(lambda *x: jnp.stack(x), *seen))
 
 
 def test_new_weights_take_up_the_dialogue_where_it_was():

@@ -132,6 +132,8 @@ def test_plain_forms_are_understood(read, after, line, expected):
     [
         ("hello", "no terrace in the centre", "inform(terrace=no, area=centre)"),
         ("hello", "not without a terrace", "ask request(terrace)"),
+        ("hello", "a terrace-free place", "ask request(terrace)"),
+        ("hello", "terrace included", "inform(terrace=yes)"),
         ("hello", "a terrace is useless", "ask request(terrace)"),
         ("hello", "nothing too expensive", "ask request(pricerange)"),
         ("terrace?", "not really", "inform(terrace=no)"),

@@ -44,10 +44,10 @@ class Line:
 
     def between(self, first: Mention, second: Mention) -> list[str]:
         """The words between two mentions, but for those of the used-up ones."""
-        used = (m for m in self.mentions if not (m.keyword or m.slots or m.options))
-        places = set(range(first.end, second.start)).difference(
-            *(range(m.start, m.end) for m in used)
-        )
+        places = set(range(first.end, second.start))
+        for m in self.mentions if places else ():
+            if not (m.keyword or m.slots or m.options):
+                places -= set(range(m.start, m.end))
         return [self.words[place].word for place in sorted(places)]
 
     def word(self, place: int) -> str:

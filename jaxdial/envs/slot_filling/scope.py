@@ -129,7 +129,8 @@ def _waive(line: Line, clause: Clause) -> None:
     columns = [mention for mention in clause.mentions if mention.slots]
     for keyword in clause.mentions:
         if keyword.keyword == "any":
-            waived = [column for column in columns if _is_any(line, keyword, column)]
+            near = (column for column in columns if abs(column.start - keyword.start) <= _SHORT + 1)
+            waived = [column for column in near if _is_any(line, keyword, column)]
         elif keyword.keyword == "indifferent":
             # In "I don't mind an area with a terrace", the terrace does matter.
             gaps = ((c, line.between(keyword, c) + line.between(c, keyword)) for c in columns)
@@ -317,6 +318,8 @@ def _is_judged(line: Line, value: Mention, entity: str) -> bool:
     rest = [place for place in later if not any(m.start <= place < m.end for m in known)]
     said = [line.word(place) for place in rest]
     strange = [word for word in said if word not in HARMLESS and word.removesuffix("s") != entity]
+    if said[:1] == ["free"]:  # as in "a pet free hotel"
+        return True
     if said[:1] and said[0] in _COPULAS:
         return bool(strange)
     if said[:1] in (["or"], ["and"]):
