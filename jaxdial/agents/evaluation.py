@@ -1,6 +1,7 @@
 """Fresh dialogues of a policy: their outcomes, their summary, and one of them as text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 
 from jaxdial.agents import dialogues
 from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_policy
-from jaxdial.errors import whole_number
+from jaxdial.errors import UsageError, whole_number
 from jaxdial.workarounds import linker, random
 from jaxdial.workarounds.jit import jit_by_class
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Narrator = Callable[[Sequence[PyTree], Sequence[Array]], Iterator[str]]
+Ratios = Mapping[str, tuple[str, str]]  # by name, the outcomes whose totals are divided
+_HEADLINE = ("success", "reward", "task_reward", "turns")
 _play = jit_by_class(dialogues.play, static=["count"], run=linker.run)
 _record = jit_by_class(dialogues.record, run=linker.run)
 
@@ -26,20 +29,32 @@ def outcomes(env: Env, policy: Policy, key: Key, count: int) -> Metrics:
     return jax.device_get(_play(env, policy, key, count=count))
 
 
-def table(outcomes: Metrics) -> "pd.DataFrame":
+def table(outcomes: Metrics, ratios: Ratios) -> "pd.DataFrame":
+    """A ratio is NaN in a dialogue for which it is undefined."""
     import pandas as pd
 
-    return pd.DataFrame(outcomes).rename_axis("episode")
+    every = pd.DataFrame(outcomes).rename_axis("episode")
+    own = {name: every[top] / every[bottom] for name, (top, bottom) in ratios.items()}
+    return every[_reported(outcomes, ratios)].assign(**own)
 
 
-def summarise(outcomes: Metrics) -> dict[str, float]:
-    """The mean `m` and standard error `m_se` of each of `play`'s outcomes, and reward per turn."""
-    headline = [name for name in ("success", "reward", "task_reward", "turns") if name in outcomes]
-    samples = {name: np.asarray(outcomes[name], np.float64) for name in (*headline, *outcomes)}
-    reward, turns = samples["reward"], samples["turns"]
-    # Total reward over total turns, linearised so that its error is that of a mean.
-    ratio = reward.sum() / turns.sum()
-    samples["reward_per_turn"] = ratio + (reward - ratio * turns) / turns.mean()
+def _reported(outcomes: Metrics, ratios: Ratios) -> list[str]:
+    """The names of the outcomes that are more than parts of a ratio."""
+    parts = {part for pair in ratios.values() for part in pair} - {*_HEADLINE}
+    for name in parts - outcomes.keys():
+        raise UsageError(f"the task's ratios name {name!r}, which is none of its metrics")
+    return [name for name in outcomes if name not in parts]
+
+
+def summarise(outcomes: Metrics, ratios: Ratios = MappingProxyType({})) -> dict[str, float]:
+    """The mean `m` and standard error `m_se` of each of `play`'s outcomes, and of each ratio."""
+    every = {name: np.asarray(values, np.float64) for name, values in outcomes.items()}
+    names = [name for name in _HEADLINE if name in outcomes] + _reported(outcomes, ratios)
+    samples = {name: every[name] for name in names}
+    for name, (top, bottom) in {**ratios, "reward_per_turn": ("reward", "turns")}.items():
+        # One total over another, linearised so that its error is that of a mean.
+        ratio = every[top].sum() / (every[bottom].sum() or np.nan)
+        samples[name] = ratio + (every[top] - ratio * every[bottom]) / every[bottom].mean()
     summary: dict[str, float] = {}
     for name, sample in samples.items():
         spread = sample.std(ddof=1) if len(sample) > 1 else np.nan

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxdial.agents import evaluation
+from jaxdial.agents.datasets import Dataset
 from jaxdial.agents.policies import Greedy, Random
 from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
 from jaxdial.envs.speech import Live
@@ -72,6 +73,11 @@ class DialogueTask(Task, Configurable):
         """For each action, its slot's place in `obs.slots`, or None. A `GNN` needs them."""
         return ()
 
+    @property
+    def ratios(self) -> Mapping[str, tuple[str, str]]:
+        """Scores that are one metric's total over another's, reported in place of those two."""
+        return {}
+
     def learner_settings(self, learner: str) -> Mapping[str, Any]:
         """Defaults for the `learner` of this name, such as "ppo", that were tuned on this task."""
         return {}
@@ -83,6 +89,10 @@ class DialogueTask(Task, Configurable):
     def action_number(self, action: Any, timestep: TimeStep) -> Array:
         """An `action` at `timestep` as a learner would give it, if `step` takes other forms too."""
         return action
+
+    def corpus(self) -> Dataset:
+        """People's dialogues on this task, which `data="corpus"` learns from. Most have none."""
+        raise UsageError(f"{self.task} has no corpus of human dialogues; multiwoz does")
 
     def held_out(self) -> Self:
         """The task of a run's final evaluation. By default, this one."""
@@ -109,10 +119,13 @@ class DialogueTask(Task, Configurable):
         return isinstance(policy, Greedy) and not policy.misfit(self)
 
     def evaluate(self, policy: Policy, key: Key, count: int) -> dict[str, float]:
-        return evaluation.summarise(evaluation.outcomes(self.unwrapped, policy, key, count))
+        outcomes = evaluation.outcomes(self.unwrapped, policy, key, count)
+        return evaluation.summarise(outcomes, self.ratios)
 
     def episodes(self, policy: Policy, key: Key, count: int) -> "pd.DataFrame":
-        return evaluation.table(evaluation.outcomes(self.unwrapped, policy, key, count))
+        return evaluation.table(
+            evaluation.outcomes(self.unwrapped, policy, key, count), self.ratios
+        )
 
     def transcript(self, policy: Policy, key: Key, episode: int) -> str:
         return evaluation.transcript(self.unwrapped, policy, key, episode, self.narrate)
@@ -175,6 +188,10 @@ class OwnEnv(DialogueTask):
     def action_kind(self) -> str:  # type: ignore[override]
         return getattr(self.env, "action_kind", DialogueTask.action_kind)
 
+    @property
+    def ratios(self) -> Mapping[str, tuple[str, str]]:
+        return getattr(self.env, "ratios", {})
+
     def learner_settings(self, learner: str) -> Mapping[str, Any]:
         return self._method("learner_settings")(learner)
 
@@ -194,6 +211,14 @@ class OwnEnv(DialogueTask):
 
     def action_number(self, action: Any, timestep: TimeStep) -> Array:
         return self._method("action_number")(action, timestep)
+
+    def corpus(self) -> Dataset:
+        if self._forwarded("corpus"):
+            raise UsageError(
+                f"the corpus would bypass {type(self.env).__name__}, which only forwards corpus(); "
+                "give it a corpus() of its own"
+            )
+        return self._method("corpus")()
 
     def held_out(self) -> Self:
         if inner := self._forwarded("held_out"):

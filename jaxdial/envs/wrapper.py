@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxdial.agents.datasets import Dataset
 from jaxdial.chat.agent import Agent
 from jaxdial.core import (
     Array,
@@ -188,6 +189,10 @@ class Wrapper(DialogueTask):
     def action_kind(self) -> str:  # type: ignore[override]
         return self._task.action_kind
 
+    @property
+    def ratios(self) -> Mapping[str, tuple[str, str]]:
+        return self._task.ratios
+
     def learner_settings(self, learner: str) -> Mapping[str, Any]:
         return self._task.learner_settings(learner)
 
@@ -208,6 +213,14 @@ class Wrapper(DialogueTask):
     def _inside(self, policy: Policy | None) -> Policy | None:
         is_changed = policy is not None and "observation" in self.wrapper_hooks
         return Inside(policy) if is_changed else policy
+
+    def corpus(self) -> Dataset:
+        if "observation" in self.wrapper_hooks:
+            raise UsageError(
+                f"the corpus has the observations of {self.task}, which {type(self).__name__} "
+                "changes; build a jd.Dataset of your own from it"
+            )
+        return self._task.corpus()
 
     def held_out(self) -> Self:
         return self._around(self._task.held_out())

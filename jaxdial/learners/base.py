@@ -141,9 +141,14 @@ class DialogueLearner(Configurable):
         return dialogues if self.data is None else -(-dialogues // self.dialogues_per_update)
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """This learner with `settings` by dotted name. `data` may be the file of a `Dataset`."""
+        """This learner with `settings` by dotted name.
+
+        `data` may be the file of a `Dataset`, or "corpus" for the task's own human dialogues.
+        """
         own = override(self, {name: value for name, value in settings.items() if name != "data"})
         data = settings.get("data", self.data)
+        if isinstance(data, str) and data == "corpus":
+            data = own._task.corpus()
         is_file = isinstance(data, str | os.PathLike)
         return own.replace(data=Dataset.load(data, own.env) if is_file else data)
 
@@ -205,7 +210,7 @@ class DialogueLearner(Configurable):
 
     def score(self, outcomes: Metrics) -> dict[str, float]:
         """The mean and standard error of each of a trial's `outcomes`."""
-        return evaluation.summarise(outcomes)
+        return evaluation.summarise(outcomes, self._task.ratios)
 
     # The parts of a method.
 

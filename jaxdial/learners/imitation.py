@@ -65,6 +65,12 @@ class Imitation(DialogueLearner):
     capacity: int = setting(50_000, "turns in the replay", low=1, high=2**24, static=True)
     batch_size: int = setting(64, "turns per gradient step", low=1, static=True)
     gradient_steps: int = setting(20, base.GRADIENT_STEPS, low=0)
+    positive_weight: float = setting(
+        1.0,
+        "if actions are bits, how many times more it costs to leave one out than to add one",
+        low=1e-6,
+        formerly=1.0,
+    )
 
     action_kinds: ClassVar[tuple[str, ...]] = ("choice", "bits")
     tuned_as: ClassVar[str] = "imitation"
@@ -82,6 +88,8 @@ class Imitation(DialogueLearner):
         super().check()
         if self.data is None and self._teacher is None:
             raise UsageError(f"{type(self.env).__name__} has no rule policy to imitate")
+        if self._task.action_kind != "bits" and self._is_changed("positive_weight"):
+            raise UsageError("positive_weight would have no effect: it is for sets of bits")
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
@@ -132,7 +140,9 @@ class Imitation(DialogueLearner):
 
     def _terms(self, weights: PyTree, example: Example, key: Key | None) -> tuple[Array, Metrics]:
         logits = self.net_outputs(weights, example.obs, key) / self.temperature
-        policy = self._kind(logits, example.mask)
+        # The outputs learn the log odds plus this, as they would with the set bits weighted.
+        shift = jnp.log(self.positive_weight) if self._task.action_kind == "bits" else None
+        policy = self._kind(logits if shift is None else logits - shift, example.mask)
         agrees = (self._kind.greedy(logits, example.mask) == example.teacher_action).all()
         metrics = {"accuracy": jnp.float32(agrees), "entropy": policy.entropy()}
         return policy.cross_entropy(example.teacher_action), metrics

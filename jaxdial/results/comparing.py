@@ -14,6 +14,7 @@ from jaxdial.storage.description import short_class_name
 _LOWER_IS_BETTER = ("cer", "perplexity", "turns", "loss", "mistakes", "user_left", "overflow")
 _HIGHER_IS_BETTER = (
     *("success", "strict_success", "complete", "book_rate", "inform_f1"),
+    *("inform_precision", "inform_recall"),
     *("reward", "reward_per_turn", "bleu", "score", "partner_score", "agreed", "pareto"),
 )
 
