@@ -4,12 +4,15 @@ import contextlib
 import dataclasses
 import gzip
 import hashlib
+import io
 import os
+import pickle
 import shutil
 import tempfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -72,6 +75,42 @@ SOURCES = {
             "Laptops11-dbase.db": (
                 "ffb3dd676b06176d0255c337e3cd0cc70536769bbbac3454a42443e49d2d5f06"
             ),
+        },
+    ),
+    "multiwoz": Source(
+        credit="MultiWOZ 2.1 (Budzianowski et al. 2018, arXiv:1810.00278; Eric et al. 2020), with "
+        "ConvLab-2's user acts and goal model (Zhu et al. 2020, arXiv:2002.04793), from "
+        "https://github.com/thu-coai/ConvLab-2",
+        licence="CC BY 4.0 for MultiWOZ; Apache-2.0 for ConvLab-2's own files",
+        url="https://raw.githubusercontent.com/thu-coai/ConvLab-2/"
+        "b014b81fcb1ff74f54681917eee39c14c87af3e5/data/multiwoz/",
+        files={
+            "db/attraction_db.json": (
+                "ac2486936c373917fd9ed1aa46d0e63f7dc6fae4667c80e62b643ac6051e9848"
+            ),
+            "db/hospital_db.json": (
+                "6b1c867e54fa1ca92b58036945819168ec4ac981da28a09d9dec0ed9d6185937"
+            ),
+            "db/hotel_db.json": (
+                "972bbd65beada7c64f0b87322c694fd9173b46cf8e61ca3bbe951717ac1d1662"
+            ),
+            "db/police_db.json": (
+                "5282b151240e9e31682172c806722ee117da9e7a9fe701b00b77b98ae118bf6f"
+            ),
+            "db/restaurant_db.json": (
+                "7864b4e36027af0907d6afe9ed962fecd6c6966cd626b8ae9341708a04ea201a"
+            ),
+            "db/taxi_db.json": ("4305d9410d8674313ea1e227c3f9bfa5f15ff0bb2a4976d9ab8d656aa558ee23"),
+            "db/train_db.json": (
+                "4818e735bae20690f6d0d06bb2ae8eec1981c0b680258a970dc01c9073f3fec9"
+            ),
+            "goal/new_goal_model.pkl": (
+                "ae8c398bcff6864a2d28c93e30a9cb17a84b6f4ef9f4c9dd101d1fd89e170fa2"
+            ),
+            "sys_da_voc.txt": "a0b76da8a191fec890dd946ff9e312a067b423e5d73a12755e9e9363208294dc",
+            "usr_da_voc.txt": "8081b096974dcfcd9bd131336178e579f685c36dc076017e2c7c0a7c92ebd4a7",
+            "val.json.zip": "25ddfd4d0b01304012b54e2d98caa038c91d95295c4b519cc721b9b616f506dc",
+            "test.json.zip": "438deb6ff5402cef5ff29cc0d5a10db818c1e9142727c1d631e71b563c66a5b4",
         },
     ),
     "dealornodeal": Source(
@@ -192,6 +231,19 @@ def read(name: str, file: str) -> bytes:
         if hashlib.sha256(form).hexdigest() == source(name).files[file]:
             return form
     raise UsageError(f"{path} differs from the published file; move it away and {remedy}")
+
+
+def unpickle(content: bytes, *containers: type) -> Any:
+    """Dicts, lists, numbers, UTF-8 strings and these `containers`. Runs no code from the pickle."""
+    allowed = {(kind.__module__, kind.__name__): kind for kind in containers}
+
+    class PlainUnpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> type:
+            if (module, name) not in allowed:
+                raise pickle.UnpicklingError(f"only plain data may be loaded, not {module}.{name}")
+            return allowed[module, name]
+
+    return PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
 
 
 def download(name: str) -> Path:

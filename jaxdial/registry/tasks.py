@@ -12,6 +12,8 @@ from jaxdial import downloads
 from jaxdial.core import Task
 from jaxdial.envs.movie import data as movie
 from jaxdial.envs.movie.env import Movie
+from jaxdial.envs.multiwoz import data as multiwoz
+from jaxdial.envs.multiwoz.env import MultiWOZ
 from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.envs.slot_filling.multi_domain import Mixture
 from jaxdial.envs.slot_filling.ontology import Ontology
@@ -99,6 +101,12 @@ TASKS = {
         for domain, entities in _PYDIAL_DOMAINS.items()
         for number, (about, _) in _PYDIAL_ENVIRONMENTS.items()
     },
+    "multiwoz": Entry(
+        "ConvLab-2's MultiWOZ: seven domains, and several acts a turn",
+        lambda: MultiWOZ(multiwoz.load()),
+        MultiWOZ,
+        "multiwoz",
+    ),
     "negotiation": Entry(
         "divide items by talking, learnt from scripted bargainers",
         lambda: _negotiation("negotiation", bargains.scripted),
@@ -123,6 +131,8 @@ TASKS = {
 def make(task: Literal["zodiac"], **settings: Any) -> Zodiac: ...
 @overload
 def make(task: Literal["movie"], **settings: Any) -> Movie: ...
+@overload
+def make(task: Literal["multiwoz"], **settings: Any) -> MultiWOZ: ...
 @overload
 def make(task: Literal["restaurant"], **settings: Any) -> SlotFilling: ...
 @overload

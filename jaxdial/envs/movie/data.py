@@ -6,10 +6,8 @@ Python 2's pickles, and TC-Bot breaks ties in the order of Python 2's dictionari
 
 import collections
 import functools
-import io
-import pickle
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +15,7 @@ from flax import struct
 
 from jaxdial import downloads
 from jaxdial.core import Array
+from jaxdial.downloads import unpickle
 from jaxdial.envs.movie.acts import COLUMNS, SLOTS
 from jaxdial.ops import bitset
 
@@ -146,16 +145,6 @@ def _held_out(goals: Sequence[Goal]) -> np.ndarray:
             kinds.setdefault((kind, frozenset(goal["request_slots"])), len(kinds)) % 5 == 1
         )
     return np.array(flags)
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"only plain data may be loaded, not {module}.{name}")
-
-
-def unpickle(content: bytes) -> Any:
-    """Dicts, lists, numbers and UTF-8 strings. Runs no code from the pickle."""
-    return _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()
 
 
 def dict_order(keys: Iterable[K]) -> list[K]:

@@ -8,9 +8,10 @@ import jaxdial as jd
 from jaxdial import downloads
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import Script
+from jaxdial.downloads import unpickle
 from jaxdial.envs.movie import tracker
 from jaxdial.envs.movie.acts import ACTS, COLUMNS, SLOTS
-from jaxdial.envs.movie.data import ABSENT, DONT_CARE, NO_MATCH, unpickle
+from jaxdial.envs.movie.data import ABSENT, DONT_CARE, NO_MATCH
 
 record = jax.jit(dialogues.record)
 
