@@ -65,6 +65,11 @@ def update(name, task, runs, gradient_steps=lambda learner: 0):
     return RunBatch.advance, (batch, jax.eval_shape(batch.start, None), 0, 1), passes
 
 
+def most_ppo_steps(ppo):
+    turns = ppo.dialogues_per_update * ppo.env.max_turns
+    return math.ceil(ppo.epochs * turns / (ppo.batch_size or turns))
+
+
 def planned_move():
     learner = jd.learner("likelihood", "negotiation")
 
@@ -81,9 +86,10 @@ def planned_move():
 PROGRAMS = {
     "pydial-turn": lambda: turn("pydial/CR/3"),
     "movie-turn": lambda: turn("movie"),
+    "multiwoz-turn": lambda: turn("multiwoz"),
     "dqn-update": lambda: update("dqn", "pydial/CR/3", RUNS, lambda dqn: dqn.gradient_steps),
     "gnn-update": lambda: update("gnn", "pydial/CR/3", RUNS, lambda dqn: dqn.gradient_steps),
-    "ppo-update": lambda: update("ppo", "pydial/CR/3", RUNS),
+    "ppo-update": lambda: update("ppo", "pydial/CR/3", RUNS, most_ppo_steps),
     "likelihood-update": lambda: update("likelihood", "spelling", 1),
     "badp-move": planned_move,
 }
