@@ -92,7 +92,14 @@ def _fitted(rows: list[list[str]], keys: Sequence[str]) -> list[list[list[str]]]
         return []
     widths = [min(max(map(len, column)), _WIDEST_TEXT) + 3 for column in zip(*rows, strict=True)]
     kept = [place for place, name in enumerate(rows[0]) if name in keys]
-    room = max(WIDTH - sum(widths[place] for place in kept), WIDTH // 3)
+    room = WIDTH - sum(widths[place] for place in kept)
+    if room < WIDTH / 2 and sum(widths) > WIDTH:  # The keys become one column, which wraps.
+        texts = format.captions(
+            [{rows[0][p]: row[p] for p in kept if row[p] != "-"} for row in rows[1:]]
+        )
+        others = [[cell for place, cell in enumerate(row) if place not in kept] for row in rows]
+        merged = [[text, *row] for text, row in zip(["setting", *texts], others, strict=True)]
+        return _fitted(merged, ["setting"])
     parts: list[list[int]] = [[]]
     for place in (place for place in range(len(widths)) if place not in kept):
         if sum(widths[each] for each in (*parts[-1], place)) > room:

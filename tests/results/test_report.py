@@ -71,6 +71,10 @@ def test_a_wide_table_is_cut_into_narrow_ones_that_lose_no_cell():
     assert all(len("   ".join(row)) <= report.WIDTH for part in parts for row in part)
     assert [cell for part in parts for cell in part[1][1:]] == rows[1][1:]
     assert {part[1][0] for part in parts} == {rows[1][0]}
+    first, *_ = report._fitted(rows, rows[0][:9])
+    assert first[1][0] == ", ".join(
+        f"{name}={cell}" for name, cell in [*zip(*rows, strict=True)][:9]
+    )
 
 
 def test_markup_stays_text_and_trouble_is_shown(tmp_path):
