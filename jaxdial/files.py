@@ -50,7 +50,7 @@ def read_text(path: Path, encoding: str = "auto") -> str:
             or ""
         )
     try:
-        text = content.decode(name).removeprefix("\ufeff")
+        text = content.decode(name).removeprefix("\ufeff").replace("\0", "")
     except (LookupError, UnicodeError) as error:
         cause = "is not text" if encoding == "auto" else f"cannot be read as {encoding} ({error})"
         raise UsageError(f"{path} {cause}; set encoding, as in encoding=utf-8") from error

@@ -21,7 +21,7 @@ Place = tuple[str, ...]  # the keys that lead to a value
 
 def read(path: Path, text: str, key: str, limit: RowLimit) -> Table:
     """`key` chooses among several lists of records."""
-    if path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json" or re.match(r"\s*\[\s*\{", text):
         records = _records_in(path, parse(path, text), key)
     else:
         lines = [(n, line) for n, line in enumerate(text.split("\n")) if line.strip()]
@@ -91,7 +91,7 @@ def _records_in(path: Path, found: Any, key: str) -> list[Any]:
             raise UsageError(
                 f"{path} looks like PyDial's rules, whose name must end in -rules.json"
             )
-        if key in parts:
+        if key and key in parts:
             found, key = parts[key], ""
         elif isinstance(parts.get("columns"), list) and _is_table(parts.get("data"), list):
             return [parts["columns"], *parts["data"]]  # as pandas writes with orient="split"

@@ -91,8 +91,10 @@ def are_in(found: Table) -> bool | None:
     has_name = any(name in header.NAME_WORDS for name in tops)
     has_name |= any(c.name.rpartition("_")[2] in header.NAME_WORDS[:2] for c in columns)
     used = [column for column in columns if not column_roles.is_key(column)]
-    if _headed(found, _SOURCES, _TARGETS) and len(used) <= 2:
-        return True
+    if headed := _headed(found, _SOURCES, _TARGETS):
+        has_texts = not column_roles.is_short(columns[headed[1][0]], 2, 30)
+        if len(used) <= 2 or (has_texts and not has_name):
+            return True
     if not has_name and {c.name for c in used} & _SOURCES and {c.name for c in used} & _TARGETS:
         return None
     if len(columns) > 2:

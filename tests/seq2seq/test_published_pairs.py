@@ -39,6 +39,11 @@ def test_sentences_beside_ids_or_a_licence_are_pairs(tmp_path):
     assert len(read(tmp_path / "epo.txt", columns="2,4", header=True)) == 11
 
 
+def test_named_sentences_are_pairs_beside_any_other_column(tmp_path):
+    rows = [("topic", "answer", "question"), *(("ab"[len(a) % 2], b, a) for a, b in PAIRS)]
+    assert read(tmp_path / "a.tsv", lines(rows)) == PAIRS
+
+
 def test_texts_that_could_be_a_domain_get_one_hint_that_works(tmp_path):
     pairs = [(a[:-1], b[:-1]) for a, b in PAIRS]
     (path := tmp_path / "a.txt").write_text(lines((*pair, "by " + pair[0]) for pair in pairs))
