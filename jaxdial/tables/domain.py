@@ -6,6 +6,7 @@ Rows that are left out or renamed are told in a warning.
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import re
 import warnings
@@ -85,18 +86,8 @@ class OwnDomain(SlotFilling):
         return cls(domain, goals, address, reading=options, read_with=options, unused=unused)
 
     def saved(self) -> dict[str, Any]:
-        ontology = self.domain.ontology
-        fields = {
-            "entity": ontology.entity,
-            "name": ontology.name,
-            "constraints": ontology.constraints,
-            "columns": ontology.columns,
-            "listed": [(slot, "\t".join(values)) for slot, values in ontology.listed],
-            "rows": list(map("\t".join, ontology.rows)),  # No cell has a tab, once it is tidy.
-        }
-        fields |= {"lists": ontology.lists} if ontology.lists else {}
         options = dataclasses.asdict(self.read_with)
-        return {"domain": fields, "reading": options, "unused": self.unused}
+        return {"domain": _saved(self.domain.ontology), "reading": options, "unused": self.unused}
 
     def check(self) -> None:
         super().check()
@@ -120,6 +111,18 @@ class OwnDomain(SlotFilling):
         lines = (f"  {role:<12} {', '.join(names) or 'none'}" for role, names in parts.items())
         title = f"{self.task}: {len(ontology.rows):,} rows, entity={ontology.entity}"
         return "\n".join([title, *lines])
+
+
+@functools.lru_cache(maxsize=2)  # A sweep asks once for each point of its grid.
+def _saved(ontology: Ontology) -> dict[str, Any]:
+    return {
+        "entity": ontology.entity,
+        "name": ontology.name,
+        "constraints": ontology.constraints,
+        "columns": ontology.columns,
+        "listed": [(slot, "\t".join(values)) for slot, values in ontology.listed],
+        "rows": list(map("\t".join, ontology.rows)),  # No cell has a tab, once it is tidy.
+    } | ({"lists": ontology.lists} if ontology.lists else {})
 
 
 def read_ontology(path: Path, options: TableOptions) -> tuple[Ontology, tuple[str, ...]]:

@@ -20,6 +20,7 @@ from jaxdial.ops import bitset
 from jaxdial.registry import learners, tasks
 from jaxdial.run.engine import Engine
 from jaxdial.seq2seq import own_pairs
+from jaxdial.storage import description
 
 TINY = "name,area,parking,phone\nBell,north,yes,01\nRose,south,,02\n"
 
@@ -171,6 +172,15 @@ def test_a_joined_task_keeps_its_own_tables(tiny):
     tiny.unlink()
     saved = json.loads(json.dumps(joined.saved()))
     chex.assert_trees_all_equal(tasks.restore(joined.task, saved), joined)
+
+
+def test_the_points_of_a_grid_share_the_work_on_their_table(large, monkeypatch):
+    first, other = description.describe(large), large.replace(error_rate=0.3)
+    assert other.saved()["domain"] is large.saved()["domain"]
+    digested, pieces = [], description._pieces
+    monkeypatch.setattr(description, "_pieces", lambda part: digested.append(part) or pieces(part))
+    assert description.describe(other) == first | {"error_rate": 0.3}
+    assert not any(part is large.domain or part is large.goals for part in digested)
 
 
 def test_the_choice_of_columns_cannot_be_swept(tiny):
