@@ -158,7 +158,8 @@ class _Sheet:
         self.uncomputed = ""  # the first cell, of those read, that has a formula and no result
 
     def has_table(self) -> bool:
-        return sum(len(cells) > 1 for _, cells in itertools.islice(self.rows(), 2 * TOP_ROWS)) > 1
+        top = (cells for _, cells in itertools.islice(self.rows(), 2 * TOP_ROWS) if len(cells) > 1)
+        return len(list(itertools.islice(top, 2))) == 2
 
     def rows(self) -> Iterator[tuple[int, Cells]]:
         """Those that are not empty. A row or a cell that gives no place follows the last."""
