@@ -164,7 +164,8 @@ class Dataset(struct.PyTreeNode):
             names = (name for name in arrays if name.partition(".")[0] == head)
             return {name.partition(".")[2]: arrays[name] for name in names}
 
-        obs, form = list(below("obs").values()), jax.tree.structure(_first_timestep(env).obs)
+        obs = list(below("obs").values())
+        form: Any = jax.tree.structure(_first_timestep(env).obs)
         data = cls(
             obs=form.unflatten(obs) if len(obs) == form.num_leaves else obs,
             actions=arrays.get("actions", below("actions")),
@@ -239,7 +240,7 @@ def collected(env: Env, policy: Policy, key: Key, count: int) -> Dataset:
 
 
 @jit_by_class
-def _played(env: Env, policy: Policy, key: Key, numbers: Array) -> Dataset:
+def _played(env: Env, policy: Policy, key: Key, numbers: Any) -> Dataset:
     history, taken = dialogues.record(env, policy, random.fold_in(key, numbers))
     timestep, outcome = history.timestep, jax.tree.map(lambda x: x[:, -1], history.outcome())
     is_real = ~timestep.done[:, :-1]
@@ -260,8 +261,9 @@ def _first_timestep(env: Env) -> Any:
 
 def _structured(obs: PyTree, like: PyTree) -> PyTree:
     """`obs` [N, T] in the structure of `like`, if it has that or is flat."""
-    parts, form = jax.tree.flatten(like)
-    if form.num_nodes > 1 and jax.tree.structure(obs) == form:
+    parts = jax.tree.leaves(like)
+    form: Any = jax.tree.structure(like)
+    if form.num_nodes > 1 and form == jax.tree.structure(obs):
         return obs
     obs, size = _array("obs", obs), jax.eval_shape(networks.flat, like).size
     if form.num_nodes == 1 and obs.shape[2:] == like.shape:

@@ -64,7 +64,7 @@ def initial_memory(net: nn.Module, obs: PyTree) -> PyTree:
 def init(net: nn.Module, key: Key, obs: PyTree, actions: int | None) -> tuple[PyTree, PyTree]:
     """First weights for a task with so many `actions`, and `obs` in the form that `net` takes."""
 
-    def run(*inputs: PyTree, **modes: bool) -> tuple[PyTree, PyTree]:
+    def run(*inputs: PyTree, **modes: Any) -> tuple[PyTree, PyTree]:
         result, weights = net.init_with_output(key, *inputs, **modes)
         return result, (weights, inputs[0])
 
@@ -83,7 +83,7 @@ def apply(
     """The outputs [A] and the next memory. With a `key` it is learning, and draws its noise."""
     rngs = None if key is None else {"noise": key, "dropout": key}
 
-    def run(*inputs: PyTree, **modes: bool) -> tuple[PyTree, None]:
+    def run(*inputs: PyTree, **modes: Any) -> tuple[PyTree, None]:
         return net.apply(weights, *inputs, rngs=rngs, **modes), None
 
     return _call(net, run, obs, memory, key is not None, actions)[:2]

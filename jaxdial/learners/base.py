@@ -106,7 +106,7 @@ class DialogueLearner(Configurable):
     def __post_init__(self) -> None:
         """A setting that was left out takes the task's tuned value, if it has one."""
         super().__post_init__()
-        if left_out := vars(self).pop("_left_out", None):
+        if (left_out := vars(self).pop("_left_out", None)) and not isinstance(self.env, type):
             tuned = self._task_settings().items()
             own = {name: value for name, value in tuned if name.partition(".")[0] in left_out}
             vars(self).update(vars(override(self, own)))
@@ -280,7 +280,8 @@ class DialogueLearner(Configurable):
     ) -> tuple[PyTree, optax.OptState, Metrics]:
         """Takes so many gradient `steps` from these `weights` and this `optimizer_state`.
 
-        `loss(weights, step)` gives a number and a dict of metrics.
+        `loss(weights, step)` gives a number, and a dict of metrics that are numbers or arrays of
+        one shape.
 
         Returns:
             The new weights and optimizer state, and the metrics' means. Those include the `loss`,
@@ -320,7 +321,7 @@ class DialogueLearner(Configurable):
         """With these `settings` of a `BehaviourPolicy`, and with `explore` if it is a user's."""
         explore = jax.tree_util.Partial(type(self)._explored, self, played)
         own = explore if self._is_replaced("explore") else None
-        return BehaviourPolicy(self.greedy_policy(weights), *settings, explore=own)
+        return BehaviourPolicy(self.greedy_policy(weights), *settings).replace(explore=own)
 
     def _explored(
         self: Any, played: Array, key: Key, outputs: Array, timestep: TimeStep
@@ -384,7 +385,7 @@ class DialogueLearner(Configurable):
 
 
 @in_default_modes
-def linear(start: float, end: float, progress: Array) -> Array:
+def linear(start: float, end: float, progress: Array | float) -> Array:
     """A schedule that reaches `end` at a progress of 1, and stays there."""
     return end + (start - end) * jnp.maximum(1 - progress, 0)
 

@@ -173,7 +173,8 @@ class DQN(DialogueLearner):
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Update number `step`: fills the replay of `state` from `key`, then calls `learn`."""
         play_key, learn_key = random.split(key)
-        played, outcome = step * self.dialogues_per_update, {}
+        played = step * self.dialogues_per_update
+        outcome: Metrics = {}
         if self.data is None:
             behaviour = self._behaviour_policy(state.weights, played)
             history, actions, outcome = self.play(play_key, behaviour)
@@ -199,7 +200,7 @@ class DQN(DialogueLearner):
             keys = random.split(random.fold_in(own_key, 2**31 - 1), count)
             assess = functools.partial(self._assess, weights, target)
             losses, metrics = batches.assessed(assess, source.draw(own_key, count), keys)
-            return losses.mean() + self._penalty(weights), jax.tree.map(jnp.mean, metrics)
+            return losses.mean() + self._penalty(weights), metrics
 
         progress = played / self.gradient_horizon if self.data is None else 0
         steps = jnp.ceil(linear(1, self.gradient_share, progress) * self.gradient_steps)

@@ -124,7 +124,7 @@ class Rated(DialogueLearner):
             mean_loss, self.gradient_steps, state.weights, state.optimizer_state
         )
         state = state.replace(weights=weights, optimizer_state=optimizer_state)
-        return state, self._logged(outcome, learnt)
+        return state, {**outcome, "loss": learnt["loss"]}
 
     def loss(self, weights: PyTree, state: State, decision: Decision) -> Array:
         """-log pi(a | s) in a success, or -blame * log(1 - pi(a | s)); and the drift there.

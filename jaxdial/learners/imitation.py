@@ -115,7 +115,7 @@ class Imitation(DialogueLearner):
             batch_key, noise_key = random.split(random.fold_in(learn_key, number))
             places, keys = source.draw(batch_key, count), random.split(noise_key, count)
             losses, metrics = batches.assessed(functools.partial(assess, weights), places, keys)
-            return losses.mean() + self._penalty(weights), jax.tree.map(jnp.mean, metrics)
+            return losses.mean() + self._penalty(weights), metrics
 
         def assess(weights: PyTree, example: Example, key: Key) -> tuple[Array, Metrics]:
             loss, metrics = self._assess(weights, example, key)

@@ -113,27 +113,35 @@ def descend(
 ) -> tuple[PyTree, optax.OptState, Metrics]:
     """So many `steps` of `optimizer(step)` on `loss(weights, step)`, which also gives metrics.
 
-    Returns their means and the mean `loss`, with the last step's `gradient_norm`.
+    Those are numbers, or arrays of one shape. Returns their means and the mean `loss`, with the
+    last step's `gradient_norm`.
     """
 
     @functools.partial(jax.jit, inline=True)  # so that finding its shapes takes no second trace
-    def differentiated(weights: PyTree, step: Array) -> tuple[Metrics, PyTree]:
+    def differentiated(weights: PyTree, step: Array) -> tuple[tuple[Array, Metrics], PyTree]:
         (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(weights, step)
-        return jax.tree.map(jnp.float32, {**metrics, "loss": value}), gradient
+        return (narrowed(value), metrics), gradient
+
+    # Each kernel takes time, also to compile. So the metrics share one, and so do the weights.
+    def stacked(metrics: Metrics) -> Array:
+        return jnp.array(jnp.broadcast_arrays(*metrics.values()), jnp.float32)
 
     def take_step(step: Array, carry: PyTree) -> PyTree:
-        weights, state, totals, _ = carry
-        metrics, gradient = differentiated(weights, jax.lax.convert_element_type(step, jnp.int32))
-        totals = jax.tree.map(jnp.add, totals, metrics)
-        return *gradient_step(optimizer(step), gradient, weights, state), totals, gradient
+        weights, state, total, totals, _ = carry
+        number = jax.lax.convert_element_type(step, jnp.int32)
+        (value, metrics), gradient = differentiated(weights, number)
+        weights, state = gradient_step(optimizer(step), gradient, weights, state)
+        return weights, state, total + value, totals + stacked(metrics), gradient
 
-    shapes = differentiated.eval_shape(weights, np.int32(0))
-    start = weights, state, *jax.tree.map(jnp.zeros_like, shapes)
-    weights, state, totals, gradient = gpu.fori_loop(steps, take_step, start)
-    means = jax.tree.map(lambda total: total / jnp.maximum(jnp.int32(steps), 1), totals)
-    # End to end, since a kernel for each of a GNN's arrays would take long to compile.
+    (_, named), gradient = differentiated.eval_shape(weights, np.int32(0))
+    zeros = jax.tree.map(jnp.zeros_like, (jax.eval_shape(stacked, named), gradient))
+    start = weights, state, jnp.float32(0), *zeros
+    weights, state, total, totals, gradient = gpu.fori_loop(steps, take_step, start)
+    count = jnp.maximum(jnp.int32(steps), 1)
+    means = dict(zip(named, totals.mean(tuple(range(1, totals.ndim))) / count, strict=True))
     entries = jnp.concatenate(jax.tree.map(jnp.ravel, jax.tree.leaves(gradient)), dtype=jnp.float32)
-    return weights, state, {"gradient_norm": jnp.sqrt((entries**2).sum())} | means
+    norm = jnp.sqrt(jnp.dot(entries, entries, precision="highest"))
+    return weights, state, {"gradient_norm": norm, **means, "loss": total / count}
 
 
 def clipped(norm: float, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

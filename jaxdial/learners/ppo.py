@@ -156,8 +156,8 @@ class PPO(DialogueLearner):
                 found = jax.tree.map(lambda x: x * chosen.turns / lengths.mean(), found)
             counts = places < jnp.minimum((batch + 1) * stride, total)
             penalty = self._penalty(weights.actor) + self._penalty(weights.critic)
-            metrics = jax.tree.map(lambda x: x.mean(where=counts), found[1])
-            return found[0].sum(where=counts) / stride + penalty, metrics
+            losses, metrics = found
+            return losses.sum(where=counts) / stride + penalty, metrics
 
         weights, optimizer_state, learnt = self.descend(
             mean_loss, -(-total // stride), state.weights, state.optimizer_state

@@ -82,10 +82,15 @@ class Replay(struct.PyTreeNode):
         chex.assert_tree_shape_prefix(items, turns.shape)
         steps = jnp.arange(jax.tree.leaves(items)[0].shape[1], dtype=jnp.int32)
         turns, capacity = turns.astype(jnp.int32)[:, None], len(self.slots)
-        is_stored = steps < (turns if rows is None else rows[:, None])
-        is_drawn = (steps < turns) & (True if drawn is None else drawn)
-        places, next_row, _ = _appended(is_stored, self.next_row, len(self.spans))
-        slots, cursor, counts = _appended(is_drawn, self.cursor, capacity)
+        stored = turns if rows is None else rows[:, None]
+        is_drawn, counts = steps < turns, _counted(turns, steps)
+        if drawn is not None:
+            is_drawn &= drawn
+            counts = jnp.cumsum(is_drawn.ravel(), dtype=jnp.int32).reshape(is_drawn.shape)
+        places, next_row = _appended(
+            steps < stored, _counted(stored, steps), self.next_row, len(self.spans)
+        )
+        slots, cursor = _appended(is_drawn, counts, self.cursor, capacity)
         spans = jnp.stack(jnp.broadcast_arrays(steps, turns, self.added + counts[:, -1:]), -1)
         items, spans = jax.tree.map(
             lambda all, new: all.at[places].set(new, mode="drop"),
@@ -129,12 +134,16 @@ class Replay(struct.PyTreeNode):
         return jax.tree.map(lambda x: x[rows], self.items)
 
 
-def _appended(valid: Array, cursor: Array, length: int) -> tuple[Array, Array, Array]:
-    """Where the `valid` entries go in a ring, its next cursor, and their running count.
+def _counted(lengths: Array, steps: Array) -> Array:
+    """The running count [B, T] of each dialogue's first `lengths` [B, 1] steps."""
+    return jnp.cumsum(lengths, 0, jnp.int32) - jnp.maximum(jnp.int32(lengths) - steps - 1, 0)
+
+
+def _appended(valid: Array, counts: Array, cursor: Array, length: int) -> tuple[Array, Array]:
+    """Where the `valid` entries go in a ring, by their running `counts`, and its next cursor.
 
     The others get a place past its end, as do those that later ones would overwrite.
     """
-    counts = jnp.cumsum(valid.ravel(), dtype=jnp.int32).reshape(valid.shape)
     total = counts[-1, -1]
     places = jnp.where(valid & (counts > total - length), (cursor + counts - 1) % length, length)
-    return places, (cursor + total) % length, counts
+    return places, (cursor + total) % length

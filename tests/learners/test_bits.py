@@ -77,8 +77,9 @@ def test_bits_are_drawn_by_their_sigmoids_and_epsilon_flips_one(temperature, eps
     assert drawn.mean(0).tolist() == pytest.approx(chances, abs=0.012)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
-    "kind", [jd.PPO, *(pytest.param(k, marks=pytest.mark.medium) for k in (jd.A2C, jd.Imitation))]
+    "kind", [jd.PPO, jd.Imitation, pytest.param(jd.A2C, marks=pytest.mark.slow)]
 )
 def test_it_learns_the_best_set_and_never_sets_a_masked_bit(kind):
     run = jd.train(kind(Order()), budget=2_000, eval_every=2_000, **QUICK)
@@ -105,6 +106,11 @@ def test_the_task_passes_its_check_and_its_policies_play():
 def test_a_learner_of_single_actions_refuses(kind):
     with pytest.raises(jd.UsageError, match="cannot learn Order, whose action_kind is 'bits'; PPO"):
         kind(Order()).check()
+
+
+def test_a_class_in_place_of_a_task_is_refused():
+    with pytest.raises(jd.UsageError, match="expected an environment"):
+        jd.PPO(Order).check()
 
 
 def test_a_task_brings_its_default_learner_and_settings(monkeypatch):

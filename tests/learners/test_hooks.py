@@ -37,6 +37,7 @@ def first_update(learner, step=0):
     return jax.jit(lambda own: own.update(KEY, own.init(KEY), jnp.int32(step)))(learner)
 
 
+@pytest.mark.medium
 def test_dqns_metrics_by_hand():
     learner = Stopper(Corridor(), Row(), temperature=0.5, **PLAIN)
     chances = np.exp([4, 6]) / np.exp([4, 6]).sum()

@@ -75,6 +75,7 @@ def with_dropout(layer):
         jd.NNX(Perceptron),
     ],
 )
+@pytest.mark.medium
 def test_dropout_acts_only_in_a_loss(net):
     learner = jd.DQN(Corridor(), net)
 
@@ -93,7 +94,7 @@ def test_an_nnx_module_may_be_recurrent():
     assert state.average_actor["params"]["head.kernel"].shape == (10, 4)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_an_nnx_module_learns_from_its_own_weights_in_each_seed_and_loads(tmp_path):
     net = jd.NNX(functools.partial(Perceptron, rate=0.1))
     learner = small_dqn(

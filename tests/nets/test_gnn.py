@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from toys import QUICK
 import jaxdial as jd
 from jaxdial.nets import gnn
 from jaxdial.nets.gnn import Nodes
+from jaxdial.workarounds import graphs
 
 SMALL = {
     "slot_hidden": (6, 5, 4),
@@ -202,3 +205,10 @@ def test_the_plotted_attention_sums_to_one_over_the_slots():
     np.testing.assert_allclose(shares[:, :3].sum(1), 1, atol=1e-6)
     with pytest.raises(jd.UsageError, match="turn=1 is above"):
         jd.plot_attention(Whisper(), policy, turn=1)
+
+
+@given(st.lists(st.sampled_from([0.0, 0.25, 0.5, 1.0]), min_size=6, max_size=6))
+def test_masked_maxima_are_the_largest_values_with_their_repeats(values):
+    with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+        found = graphs.top_k(np.float32(values), 5)
+    assert found.tolist() == sorted(values, reverse=True)[:5]
