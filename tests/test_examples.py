@@ -49,6 +49,17 @@ def test_notebook_runs_and_draws(path, tmp_path):
     assert any("text/html" in output.get("data", {}) for output in outputs)
 
 
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebook_can_be_read_without_running_it(path):
+    cells = nbformat.read(path, as_version=4).cells
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    outputs = [output for cell in code for output in cell.outputs]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not any(output.get("name") == "stderr" or "ename" in output for output in outputs)
+    assert "pip install" in cells[0].source and path.stat().st_size < 500_000
+
+
 @pytest.fixture
 def readers_folder(page, tmp_path, monkeypatch):
     """The working folder, with what the page takes its reader to have."""
