@@ -96,7 +96,7 @@ def collect(
     """
     count, key = whole_number("episodes", episodes, high=10**6), random.key_of(seed)
     task: Any = as_task(env)
-    return datasets.collected(as_dialogue(task).unwrapped, policy, key, count)
+    return datasets.collected(as_dialogue(task).as_given, policy, key, count)
 
 
 def rule_policy(env: Task | Env) -> Policy:

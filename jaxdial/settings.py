@@ -92,6 +92,7 @@ class Configurable(struct.PyTreeNode):
     _tuned_names: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
+        _keep_settings(cls)
         super().__init_subclass__(**options)
         cls._tuned_names = tuple(f.name for f in dataclasses.fields(cls) if f.default is TUNED)
         if cls.__module__.startswith("jaxdial."):
@@ -124,6 +125,21 @@ class Configurable(struct.PyTreeNode):
                 f"pass {part}={call}{own}=...)"
             )
         return super().__new__(cls)
+
+
+def _keep_settings(kind: Any) -> None:
+    """Makes a subclass's `discount = 0.9` the default of the setting that it inherits.
+
+    A dataclass would ignore that line or, if it is annotated, forget that a setting is static.
+    """
+    annotations = inspect.get_annotations(kind)
+    for field in dataclasses.fields(kind):
+        value = vars(kind).get(field.name, field)
+        is_constant = "ClassVar" in str(annotations.get(field.name))
+        if not is_constant and not isinstance(value, dataclasses.Field | property):
+            annotations.setdefault(field.name, field.type)
+            setattr(kind, field.name, same_setting(kind, field.name, default=value))
+    kind.__annotations__ = annotations
 
 
 def documented(kind: type[T]) -> type[T]:

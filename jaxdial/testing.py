@@ -52,7 +52,7 @@ def check_env(env: Env, episodes: int = 64, seed: int = 0) -> None:
     keys = random.split(random.key_of(seed), 2 * whole_number("episodes", episodes))
     try:
         seen = _check_one(env, keys)
-        held_out = as_dialogue(env).held_out().unwrapped
+        held_out = as_dialogue(env).held_out().as_given
         if held_out is not env:
             alike = _shapes(_check_one(held_out, keys).obs) == _shapes(seen.obs)
             alike &= tuple(held_out.action_names) == tuple(env.action_names)

@@ -14,7 +14,7 @@ from jaxdial.agents.policies import Greedy, Random
 from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
 from jaxdial.envs.speech import Live
 from jaxdial.errors import UsageError
-from jaxdial.settings import Configurable, fields_of, same_setting
+from jaxdial.settings import Configurable, fields_of
 from jaxdial.workarounds import random
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ class DialogueTask(Task, Configurable):
         def max_turns(self) -> int: ...
 
     def __init_subclass__(cls, **options: Any) -> None:
-        _keep_settings(cls)
         super().__init_subclass__(**options)
         if "__getattr__" in vars(cls):
             raise UsageError(
@@ -108,7 +107,7 @@ class DialogueTask(Task, Configurable):
         raise UsageError(f"{self.task} has no live dialogues; zodiac and slot-filling tasks do")
 
     @property
-    def unwrapped(self) -> Env:
+    def as_given(self) -> Env:
         """The environment as its user gave it."""
         return self
 
@@ -119,32 +118,14 @@ class DialogueTask(Task, Configurable):
         return isinstance(policy, Greedy) and not policy.misfit(self)
 
     def evaluate(self, policy: Policy, key: Key, count: int) -> dict[str, float]:
-        outcomes = evaluation.outcomes(self.unwrapped, policy, key, count)
+        outcomes = evaluation.outcomes(self.as_given, policy, key, count)
         return evaluation.summarise(outcomes, self.ratios)
 
     def episodes(self, policy: Policy, key: Key, count: int) -> "pd.DataFrame":
-        return evaluation.table(
-            evaluation.outcomes(self.unwrapped, policy, key, count), self.ratios
-        )
+        return evaluation.table(evaluation.outcomes(self.as_given, policy, key, count), self.ratios)
 
     def transcript(self, policy: Policy, key: Key, episode: int) -> str:
-        return evaluation.transcript(self.unwrapped, policy, key, episode, self.narrate)
-
-
-def _keep_settings(kind: Any) -> None:
-    """Makes a subclass's `max_turns = 10` the default of the setting that it inherits.
-
-    A dataclass would ignore that line or, if it is annotated, forget that the setting is static.
-    """
-    annotations = inspect.get_annotations(kind)
-    for field in dataclasses.fields(kind):
-        value = vars(kind).get(field.name)
-        if isinstance(value, int | float | str | tuple | Configurable) and "ClassVar" not in str(
-            annotations.get(field.name)
-        ):
-            annotations.setdefault(field.name, field.type)
-            setattr(kind, field.name, same_setting(kind, field.name, default=value))
-    kind.__annotations__ = annotations
+        return evaluation.transcript(self.as_given, policy, key, episode, self.narrate)
 
 
 class OwnEnv(DialogueTask):
@@ -176,7 +157,7 @@ class OwnEnv(DialogueTask):
         return self.env.step(key, state, action)
 
     @property
-    def unwrapped(self) -> Env:
+    def as_given(self) -> Env:
         return self.env
 
     @property
@@ -222,7 +203,7 @@ class OwnEnv(DialogueTask):
 
     def held_out(self) -> Self:
         if inner := self._forwarded("held_out"):
-            tested = {name: task.held_out().unwrapped for name, task in inner.items()}
+            tested = {name: task.held_out().as_given for name, task in inner.items()}
             return self.replace(env=dataclasses.replace(self.env, **tested))
         tested = self._method("held_out")()
         return self if tested is self else self.replace(env=tested)

@@ -229,7 +229,7 @@ class Wrapper(DialogueTask):
         return self._around(self._task.as_saved(saved))
 
     def _around(self, task: DialogueTask) -> Self:
-        return self if task.unwrapped is self.env else self.replace(env=task.unwrapped)
+        return self if task.as_given is self.env else self.replace(env=task.as_given)
 
     def saved(self) -> dict[str, Any] | None:
         return self._task.saved()

@@ -187,7 +187,7 @@ class DialogueVectorEnv(vector.VectorEnv):
 def _built(task: Task, settings: dict[str, Any]) -> Env:
     is_named = isinstance(task, str | os.PathLike)
     env: Any = make(task, **settings) if is_named else override(task, settings)  # type: ignore[arg-type]
-    return as_dialogue(validated(env)).unwrapped
+    return as_dialogue(validated(env)).as_given
 
 
 def _spaces(env: Env, obs_size: int) -> tuple[Any, Any]:

@@ -206,7 +206,7 @@ class DialogueLearner(Configurable):
 
     def held_out(self) -> Self:
         """This learner with the task of its final evaluation."""
-        return self.replace(env=self._task.held_out().unwrapped)
+        return self.replace(env=self._task.held_out().as_given)
 
     def score(self, outcomes: Metrics) -> dict[str, float]:
         """The mean and standard error of each of a trial's `outcomes`."""

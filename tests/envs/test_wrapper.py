@@ -114,7 +114,7 @@ def test_every_member_of_a_task_is_forwarded_or_known_to_need_no_forwarding():
     assert declared - set(vars(jd.Wrapper)) == {
         *("accepts", "benchmarks", "chats_as_trained", "episode_count", "episode_name"),
         *("episodes", "evaluate", "facing", "layout", "player", "scoring", "transcript"),
-        *("learners", "unwrapped", "version", "with_settings"),
+        *("learners", "as_given", "version", "with_settings"),
     }
 
 

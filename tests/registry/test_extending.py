@@ -97,3 +97,15 @@ def test_they_can_be_timed(run, monkeypatch):
     monkeypatch.setattr(jax, "clear_caches", lambda: None)  # Other tests share their programs.
     rows = run("bench hallway:rule hallway:stubborn --batches 2 --json")
     assert [(row["unit"], row["batch"]) for row in rows] == [("turns", 2), ("dialogues", 2)]
+
+
+def test_a_plain_line_in_a_subclass_sets_a_settings_default():
+    class Short(jd.DQN):
+        discount = 0.5
+        n_step: int = 2
+        net = jd.MLP((4,))
+
+    env = jd.make("zodiac")
+    learner = Short(env)
+    assert (learner.discount, learner.n_step, learner.net.hidden) == (0.5, 2, (4,))
+    assert len(jax.tree.leaves(learner)) == len(jax.tree.leaves(jd.DQN(env)))
