@@ -310,7 +310,7 @@ def likelihood_term(
 
     def nll() -> Array:
         trace: Any = learner.actor.apply(actor, memory, target, key=key, method="teacher_force")
-        return trace.cross_entropy(target, tokens.mask(target), learner.smoothing)
+        return tokens.cross_entropy(trace.logits, target, tokens.mask(target), learner.smoothing)
 
     return mixing * jax.lax.cond(mixing > 0, nll, lambda: 0.0)
 

@@ -50,7 +50,7 @@ class Likelihood(SequenceLearner):
         """
         trace: Any = self.actor.apply(weights["actor"], batch.source, batch.target, key)
         mask = tokens.mask(batch.target)
-        loss = trace.cross_entropy(batch.target, mask, self.smoothing)
+        loss = tokens.cross_entropy(trace.logits, batch.target, mask, self.smoothing)
         return loss, {"loss": loss, "tokens": mask.sum().astype(float)}
 
     def paper(self) -> Self:
@@ -69,7 +69,7 @@ class Likelihood(SequenceLearner):
             chunk = pairs[rows % len(pairs.source)]
             trace: Any = self.actor.apply(weights["actor"], chunk.source, chunk.target)
             mask = tokens.mask(chunk.target) & (rows < len(pairs.source))[:, None]
-            return -trace.cross_entropy(chunk.target, mask)
+            return -tokens.cross_entropy(trace.logits, chunk.target, mask)
 
         chunks = -(-len(pairs.source) // _CHUNK)
         return jax.lax.map(log_likelihood, jnp.arange(chunks * _CHUNK).reshape(chunks, -1)).mean()

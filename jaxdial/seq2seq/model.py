@@ -10,9 +10,9 @@ from flax import linen as nn
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
-from jaxdial.seq2seq.protocol import Carry, Readout, Trace
+from jaxdial.seq2seq.protocol import Carry, Trace
 from jaxdial.settings import documented, fixed, setting
-from jaxdial.text import large_vocabulary, rnn, tokens
+from jaxdial.text import rnn, tokens
 from jaxdial.workarounds import loops
 from jaxdial.workarounds.loops import Product
 
@@ -127,7 +127,7 @@ class AttentionRNN(nn.Module):
             return loops.product(x, matrices[name])
 
         carry, _ = _decoder_step(times, constants, carry, gates)
-        return carry, self._readout(carry, None).logits
+        return carry, self._logits(carry, None)
 
     def teacher_force(
         self, memory: Memory, output: Array, extra: Array | None = None, key: Key | None = None
@@ -144,7 +144,7 @@ class AttentionRNN(nn.Module):
         start = self.begin(memory)
         steps = loops.rnn_scan(_decoder_step, *self._decoder(memory), start, gates)
         carries, attention = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)
-        return Trace.of(self._readout(carries, keys[1]), carries, attention)
+        return Trace(self._logits(carries, keys[1]), carries, attention)
 
     def _decoder(self, memory: Memory) -> tuple[dict[str, Array], PyTree]:
         """What each step multiplies by, and what else it reads."""
@@ -156,31 +156,21 @@ class AttentionRNN(nn.Module):
 
     def _gates(self, table: str, read: Array, gru: str, key: Key | None) -> Array:
         """What tokens add to the gates of a GRU."""
-        vectors, bias = jnp.asarray(self.weights[table]), self.weights[f"{gru}_bias"]
-        scale, is_whole = (
-            1 if self.init_range else self.embedding**0.5,
-            key is None or not self.dropout,
-        )
-        if large_vocabulary.pays(len(vectors)):
-            if is_whole and jnp.ndim(read) == 2:
-                matrix = scale * self.weights[f"{gru}_input"]
-                return large_vocabulary.projected(vectors, matrix, bias, read)
-            vectors = scale * vectors[read]
-        elif len(vectors) <= self.embedding and is_whole:
+        vectors = jnp.asarray(self.weights[table]) * (1 if self.init_range else self.embedding**0.5)
+        if len(vectors) <= self.embedding and (key is None or not self.dropout):
             # A small table is cheaper to project whole, and to index by a product.
-            projected = self._dense(f"{gru}_input", vectors * scale)
-            return loops.dense(nn.one_hot(read, len(vectors)), projected) + bias
+            projected = self._dense(f"{gru}_input", vectors)
+            gates = loops.dense(nn.one_hot(read, len(vectors)), projected)
         else:
-            vectors = (vectors * scale)[read]
-        return self._dense(f"{gru}_input", rnn.dropped(vectors, self.dropout, key)) + bias
+            gates = self._dense(f"{gru}_input", rnn.dropped(vectors[read], self.dropout, key))
+        return gates + self.weights[f"{gru}_bias"]
 
-    def _readout(self, carry: Carry, key: Key | None) -> Readout:
-        features, matrix = rnn.dropped(carry.features, self.dropout, key), self.weights["output"]
+    def _logits(self, carry: Carry, key: Key | None) -> Array:
+        logits = self._dense("output", rnn.dropped(carry.features, self.dropout, key))
         if self.tied:
-            features = jnp.tanh(loops.dense(features, matrix))
-            matrix = self.weights["target_embedding"].T
-        bias = self.weights["output_bias"]
-        return Readout(loops.dense(features, matrix) + bias, features, matrix.T, bias)
+            table = self.weights["target_embedding"]
+            logits = loops.dense(jnp.tanh(logits), table.T)
+        return logits + self.weights["output_bias"]
 
     def _dense(self, name: str, x: Array) -> Array:
         return loops.dense(x, self.weights[name])

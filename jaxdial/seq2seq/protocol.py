@@ -13,7 +13,7 @@ from flax import struct
 
 from jaxdial.core import Array, Key, PyTree
 from jaxdial.errors import UsageError
-from jaxdial.text import large_vocabulary, tokens
+from jaxdial.text import tokens
 from jaxdial.workarounds import random
 from jaxdial.workarounds.modes import in_default_modes
 
@@ -41,15 +41,6 @@ class Carry(struct.PyTreeNode):
         return jnp.concatenate(jax.tree.leaves([self.state, self.context]), -1)
 
 
-class Readout(struct.PyTreeNode):
-    """Logits with their factors: `features @ table.T + bias`."""
-
-    logits: Array
-    features: Array
-    table: Array
-    bias: Array
-
-
 class Trace(struct.PyTreeNode):
     """The decoder at each step of a given output, before it has read that step's token.
 
@@ -57,27 +48,11 @@ class Trace(struct.PyTreeNode):
         logits: [B, T, target_size].
         carries: a `Carry` of arrays [B, T, ...], which needs no cache.
         attention: [B, T, S], over the source. Only a critic with a `pointer` needs it.
-        readout: how the logits were made, which lets the likelihood loss skip padding.
     """
 
     logits: Array
     carries: Carry
     attention: Array | None = None
-    readout: Readout | None = None
-
-    @classmethod
-    def of(cls, readout: Readout, carries: Carry, attention: Array) -> "Trace":
-        """With the logits of a `readout`, which it keeps if the vocabulary is large."""
-        kept = readout if large_vocabulary.pays(len(readout.table)) else None
-        return cls(readout.logits, carries, attention, kept)
-
-    def cross_entropy(self, target: Array, mask: Array, smoothing: float = 0.0) -> Array:
-        """-sum_t log p(`target`_t) over the steps in `mask` with label `smoothing`, per row."""
-        # A subclass of a network may have replaced the logits.
-        if (made := self.readout) is None or made.logits is not self.logits:
-            return tokens.cross_entropy(self.logits, target, mask, smoothing)
-        factors = made.features, made.table, made.bias
-        return large_vocabulary.cross_entropy(*factors, target, mask, smoothing)
 
 
 class SequenceModel(Protocol):

@@ -10,7 +10,7 @@ from flax import linen as nn
 from flax import struct
 
 from jaxdial.core import Array, Key
-from jaxdial.seq2seq.protocol import Carry, Readout, Trace
+from jaxdial.seq2seq.protocol import Carry, Trace
 from jaxdial.settings import documented, fixed, setting
 from jaxdial.text import rnn, tokens
 from jaxdial.workarounds import loops
@@ -176,8 +176,8 @@ class Transformer(nn.Module):
         x *= first
         for layer, own, source in zip(self.decoder, kept, memory.layers, strict=True):
             x, _, attention = layer(x, jnp.tri(length, dtype=bool), own, (source, mask))
-        readout = self._readout(x)
-        return Trace.of(readout, Carry(readout.features), attention.mean(1))
+        x = self.decoder_norm(x)
+        return Trace(self._logits(x), Carry(x), attention.mean(1))
 
     def begin(self, memory: Memory, limit: int) -> Carry:
         """The decoder before its first step on one `memory`, with room for `limit` tokens."""
@@ -193,8 +193,8 @@ class Transformer(nn.Module):
         for layer, source, own in zip(self.decoder, memory.layers, carry.cache.layers, strict=True):
             x, own, _ = layer(x, seen, kept, (source, memory.mask), (own, time))
             cached.append(own)
-        readout = self._readout(x[0])
-        return Carry(readout.features, cache=Cache(tuple(cached), time + 1)), readout.logits
+        state = self.decoder_norm(x[0])
+        return Carry(state, cache=Cache(tuple(cached), time + 1)), self._logits(state)
 
     def _embedded(self, table: Array, read: Array) -> Array:
         return jnp.asarray(table)[read] * self.hidden**0.5
@@ -210,7 +210,5 @@ class Transformer(nn.Module):
         kept = rnn.dropped(jnp.ones((1 + self.layers * parts, *shape)), self.dropout, key)
         return kept[0], kept[1:].reshape(self.layers, parts, *shape)
 
-    def _readout(self, x: Array) -> Readout:
-        x = self.decoder_norm(x)
-        logits = loops.dense(x, self.target_table.T) + self.bias
-        return Readout(logits, x, self.target_table, self.bias)
+    def _logits(self, state: Array) -> Array:
+        return loops.dense(state, self.target_table.T) + self.bias
