@@ -29,7 +29,7 @@ def outcomes(env: Env, policy: Policy, key: Key, count: int) -> Metrics:
     return jax.device_get(_play(env, policy, key, count=count))
 
 
-def table(outcomes: Metrics, ratios: Ratios) -> "pd.DataFrame":
+def table(outcomes: Metrics, ratios: Ratios = MappingProxyType({})) -> "pd.DataFrame":
     """A ratio is NaN in a dialogue for which it is undefined."""
     import pandas as pd
 
