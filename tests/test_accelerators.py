@@ -22,9 +22,10 @@ from jaxdial.run.grid import stages_of
 from jaxdial.run.programs import RunBatch
 
 # Where a product may round as an accelerator does by default: in networks and their optimizers.
+# Every layer of a dialogue network is called by way of `_dropout_if`.
 MAY_ROUND = (
     r"/optax/|/jaxdial/(nets/|text/rnn|(seq2seq|negotiation)/model|seq2seq/reinforce"
-    r"|workarounds/loops.py:(?!ragged_while_loop))"
+    r"|workarounds/loops.py:(?!ragged_while_loop)|agents/networks.py:_dropout_if)"
 )
 # Under vmap, all in this loop is traced to it. A test of one game looks inside.
 IN_RAGGED_LOOP = r"/jaxdial/workarounds/loops.py:ragged_while_loop"

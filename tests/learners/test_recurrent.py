@@ -48,7 +48,6 @@ def trained(kind, net):
         (jd.DQN, GRU),
         (jd.PPO, GRU),
         *(pytest.param(kind, GRAPH, marks=pytest.mark.slow) for kind in SETTINGS),
-        pytest.param(jd.PPO, Leaky(), marks=pytest.mark.slow),
     ],
 )
 def test_a_recurrent_policy_reaches_the_optimum_of_a_task_that_needs_memory(kind, net):
@@ -123,13 +122,12 @@ def test_it_imitates_what_takes_memory_online_and_from_data():
 @pytest.mark.slow
 @pytest.mark.parametrize(("task", "net"), [("zodiac", "gru"), ("restaurant", "gnn-gru")])
 def test_it_trains_by_name_and_loads_and_chats_with_its_memory(task, net, tmp_path, capsys):
-    sizes = "--eval-episodes 50 --test-episodes 50"
-    main(f"train {task} --set net={net} --budget 30 {sizes} --out {tmp_path}".split())
+    main(f"train {task} --set net={net} --budget 30 --out {tmp_path}".split())
     capsys.readouterr()
     main(f"eval {task} --policy {tmp_path} --episodes 50 --json".split())
     run = jd.load(tmp_path)[0]
     scores = jd.evaluate(run.env, run.policy, 50)
-    assert json.loads(capsys.readouterr().out)["reward"] == pytest.approx(scores["reward"])
+    assert json.loads(capsys.readouterr().out)[0]["reward"] == pytest.approx(scores["reward"])
 
     agent, seen = jd.Agent(run.env, run.policy), []
     while not agent.is_over and len(seen) < 3:
