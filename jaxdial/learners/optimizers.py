@@ -117,7 +117,7 @@ def descend(
     last step's `gradient_norm`.
     """
 
-    @functools.partial(jax.jit, inline=True)  # so that finding its shapes takes no second trace
+    @jax.jit  # so that finding its shapes takes no second trace
     def differentiated(weights: PyTree, step: Array) -> tuple[tuple[Array, Metrics], PyTree]:
         (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(weights, step)
         return (narrowed(value), metrics), gradient

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
-from flax import nnx
 from toys import QUICK, Corridor, Recall, small_dqn
 
 import jaxdial as jd
@@ -17,28 +16,6 @@ KEY = jax.random.key(0)
 
 def module(body, **members):
     return type("Net", (nn.Module,), {"__call__": nn.compact(body), **members})()
-
-
-class Perceptron(nnx.Module):
-    def __init__(self, inputs, outputs, rngs, rate=0.5):
-        self.layers = nnx.List(
-            [nnx.Linear(inputs, 32, rngs=rngs), nnx.Linear(32, outputs, rngs=rngs)]
-        )
-        self.dropout = nnx.Dropout(rate, rngs=rngs)
-
-    def __call__(self, x):
-        return self.layers[1](self.dropout(self.layers[0](x)))
-
-
-class Counter(nnx.Module):
-    def __init__(self, inputs, outputs, rngs):
-        self.head = nnx.Linear(inputs, outputs, rngs=rngs)
-
-    def initial_memory(self, obs):
-        return jnp.zeros_like(obs)
-
-    def __call__(self, x, memory):
-        return self.head(memory + x), memory + x
 
 
 def updated(learner):
@@ -72,7 +49,6 @@ def with_dropout(layer):
         with_dropout(lambda self, x: nn.Dropout(0.5, deterministic=False)(x)),
         module(lambda self, x, train: nn.Dense(3)(nn.Dropout(0.5)(nn.Dense(32)(x), not train))),
         jd.MLP((32,), dropout=0.5),
-        jd.NNX(Perceptron),
     ],
 )
 @pytest.mark.medium
@@ -87,26 +63,6 @@ def test_dropout_acts_only_in_a_loss(net):
     playing, learning = jax.device_get(outputs(KEY))
     assert learning.std(0).min() > 0.01
     assert (abs(learning.mean(0) - playing) < 4 * learning.std(0) / 2_000**0.5).all()
-
-
-def test_an_nnx_module_may_be_recurrent():
-    state = updated(jd.PPO(Recall(), jd.NNX(Counter), rule_weight=0.0))
-    assert state.average_actor["params"]["head.kernel"].shape == (10, 4)
-
-
-@pytest.mark.slow
-def test_an_nnx_module_learns_from_its_own_weights_in_each_seed_and_loads(tmp_path):
-    net = jd.NNX(functools.partial(Perceptron, rate=0.1))
-    learner = small_dqn(
-        Corridor(), net=net, rule_probability=0.0, reward_scale=1.0, epsilon_end=0.5
-    )
-    grid = {"learning_rate": [0.0, 0.01], "epsilon_start": [0.5]}
-    runs = jd.sweep(learner, grid, seeds=2, budget=500, eval_every=500, out=tmp_path, **QUICK)
-    first, second = (run.policy.weights["params"]["layers.0.kernel"] for run in list(runs)[:2])
-    assert abs(first - second).min() > 0
-    assert [run.metrics["reward"] for run in list(runs)[2:]] == [4, 4]
-    loaded = jd.load(tmp_path, like=learner)[3].policy
-    np.testing.assert_array_equal(loaded.values(jnp.ones(4)), runs[3].policy.values(jnp.ones(4)))
 
 
 MEMORY = {"initial_memory": lambda self, obs: jnp.zeros(5)}
@@ -128,10 +84,6 @@ MEMORY = {"initial_memory": lambda self, obs: jnp.zeros(5)}
             r"initial_memory\(obs\) must",
         ),
         (nn.Dense, "an instance of a linen module"),
-        (Perceptron(4, 3, nnx.Rngs(0)), r"jd.NNX\(the class"),
-        (jd.NNX(Perceptron(4, 3, nnx.Rngs(0))), "same weights for all seeds; give jd.NNX a class"),
-        (jd.NNX(lambda rngs: None), r"function of \(inputs, outputs, rngs\)"),
-        (jd.NNX(lambda n, _, rngs: nnx.BatchNorm(n, rngs=rngs)), "use nnx.LayerNorm"),
     ],
     ids=lambda value: "" if isinstance(value, str) else type(value).__name__,
 )
