@@ -16,7 +16,7 @@ KEYWORDS = {
     ),
     "no": _phrases("no, n, nope, nah, wrong, incorrect, false, 不, 不对, 否"),
     "not": _phrases(
-        """not, ≠, not really, no more, without, except, excluding, exclude, minus, besides,
+        """not, not really, no more, without, except, excluding, exclude, minus, besides,
         apart from, aside from, away from, far from, outside of, outside the, anything but, any but,
         anywhere but, everything but, everywhere but, all but, than, other than, rather than,
         instead of, w/o, donot,
@@ -40,10 +40,9 @@ KEYWORDS = {
         and above, and over, upwards, plus, +, ≥, 至少, 不低于, 以上"""
     ),
     "at most": _phrases(
-        """at most, at best,
-        at the most, at the latest, no later than, up to, maximum, max, no more than,
-        not more than, within, by, until, or less, or fewer, or below, or under, or lower,
-        or earlier, and under, and below, tops, ≤, 最多, 不超过, 不高于, 以下, 以内"""
+        """at most, at best, at the most, at the latest, no later than, up to, maximum, max,
+        no more than, not more than, within, by, until, or less, or fewer, or below, or under,
+        or lower, or earlier, and under, and below, tops, ≤, 最多, 不超过, 不高于, 以下, 以内"""
     ),
     "if": _phrases("if, unless, in case, provided that, 如果, 要是, 除非"),
     "otherwise": _phrases(
@@ -59,12 +58,14 @@ KEYWORDS = {
     ),
     "indifferent": _phrases(
         """dontcare, not sure, dont know, do not know, dunno, idk, no idea, up to you, surprise me,
-        dont need, do not need, no need, skip, 随便, 都行, 都可以, 无所谓, 不限, 不需要, 不用"""
+        dont need, do not need, no need, skip, with or without,
+        随便, 都行, 都可以, 无所谓, 不限, 不需要, 不用"""
     ),
     # With a negation, each of these is "indifferent".
     "matter": _phrases(
         """matter, matters, care, mind, preference, preferences, important, fussed, fussy, bothered,
-        picky, particular, specific, factor, issue, concern, object, needed, necessary, required"""
+        picky, particular, specific, factor, issue, concern, object, needed, necessary, required,
+        a must, essential"""
     ),
     "ok": _phrases(
         """ok, okay, k, good, great, fine, nice, cool, perfect, alright, all right, i see,
@@ -98,6 +99,7 @@ KEYWORDS = {
     "second": _phrases("second, latter, last, 第二"),
 }
 ARTICLES = words("a an the some any 的")
+CURRENCIES = words("pounds dollars euros bucks $ £ € 元 块")
 POLITE = words("please pls just maybe um uh well then 吧 的")
 # Too common to be taken for a value, a part of one or a typo without further evidence.
 ORDINARY = POLITE | words(
@@ -112,14 +114,19 @@ ORDINARY = POLITE | words(
     我 想 一 个 家 找 在 有 了 吃 去 和 或 点"""
 )
 # What may stand before or after a value, and leave it a wish.
-HARMLESS = (ORDINARY - words("had been was were out none")) | words(
-    """acceptable allowed alternatively anyplace arrive arrives arriving available between check
-    choose close consider crave craving depart departing departs dine dining down drive eating end
-    enjoy fairly fancy favorite favourite feel feeling finding finds fly flying free friendly head
-    heading hmm hoping ideally include included information interested into leave leaves leaving
-    locate located love lovely many meal mean mood near needs offer offering offers oh okay perhaps
-    pick possible possibly preferably preferred pretty priced probably recommend relatively ride
-    search searching see seeking sell sells sound sounds stay suggest thinking through tonight
-    towards travel traveling travelling trying type venue venues visit wanting wants wed willing
-    work works"""
+HARMLESS = (ORDINARY - words("had been was were out none wait")) | CURRENCIES
+HARMLESS |= words(
+    """acceptable allowed alternatively anyplace approximately arrive arrives arriving available
+    awesome back believe between breakfast check choose close consider crave craving depart
+    departing departs dine dining dinner direct down drive eating eats end enjoy exact excellent
+    fairly fancy favorite favourite feel feeling finding finds fly flying free friend friendly
+    friends full grab guess head heading hmm hoping however hungry ideally include included info
+    information interested into leave leaves leaving listed listing listings locate located love
+    lovely lunch many may meal mean menu mood must near nearby nearest needs offer offering offers
+    oh okay per perhaps pick possible possibly preferably preferred pretty priced probably provide
+    recommend relatively ride roughly same search searching section see seeking sell sells served
+    someone someplace sound sounds specializes specifically stay style suggest thinking through
+    tomorrow tonight towards travel traveling travelling trying type venue venues visit wanting
+    wants wed whether willing wonderful work works
+    请 帮 给 推 荐 下 些 们 分 钱 左 右 大 概 约 位 附 近 店 馆 餐 厅 地 方 菜 口 味 从 到 出 发 →"""
 )

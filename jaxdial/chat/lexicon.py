@@ -21,7 +21,7 @@ _TIME = re.compile(
     r"(?<![\d.:])(\d\d?)(?::([0-5]\d)|(?= ?[ap]m\b))(?: ?([ap])m\b|(?![\d:]))", re.ASCII
 )
 _TOKEN = re.compile(r"[0-9]{2}:[0-9]{2}|(?:(?<!\S)-)?\d+(?:[.,]\d+)*|" rf"[^\W\d_{_UNSPACED}]+|\S")
-_SIGNS = {">=": "≥", "<=": "≤", "!=": "≠"}
+_SIGNS = {">=": "≥", "=>": "≥", "<=": "≤", "=<": "≤", "!=": " not ", "<>": " not ", "->": "→"}
 _DASHES = frozenset("-~\u2013\u2014\u301c")
 _BEFORE_EXCEPTIONS = re.compile("any.*|every.*|all|nothing")  # with which "but" makes a phrase
 _ACCENTS_AND_APOSTROPHES = re.compile("[\u0300-\u036f'\u2019]")
@@ -86,9 +86,10 @@ class Match:
 
 def tokens(text: str) -> list[Token]:
     """Words, numbers and symbols. In scripts without spaces, each character is a word."""
-    bare = _ACCENTS_AND_APOSTROPHES.sub("", unicodedata.normalize("NFKD", text).casefold())
+    decomposed = unicodedata.normalize("NFKD", text.replace("≠", "!="))  # Its stroke is an accent.
+    bare = _ACCENTS_AND_APOSTROPHES.sub("", decomposed.casefold())
     plain = unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)
-    plain = re.sub("[<>!]=", lambda sign: _SIGNS[sign[0]], _TIME.sub(_time, plain))
+    plain = re.sub("|".join(_SIGNS), lambda sign: _SIGNS[sign[0]], _TIME.sub(_time, plain))
     found: list[tuple[str, str, int, bool]] = []
     clause, questions, last = 0, set(), ""
     for word in _TOKEN.findall(plain):

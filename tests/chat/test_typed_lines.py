@@ -20,6 +20,8 @@ from tests.chat import tables
 CONTEXTS = {
     "hello": nlu.Context(Act("hello")),
     "food?": nlu.Context(Act("request", "food")),
+    "thai?": nlu.Context(Act("confirm", {"food": "thai"})),
+    "which?": nlu.Context(Act("select", [("food", "thai"), ("food", "greek")])),
     "terrace?": nlu.Context(Act("request", "terrace")),
     "offer": nlu.Context(Act("offer", {"name": "auv table", "food": "thai"}), "auv table", True),
     "more?": nlu.Context(Act("reqmore"), "auv table"),
@@ -54,7 +56,11 @@ I'm allergic to {} | I'm sick of {} | I loathe {} | I refuse to eat {} | {} is a
 {} would be terrible | I had {} yesterday | something different from {} | the opposite of {} |
 I wouldn't say no to {} | I don't think I want {} | I don't want, um, {} | skip {} | forget {} |
 better than {} | at least {} | {} unless it rains | unless it's {} | only if there is no {} |
-I've tried {}. I don't want it again | any kind but {} | I dnot want {} | 不要{} | {}以外
+I've tried {}. I don't want it again | any kind but {} | I dnot want {} | 不要{} | {}以外 |
+{} can wait | the last thing I want is {} | leave {} out | {} makes me sick | {}? ugh | zero {} |
+I stopped eating {} | I doubt I want {} | none of that {} stuff | a step up from {} | pas de {} |
+like {} but milder | {} as a backup | suppose I wanted {} | {} 👎 | ≠ {} | != {} | 排除{} |
+my {} friend is coming | {}-free
 """
 
 
@@ -97,6 +103,13 @@ def test_a_negation_in_the_same_sentence_is_never_lost(read, word, fillers, is_f
         ("hello", "thai as long as it's cheap", "inform(food=thai, pricerange=cheap)"),
         ("hello", "Thai. If not, then greek", "inform(food=thai) 0.9 | inform(food=greek) 0.1"),
         ("hello", "if there is no thai how about greek", "inform(food=greek)"),
+        ("hello", "I fancy thai", "inform(food=thai)"),
+        ("hello", "a fancy thai place", "inform(pricerange=expensive, food=thai)"),
+        (
+            "hello",
+            "cheap or in the north",
+            "inform(pricerange=cheap, area=north) 0.5 ask confirm(pricerange=cheap)",
+        ),
         ("hello", "thai, actually greek", "inform(food=greek)"),
         ("hello", "ash restaraunt", "inform(name=ash restaurant) 0.75"),
         (
@@ -117,6 +130,9 @@ def test_a_negation_in_the_same_sentence_is_never_lost(read, word, fillers, is_f
         ("offer", "the thai was great, goodbye", "bye()"),
         ("more?", "no thanks, that's all I need", "bye()"),
         ("more?", "sorry, I have to go", "bye()"),
+        ("offer", "before I say goodbye, is there another", "reqalts()"),
+        ("offer", "don't you have anything else?", "reqalts()"),
+        ("more?", "I don't want anything else", "ask reqmore()"),
         *(
             ("more?", line, "ask reqmore()")
             for line in ("not yet", "no, wait", "is there a bus stop", "don't say goodbye")
@@ -133,6 +149,8 @@ def test_plain_forms_are_understood(read, after, line, expected):
         ("hello", "no terrace in the centre", "inform(terrace=no, area=centre)"),
         ("hello", "not without a terrace", "ask request(terrace)"),
         ("hello", "a terrace-free place", "ask request(terrace)"),
+        ("hello", "with or without a terrace", "inform(terrace=dontcare)"),
+        ("hello", "a terrace isn't a must", "inform(terrace=dontcare)"),
         ("hello", "terrace included", "inform(terrace=yes)"),
         ("hello", "a terrace is useless", "ask request(terrace)"),
         ("hello", "nothing too expensive", "ask request(pricerange)"),
@@ -152,6 +170,8 @@ def test_yes_and_no_are_not_guessed(read, after, line, expected):
         "Orlow to Pellin",
         "to Pellin from Orlow",
         "Orlow-Pellin",
+        "Orlow -> Pellin",
+        "a ticket from Orlow to Pellin",
         "I'm leaving Orlow for Pellin",
         "it should arrive in Pellin and depart from Orlow",
         "destination Pellin, departure Orlow",
@@ -179,6 +199,9 @@ def test_a_journey_keeps_its_direction(read, line):
         ("{} stars at the most", int.__le__),
         ("between 1 and {} stars", int.__le__),
         ("{}-9 stars", int.__ge__),
+        ("stars => {}", int.__ge__),
+        ("at least 1 star but under {} stars", int.__lt__),
+        ("at most 5 and at least {} stars", int.__ge__),
     ],
 )
 def test_a_bound_gives_just_the_values_within_it(read, form, holds):
@@ -187,6 +210,40 @@ def test_a_bound_gives_just_the_values_within_it(read, form, holds):
         within = {str(stars) for stars in range(2, 6) if holds(stars, number)}
         assert {dict(act.items)["stars"] for act in result.acts} == within
         assert result.question == (None if within else Act("request", "stars"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from 3 stars", "3 stars up", "3 stars and more", "3 stars or worse", "3 < stars",
+        "starting at 3 stars", "3 stars is the minimum", "my limit is 3 stars",
+    ],
+)  # fmt: skip
+def test_a_bound_in_another_form_is_not_taken_for_the_number(read, line):
+    assert shown(read("guesthouses", line)) == "inform(stars=3) 0.5 ask confirm(stars=3)"
+
+
+@pytest.mark.parametrize("line", ["by friday", "from friday on", "to Pellin via Quarn"])
+def test_a_bound_on_a_day_or_a_stop_on_the_way_leads_to_a_question(read, line):
+    result = read("coaches", line)
+    assert result.question
+    assert sum(act.confidence for act in result.acts) <= 0.5
+
+
+@pytest.mark.parametrize(
+    "line", ["the opposite is true", "ok forget it", "less than ok", "is that right?"]
+)
+def test_a_qualified_yes_confirms_nothing(read, line):
+    assert shown(read("restaurants", line, "thai?")) == "ask confirm(food=thai)"
+
+
+def test_only_a_plain_line_chooses_or_restarts(read):
+    assert shown(read("restaurants", "the second", "which?")) == "inform(food=greek)"
+    for line in ("wait a second", "the first is awful"):
+        assert shown(read("restaurants", line, "which?")) == "ask request(food)"
+    assert read("restaurants", "can we start over?", "offer").restarts
+    for line in ("no need to start over", "can I reset my password there"):
+        assert not read("restaurants", line, "offer").restarts
 
 
 def test_a_bound_that_cannot_be_searched_by_is_not_dropped_in_silence(read):

@@ -21,6 +21,7 @@ def read(vocabulary: Vocabulary, line: Line, asked: str | None) -> tuple[list[st
     and a remark, if a bound is on something that cannot be searched by.
     """
     unsettled, remark = [], ""
+    earlier: dict[str, tuple[Mention, Span]] = {}
     for bound, span in list(_bounds(line)):
         inside = [m for m in line.mentions if m.start < bound.end and bound.start < m.end]
         stated = [option.slot for mention in inside for option in mention.options]
@@ -42,7 +43,13 @@ def read(vocabulary: Vocabulary, line: Line, asked: str | None) -> tuple[list[st
         for _, label in named[:1]:
             label.slots = ()
         if len(slots) == 1:
-            bound.options = _within(slots[0], vocabulary.scales[slots[0]], span)
+            [slot], both = slots, span
+            if slot in earlier and bound.trust:  # as in "over 2 stars but under 5"
+                first, (low, high, _) = earlier[slot]
+                first.options = ()
+                both = span._replace(low=max(low, span.low), high=min(high, span.high))
+            earlier[slot] = bound, both
+            bound.options = _within(slot, vocabulary.scales[slot], both)
         if not bound.options and bound.trust:
             unsettled += slots[:1]
         if len(slots) != 1:

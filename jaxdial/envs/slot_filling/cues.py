@@ -1,6 +1,7 @@
 """What a clause does, judged by its small words: it asks, answers, waives or takes leave."""
 
 from jaxdial.chat.keywords import POLITE, words
+from jaxdial.envs.slot_filling import bounds
 from jaxdial.envs.slot_filling.mentions import Line, Mention
 from jaxdial.envs.slot_filling.scope import Clause
 
@@ -24,7 +25,9 @@ def answer_in(clause: Clause) -> str:
     if negations:
         return "?" if len(negations) > 1 or clause.strange else "no"
     is_ok = "ok" in clause.keywords and not any(m.slots or m.options for m in clause.mentions)
-    return "yes" if "yes" in clause.keywords else "ok" * is_ok
+    answer = "yes" if "yes" in clause.keywords else "ok" * is_ok
+    is_qualified = clause.strange or clause.keywords & {"other", "is it", *bounds.KEYWORDS}
+    return "?" if answer and is_qualified and not clause.values else answer
 
 
 def is_asking(clause: Clause) -> bool:
@@ -76,8 +79,14 @@ def is_indifferent(line: Line, clause: Clause) -> bool:
     return "any" in clause.keywords and is_free and (leads or is_wish)
 
 
+def is_restarting(clause: Clause) -> bool:
+    """Unlike "no need to start over" and "can I reset my password there?"."""
+    is_plain = not clause.strange and not clause.keywords & {"not", "indifferent", "if"}
+    return is_plain and "restart" in clause.keywords
+
+
 def is_leaving(line: Line, clause: Clause) -> bool:
-    if "not" in clause.keywords:
+    if clause.keywords & {"not", "if", "below"}:  # as in "before I say goodbye"
         return False
     if "done" not in clause.keywords or "bye" in clause.keywords:
         return "bye" in clause.keywords

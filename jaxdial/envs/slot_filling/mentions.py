@@ -8,7 +8,7 @@ import itertools
 import unicodedata
 from collections.abc import Sequence
 
-from jaxdial.chat.keywords import ARTICLES, HARMLESS, ORDINARY, POLITE, words
+from jaxdial.chat.keywords import ARTICLES, CURRENCIES, HARMLESS, ORDINARY, POLITE, words
 from jaxdial.chat.lexicon import Match, Meaning, Token
 from jaxdial.envs.slot_filling.synonyms import Vocabulary
 
@@ -20,7 +20,7 @@ _DIRECTIONS = {
     "to": words("to into toward towards for arrive arrives arriving arrival destination 到 去 →"),
 }
 _BEFORE_A_PLACE = words("at in on of the is be will should city town station 发 达")
-_AFTER_AN_AMOUNT = words("or and in with to a per pounds dollars euros bucks $ £ € 元 块")
+_AFTER_AN_AMOUNT = CURRENCIES | words("or and in with to a per")
 Options = tuple[Meaning, ...]
 
 
@@ -34,6 +34,7 @@ class Mention:
     # What the words around it do to it:
     is_negated: bool = False
     is_waived: bool = False  # as the area in "any area"
+    is_end: bool = False  # of a journey, as oslo in "to oslo"
     trust: float = 1.0  # lower beside a word that may change its sense; 0 if that is likely
 
 
@@ -154,7 +155,7 @@ def _at_end(
 ) -> list[Meaning]:
     """Those of a place's meanings that suit that end of the journey."""
     suitable = [value for value in values if vocabulary.ends.get(value.slot) == end]
-    mention.trust = float(bool(suitable))  # No row has this place at that end.
+    mention.is_end, mention.trust = True, float(bool(suitable))  # No row may have it at that end.
     return suitable or values
 
 

@@ -76,7 +76,7 @@ class _Parse:
 
     def result(self) -> NLUResult:
         context, keywords = self.context, self.keywords
-        if "restart" in keywords and "not" not in keywords:
+        if any(map(cues.is_restarting, self.clauses)):
             return NLUResult(restarts=True)
         acts, question = self._hypotheses(), self._question()
         if acts or question:
@@ -229,8 +229,9 @@ class _Parse:
             self._wish(slot, values[0])
         elif asked.kind == "confirm" and says_no and values[0] in answers.values():
             self._wish(slot, answers.get(values[0] != answers.get(True)))
-        elif asked.kind == "select" and keywords & {"first", "second"} and "not" not in keywords:
-            self._wish(slot, values["first" not in keywords])
+        elif asked.kind == "select" and len(keywords & {"first", "second"}) == 1:
+            is_plain = "not" not in keywords and not any(clause.strange for clause in self.clauses)
+            self._wish(slot, values["first" not in keywords] if is_plain else None)
         elif asked.kind != "confirm" and answers and (says_yes or says_no):
             self._wish(slot, answers.get(says_yes))
         elif "no" in said and slot == self.ontology.name:
@@ -248,7 +249,12 @@ class _Parse:
             return "bye"
         if context.offered and ("other" in keywords or self.wants_other):
             return "reqalts"
-        if declines and context.is_proposal and ("no" in keywords or is_known):
+        if (
+            declines
+            and context.is_proposal
+            and "refused" not in keywords
+            and ("no" in keywords or is_known)
+        ):
             return "reqalts"
         is_content = context.asked.kind == "reqmore" or "thanks" in keywords
         is_brief = "not" not in keywords or len(self.line.words) <= 4  # as in "not now, thanks"

@@ -1,8 +1,8 @@
 """What the words around a value do to it: negation, indifference, bounds and conditions.
 
 A few plain forms are understood, such as "not thai or greek" and "any area". Every other use of
-such a word lowers the trust in the values near it, and so does an unknown word that may govern
-one. So a form that is missing here leads to a question, and not to a search for the opposite.
+such a word lowers the trust in the values near it, and so does an unknown word in their clause.
+So a form that is missing here leads to a question, and not to a search for the opposite.
 """
 
 import dataclasses
@@ -25,9 +25,10 @@ _PLAIN = ARTICLES | words(
 )
 _COPULAS = words("is are was were isnt arent wasnt sounds seems looks would")
 _PREPOSITIONS = words("about at by for from in near of on to with")
-_WANTING = words("want like eat need")
 _JOINING = words("or nor and 或 者")
-_LOCATING = words("at by for in near")
+_DETERMINERS = ARTICLES | words("my our")
+_AFTER_A_NOUN = words("at in near place serving that which with")
+_DAYS = words("monday tuesday wednesday thursday friday saturday sunday")
 _NEW_THOUGHT = words("i id im ill we just maybe then how what whats")
 _LINKS = words("that which who with and where")
 _AS_WHETHER = words("know see check me wondering wonder ask out")  # before "if"
@@ -40,7 +41,7 @@ _SHORT = 4  # words, as in "thai? no, not that"
 class Clause:
     words: list[Token]
     mentions: list[Mention]
-    strange: list[str] = dataclasses.field(default_factory=list)  # the words that are unknown
+    strange: list[int] = dataclasses.field(default_factory=list)  # the places of unknown words
 
     @property
     def values(self) -> list[Mention]:
@@ -63,16 +64,25 @@ def read(vocabulary: Vocabulary, line: Line, asked: Act) -> list[Clause]:
     for clause in clauses:
         _waive(line, clause)
         _negate(line, clause, asked)
-        for target in (m for m in clause.mentions if m.options or m.slots):
-            is_place = any(option.slot in vocabulary.ends for option in target.options)
-            if target.options and _is_bounded(line, clause, target):
-                target.trust = 0
-            elif _is_judged(line, target, entity) or (
-                _is_governed(line, target, entity) and not is_place
-            ):
-                _doubt([target], UNSURE)
+        _alternatives(line, clause)
+        targets = [mention for mention in clause.mentions if mention.options or mention.slots]
+        is_unclear = _is_unclear(line, clause)
+        _doubt([t for t in targets if is_unclear or line.word(t.end) == "free"], UNSURE)  # pet-free
+        # "My budget" and "our french friend" are no wishes.
+        _doubt([v for v in clause.values if line.word(v.start - 1) in ("my", "our")], UNSURE)
+        for value in clause.values:
+            slot = value.options[0].slot
+            is_ordered = slot in vocabulary.scales or line.word(value.start) in _DAYS
+            if _is_bounded(line, clause, value):
+                _doubt([v for v in clause.values if v.options[0].slot == slot], UNSURE)
+                value.trust = 0
+            elif is_ordered and _has_loose_bound(line, clause, value):
+                _doubt([value], UNSURE)
     for before, clause in itertools.pairwise(clauses):
         _except(line, before, clause)
+        is_remark = len(clause.words) <= 2 or clause.text[0] == "but"  # as in "thai? ugh"
+        if is_remark and clause.strange and not any(m.options or m.slots for m in clause.mentions):
+            _doubt(before.values, UNSURE)
     _condition(line, clauses)
     return clauses
 
@@ -117,7 +127,7 @@ def _clauses(line: Line, entity: str) -> list[Clause]:
             clauses.append(Clause([], []))
         line.words[place], last = token._replace(clause=len(clauses)), token.clause
         clauses[-1].words.append(line.words[place])
-        clauses[-1].strange += [token.word] * _is_strange(line, place, entity)
+        clauses[-1].strange += [place] * _is_strange(line, place, entity)
         if mention:
             clauses[-1].mentions.append(mention)
             end = mention.end
@@ -173,6 +183,10 @@ def _negate(line: Line, clause: Clause, asked: Act) -> None:
             _doubt(after, 0)
         if after:
             _negate_each(line, negation, after, asked)
+        for wish in (m for m in clause.mentions if m.keyword in ("other", "restart")):
+            is_refused = negation.keyword == "not" and not clause.words[0].is_asked
+            if is_refused and negation.end <= wish.start and _is_plain(line, negation, wish):
+                wish.keyword = "refused"  # as in "I don't want anything else"
         is_predicate = {line.word(negation.start - 1), line.word(negation.start)} & _COPULAS
         is_last = negation.end - negation.start == 1 and clause.mentions[-1] is negation
         if before and before[-1].slots and before[-1].end == negation.start and is_last:
@@ -285,48 +299,47 @@ def _is_bounded(line: Line, clause: Clause, value: Mention) -> bool:
     return False
 
 
-def _is_governed(line: Line, value: Mention, entity: str) -> bool:
-    """Whether an unknown word comes first, as in "I loathe thai" and "allergic to seafood".
-
-    One after an article is taken for an adjective or a noun, as in "a romantic italian".
-    """
-    place, passed = value.start - 1, set[str]()
-    starts = {mention.end - 1: mention.start for mention in line.mentions if mention.options}
-    while place >= 0:
-        word = line.word(place)
-        if word in _LOCATING or (word, line.word(place + 1)) == ("on", "the"):
-            return False
-        # as in "refuse to eat" and "seldom want"
-        is_verb = word in _WANTING or (word in HARMLESS and line.word(place - 1) == "to")
-        if place not in starts and word not in ARTICLES | _PREPOSITIONS and not is_verb:
-            break
-        place, passed = starts.get(place, place) - 1, passed | {word}
-    if place < 0 or line.words[place].clause != line.clause_of(value):
-        return False
-    if any(m.end - 1 == place and m.keyword in ("done", "other") for m in line.mentions):
-        return bool(passed & _PREPOSITIONS)  # as in "different from thai"
-    word, previous = line.word(place), line.word(place - 1)
-    is_noun = previous in ARTICLES | _PREPOSITIONS - {"to"} | {"my"} or place - 1 in starts
-    is_noun &= not passed & {"of", "to", "from"}  # unlike "an allergy to seafood"
-    return len(word) > 2 and word.isalpha() and not is_noun and _is_strange(line, place, entity)
+def _has_loose_bound(line: Line, clause: Clause, amount: Mention) -> bool:
+    """As in "from 3 stars", "3 stars up", "$70 and cheaper" and "from monday on"."""
+    rest = [word for word in _rest_of_clause(line, amount) if word not in POLITE]
+    pairs = itertools.pairwise(rest)
+    return (
+        not clause.keywords.isdisjoint(bounds.KEYWORDS)
+        or line.word(amount.start - 1) in ("from", "since")
+        or not {"up", "more", "better"}.isdisjoint(rest)
+        or any(link in ("or", "and") and word.endswith("er") for link, word in pairs)
+    )
 
 
-def _is_judged(line: Line, value: Mention, entity: str) -> bool:
-    """Whether something unknown follows, as in "thai food is awful" and "4 stars or nicer"."""
-    later = range(value.end, value.end + len(_rest_of_clause(line, value)))
-    known = [mention for mention in line.mentions if mention.keyword not in ("second", "done")]
-    rest = [place for place in later if not any(m.start <= place < m.end for m in known)]
-    said = [line.word(place) for place in rest]
-    strange = [word for word in said if word not in HARMLESS and word.removesuffix("s") != entity]
-    if said[:1] == ["free"]:  # as in "a pet free hotel"
+def _is_unclear(line: Line, clause: Clause) -> bool:
+    """Whether it has a word that may do anything to its values, as in "I gave up on thai"."""
+    # These keywords have other senses, as in "the last thing I want" and "stop suggesting thai".
+    if clause.keywords & {"second", "done"}:
         return True
-    if said[:1] and said[0] in _COPULAS:
-        return bool(strange)
-    if said[:1] in (["or"], ["and"]):
-        return any(word.endswith("er") and word in (*strange, "better") for word in said[1:3])
-    # Unlike in "I want thai cooking", nothing says that "thai stinks" is a wish.
-    is_first = value.start == 0 or line.words[value.start - 1].clause != line.clause_of(value)
-    return is_first and said == strange and len(said) == 1 and len(said[0]) > 3
+    for other in (mention for mention in clause.mentions if mention.keyword == "other"):
+        if line.word(other.end) in ("from", "to"):  # as in "different from thai"
+            return True
+    return not all(_is_in_passing(line, place) for place in clause.strange)
+
+
+def _is_in_passing(line: Line, place: int) -> bool:
+    """As in "a romantic italian", "a flat in the north" and "for my birthday"."""
+    before, after = line.word(place - 1), line.word(place + 1)
+    if line.words[place].number:  # "Zero" negates.
+        return True
+    if line.word(place - 2) == "for" and (before in _DETERMINERS or before.isdecimal()):
+        return True
+    following = [m for m in line.mentions if m.options and m.start in (place + 1, place + 2)]
+    is_described = any(m.start == place + 1 or m.is_end for m in following)
+    return before in ARTICLES and (is_described or after in _AFTER_A_NOUN)
+
+
+def _alternatives(line: Line, clause: Clause) -> None:
+    """The tracker can hold "thai or greek", but not "cheap or in the north"."""
+    for first, second in itertools.pairwise(clause.values):
+        is_alike = {o.slot for o in first.options} & {o.slot for o in second.options}
+        if "or" in line.between(first, second) and not is_alike:
+            _doubt(clause.values, UNSURE)
 
 
 def _condition(line: Line, clauses: list[Clause]) -> None:
@@ -343,12 +356,9 @@ def _condition(line: Line, clauses: list[Clause]) -> None:
             slots = {value.options[0].slot for value in clause.values}
             _doubt([v for v in others if v.options[0].slot not in slots], UNSURE)
         elif "if" in clause.keywords:
-            strange = set(clause.strange) - _AVAILABILITY - POLITE
-            if (
-                strange
-                or clause.text[0] in ("unless", "除")
-                or any(mention.slots for mention in clause.mentions)
-            ):
+            strange = set(map(line.word, clause.strange)) - _AVAILABILITY - POLITE
+            is_about_column = any(mention.slots for mention in clause.mentions)
+            if strange or is_about_column or clause.text[0] in ("unless", "除"):
                 _doubt(others, UNSURE)
         is_fallback = "otherwise" in clause.keywords or {"if", "not"} <= clause.keywords
         earlier = [value for value in values if line.clause_of(value) < clause.words[0].clause]
