@@ -128,5 +128,6 @@ HARMLESS |= words(
     someone someplace sound sounds specializes specifically stay style suggest thinking through
     tomorrow tonight towards travel traveling travelling trying type venue venues visit wanting
     wants wed whether willing wonderful work works
-    请 帮 给 推 荐 下 些 们 分 钱 左 右 大 概 约 位 附 近 店 馆 餐 厅 地 方 菜 口 味 从 到 出 发 →"""
+    请 帮 给 推 荐 下 些 们 分 钱 左 右 大 概 约 位 附 近 店 馆 餐 厅 地 方 菜 口 味
+    从 到 出 发 →"""
 )

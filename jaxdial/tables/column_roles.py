@@ -14,7 +14,7 @@ from jaxdial.envs.slot_filling.ontology import MAX_SLOTS
 from jaxdial.errors import UsageError, unknown
 from jaxdial.settings import documented, setting
 from jaxdial.tables import formats, lists, pydial_rules, ranges
-from jaxdial.tables.header import NAME_WORDS, Column, slot_name
+from jaxdial.tables.header import FIGURE, NAME_WORDS, Column, slot_name
 
 _NONE = "none"
 _ROLES = ("name_column", "constraints", "facts", "ignore")
@@ -30,8 +30,6 @@ _FACT_NAMES = re.compile(
 )
 _ID = re.compile(r"(?<!pa)(?<!b)(?<!ac)id$|^(key|nr|no\.?|#)$")
 _INDEX = ("index", "column_1", "unnamed:_0")  # as pandas and R save the row numbers
-# An amount, a date or a time.
-_FIGURE = re.compile(r"[$€£¥₹]? ?[-+]?\d[\d .,:/'-]*(e[-+]?\d+)?\D{0,8}")
 # Headers of a column that names its rows well enough, even if several rows share a value.
 _THINGS = re.compile(r"mod[eè]l[elo]?|produ[ck]to?|produit|item|article|artikel|型号|商品")
 
@@ -285,7 +283,7 @@ def is_key(column: Column) -> bool:
 
 def is_figure(column: Column) -> bool:
     values = column.sample
-    return sum(bool(_FIGURE.fullmatch(value)) for value in values) >= 0.8 * len(values)
+    return sum(bool(FIGURE.fullmatch(value)) for value in values) >= 0.8 * len(values)
 
 
 def _may_be_sought(column: Column) -> bool:

@@ -16,17 +16,22 @@ NAME_WORDS = (
     "name", "title", "nom", "nombre", "nome", "naam", "titel", "titre", "bezeichnung",
     "名称", "名稱", "名字", "姓名", "名前", "이름", "название",
 )  # fmt: skip
-# Cells that never hold a value: PyDial's two marks, and a spreadsheet's errors.
+# Cells that never hold a value: PyDial's two marks, a spreadsheet's errors, and what other
+# programs write for a gap.
 _NO_VALUE = (
     "", "n/a", "not available", "dontcare",
     "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!",
+    "n.a.", "(blank)", "<na>", "\\n",
 )  # fmt: skip
-_GAP_MARKS = "?-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{FULLWIDTH QUESTION MARK}"
+_NO_FIGURE = ("na", "nan", "null")  # Among words, these may be North America or a bread.
+_GAP_MARKS = "?.-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{FULLWIDTH QUESTION MARK}"
 # Units that differ only in case: bits and bytes, and milli and mega.
 _CASED_UNIT = re.compile(r"\d ?([kKMGT]i?[bB](?:ps|/s)?|[mM](?:Wh?|V|Pa|Hz|J))\b")
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\u00ad\u200b\u2060\ufeff]")
 _WHOLE = re.compile(r"-?\d+\.00?")  # Programs write 3 as 3.0 in a column with gaps.
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+# An amount, a date or a time.
+FIGURE = re.compile(r"[$€£¥₹]? ?[-+]?\d[\d .,:/'-]*(e[-+]?\d+)?\D{0,8}")
 _SAMPLED_ROWS, SAMPLE = 500, 1_000
 
 
@@ -37,6 +42,7 @@ class Column:
     number: int = 0  # in the file, from 1
     gaps: Collection[str] = _NO_VALUE  # what else means no value, in lower case
     parts: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # of JSON's lists
+    multiline: Mapping[str, str] = dataclasses.field(default_factory=dict)  # before `tidy`
     separator: str = ""  # between the values of a cell, once it is known to hold several
     is_handle: bool = False  # It only says which rows belong together.
 
@@ -127,8 +133,14 @@ def columns_of(
         texts = {cell: tidy(cell) for cell in set(cells)}
         signs = {"-"} - gaps if "+" in texts else ()  # Beside a plus, a minus is a value.
         texts |= {c: "" for c, text in texts.items() if is_gap(text, gaps) and text not in signs}
+        if blanks := [cell for cell, text in texts.items() if text.lower() in _NO_FIGURE]:
+            others = set(texts.values()) - {"", *map(texts.__getitem__, blanks)}
+            if others and all(map(FIGURE.fullmatch, others)):
+                texts |= dict.fromkeys(blanks, "")
         parts = {texts[cell]: cell.items for cell in texts if isinstance(cell, Listed)}
-        columns.append(Column(name, list(map(texts.__getitem__, cells)), number, gaps, parts))
+        multiline = {text: cell for cell, text in texts.items() if "\n" in cell}
+        tidied = list(map(texts.__getitem__, cells))
+        columns.append(Column(name, tidied, number, gaps, parts, multiline))
     return columns
 
 

@@ -14,6 +14,7 @@ from jaxdial.tables.table import Listed, RowLimit, Table
 
 MAX_DEPTH = 32  # of objects and lists within a record
 _MOST_KEYS = 100  # of a nested object, past which they may be ids and not names of columns
+_HEADERS = ("columns", "header", "headers", "fields")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # as where a text was cut within an emoji
 
 Place = tuple[str, ...]  # the keys that lead to a value
@@ -93,8 +94,8 @@ def _records_in(path: Path, found: Any, key: str) -> list[Any]:
             )
         if key and key in parts:
             found, key = parts[key], ""
-        elif isinstance(parts.get("columns"), list) and _is_table(parts.get("data"), list):
-            return [parts["columns"], *parts["data"]]  # as pandas writes with orient="split"
+        elif headed := _with_header(parts):
+            return headed
         elif tables := [name for name, part in parts.items() if _is_table(part, (dict, list))]:
             if key:
                 raise unknown("sheet", key, tables)
@@ -114,6 +115,13 @@ def _records_in(path: Path, found: Any, key: str) -> list[Any]:
 
 def _is_table(part: Any, row: type | tuple[type, ...]) -> bool:
     return isinstance(part, list) and bool(part) and isinstance(part[0], row)
+
+
+def _with_header(parts: dict[str, Any]) -> list[Any]:
+    """Of {"columns": ["name", ...], "data": [[...], ...]}, as pandas and many services write."""
+    headers = [parts[key] for key in _HEADERS if _is_table(parts.get(key), str)]
+    tables = [part for part in parts.values() if _is_table(part, list)]
+    return [*headers, *tables[0]] if len(headers) == len(tables) == 1 else []
 
 
 def _by_column(parts: dict[str, Any]) -> list[Any]:

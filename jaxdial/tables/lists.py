@@ -13,31 +13,35 @@ from jaxdial.tables import json_records
 from jaxdial.tables.header import SAMPLE, Column, is_gap, spellings, tidy
 
 MAX_VALUES = 200  # of one cell
-_BARS, _COMMAS = "|;\N{FULLWIDTH SEMICOLON}", ",、\N{FULLWIDTH COMMA}"
-_PLURAL = re.compile(r".*[^sui]s")
+_BARS, _COMMAS = "|;•\N{FULLWIDTH SEMICOLON}", ",、\N{FULLWIDTH COMMA}"
+_WEAK_MARKS = ("/", "\n", "\N{MIDDLE DOT}")  # These often lie within a value,
+_STATED_MARKS = ("&", "+")  # and these so often that only a setting divides at them.
+_PLURAL = re.compile(r"(?!.*(hours|times|series|species|details|remarks|directions)$).*[^sui]s")
+_BRACKETED = re.compile(r"""\[.*\]|\{.*\}|\(["'].*\)""")
 
 
 def of(column: Column, is_stated: bool = False) -> Column:
     """The column with its cells divided, if they are lists or that `is_stated`; or else itself."""
     cells = [cell for cell in dict.fromkeys(column.cells) if cell]
     sample = cells if is_stated else cells[:SAMPLE]
-    is_bracketed = 2 * sum(cell[0] + cell[-1] in ("[]", "{}") for cell in sample) > len(sample)
+    is_bracketed = 2 * sum(map(bool, map(_BRACKETED.fullmatch, sample))) > len(sample)
     is_plain = not (column.parts or is_bracketed)
-    marks = _marks(sample if is_stated else cells) if is_plain else ""
+    written = [column.multiline.get(cell, cell) for cell in cells]
+    marks = _marks(written, is_stated) if is_plain else ""
     if is_plain and not is_stated:
-        is_plural = marks != "/" and _PLURAL.fullmatch(column.name)
-        typed = (_typed(cell, marks) for cell in cells if any(mark in cell for mark in marks))
+        is_plural = marks not in _WEAK_MARKS and _PLURAL.fullmatch(column.name)
+        typed = (_typed(cell, marks) for cell in written if any(mark in cell for mark in marks))
         lists = [own for own in itertools.islice(typed, SAMPLE) if len(own) > 1]
         if not lists or not (is_plural or _mix_freely(lists, cells)):
             return column
 
     parts = {
-        cell: _typed(cell, marks, is_stated) if is_plain else _bracketed(cell, column.parts)
-        for cell in cells
+        cell: _typed(text, marks, is_stated) if is_plain else _bracketed(cell, column.parts)
+        for cell, text in zip(cells, written, strict=True)
     }
     longest = max(map(len, parts.values()), default=0)
     if is_stated and is_plain and longest < 2:
-        raise UsageError(f"no cell of column {column.name!r} has , ; | or / between values")
+        raise UsageError(f"no cell of column {column.name!r} has , ; | / & or + between values")
     if longest > MAX_VALUES:
         if is_stated:
             raise UsageError(f"a cell of {column.name!r} lists more than the limit of {MAX_VALUES}")
@@ -45,13 +49,18 @@ def of(column: Column, is_stated: bool = False) -> Column:
     return _divided(column, parts)
 
 
-def _marks(cells: Sequence[str]) -> str:
+def _marks(cells: Sequence[str], is_stated: bool) -> str:
     """What divides the values. Where bars or semicolons mostly do, a value may hold a comma."""
     bars, either = (
         sum(map(bool, map(re.compile(f"[{marks}]").search, cells)))
         for marks in (_BARS, _BARS + _COMMAS)
     )
-    return "/" if not either else _BARS if 2 * bars > either else _BARS + _COMMAS
+    if either:
+        return _BARS if 2 * bars > either else _BARS + _COMMAS
+    for marks in (_WEAK_MARKS, _STATED_MARKS * is_stated):
+        if found := collections.Counter(mark for mark in marks for cell in cells if mark in cell):
+            return found.most_common(1)[0][0]
+    return _WEAK_MARKS[0]
 
 
 def _typed(cell: str, marks: str, divides_figures: bool = False) -> list[str]:
@@ -62,20 +71,23 @@ def _typed(cell: str, marks: str, divides_figures: bool = False) -> list[str]:
 
 
 def _bracketed(cell: str, known: Mapping[str, Sequence[str]]) -> Sequence[str]:
-    """A list of JSON, or one that Python, JSON or PostgreSQL wrote into a cell."""
-    if cell in known or cell[0] + cell[-1] not in ("[]", "{}"):
+    """A list of JSON, or one that Python, NumPy, JSON or PostgreSQL wrote into a cell."""
+    if cell in known or not _BRACKETED.fullmatch(cell):
         return known.get(cell, [cell])
     faults = ValueError, SyntaxError, TypeError, MemoryError, RecursionError
     with contextlib.suppress(*faults), warnings.catch_warnings(action="ignore"):
-        found = ast.literal_eval(cell)
-        return json_records.items_of(found) if isinstance(found, list) else _unquoted(cell)
+        # NumPy writes no commas, and Python would join its texts into one.
+        found = ast.literal_eval(re.sub(r"""(?<=[^\s,]['"]) (?=['"][^\s,])""", ",", cell))
+        if isinstance(found, list | tuple):
+            return json_records.items_of(list(found))
     return _unquoted(cell)
 
 
 def _unquoted(cell: str) -> list[str]:
     if re.match(r"""\{\s*["'][^"']*["']\s*:""", cell):  # An object is one value.
         return [cell]
-    return [part.strip(" \"'") for part in re.findall(r'\s*"[^"]*"|[^,]+', cell[1:-1])]
+    parts = re.findall(r'\s*"[^"]*"|[^,]+', cell[1:-1])
+    return [part.strip(" \"'") for part in parts if part.strip().lower() not in ("null", "nan")]
 
 
 def _mix_freely(lists: Sequence[Sequence[str]], cells: Sequence[str]) -> bool:

@@ -11,13 +11,15 @@ from jaxdial.errors import UsageError, unknown
 from jaxdial.files import read_text
 from jaxdial.tables import column_roles, header, ranges
 from jaxdial.tables.header import Column
-from jaxdial.tables.table import Row, Table, left_out
+from jaxdial.tables.table import Listed, Row, Table, left_out
 
 Sides = tuple[str, str]  # where the sources and the targets come from, as a summary names them
 
 # Runs of version 0.1.0 took columns with these names in the order of the file.
 _LATER_SOURCES = {"instruction", "text", "article", "document", "original"}
+_LATER_SOURCES |= {"source_text", "input_text", "source_sentence"}
 _LATER_TARGETS = {"completion", "translation", "summary", "correction"}
+_LATER_TARGETS |= {"target_text", "output_text", "target_sentence"}
 LATER_NAMES = _LATER_SOURCES | _LATER_TARGETS
 _SOURCES = _LATER_SOURCES | {
     "source", "src", "input", "mr", "question", "prompt", "query", "context", "noisy",
@@ -64,6 +66,12 @@ def of_table(path: Path, found: Table, columns: str, has_header: str) -> tuple[l
     def pair(row: Row) -> Row:
         return Row(row.line, (row.cells[places[0]], row.cells[places[1]]))
 
+    if listed := next((row for row in map(pair, rows) if any(map(_is_list, row.cells))), None):
+        warnings.warn(
+            f"{path}: a list, as in record {listed.line}, is read as one text with commas; "
+            "for several references, give each a record of its own",
+            stacklevel=1,
+        )
     source, target = (str(found.numbers[place]) for place in places)
     if heading is not None:
         top = rows[heading]
@@ -110,6 +118,10 @@ def are_in(found: Table) -> bool | None:
     if has_name and any(map(column_roles.is_figure, used)):
         return False
     return None if is_sought != has_name else not is_sought
+
+
+def _is_list(cell: str) -> bool:
+    return isinstance(cell, Listed) and len(cell.items) > 1
 
 
 def _headed(

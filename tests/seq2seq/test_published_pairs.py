@@ -73,6 +73,7 @@ def test_lists_and_objects_by_id_hold_pairs(tmp_path):
         ("completion", "prompt", "prompt -> completion"),
         ("answer", "question", "question -> answer"),
         ("translation", "text", "text -> translation"),
+        ("target_text", "input_text", "input_text -> target_text"),
         ("eo", "en", "eo -> en"),
     ],
 )
@@ -140,4 +141,12 @@ def test_a_side_of_mostly_unknown_words_is_told(tmp_path):
     rows = [(" ".join(f"w{n}x{k}" for k in range(30)), "it is so") for n in range(40)]
     (path := tmp_path / "a.tsv").write_text(lines([("source", "target"), *rows]))
     with pytest.warns(UserWarning, match="100% of the tokens of the validation sources"):
+        jd.make(path, tokens="words")
+
+
+def test_a_list_of_references_is_not_joined_in_silence(tmp_path):
+    (path := tmp_path / "a.json").write_text(
+        json.dumps([{"question": a, "answer": [b, "jes"]} for a, b in PAIRS])
+    )
+    with pytest.warns(UserWarning, match="as in record 1, is read as one text"):
         jd.make(path, tokens="words")

@@ -79,10 +79,13 @@ def test_the_rule_serves_users_who_want_any_value_of_a_list(tmp_path):
 
 
 LIST_FORMS = {
-    **{repr(mark): mark.join for mark in (",", "; ", "|", " / ", "、", " ,  ")},
+    **{repr(mark): mark.join for mark in (",", "; ", "|", " / ", "、", " ,  ", "\n", " • ", " · ")},
     "and": ", and ".join,
     "JSON": json.dumps,
     "Python": repr,
+    "tuple": lambda own: repr(tuple(own)),
+    "NumPy": lambda own: str(np.array(own)),
+    "JSON with null": lambda own: json.dumps([*own, None]),
     "objects": lambda own: json.dumps([{"id": len(value), "name": value} for value in own]),
     "PostgreSQL": lambda own: "{" + ",".join(own).replace("Thai", '"Thai"') + "}",
     "repeats and gaps": lambda own: ", ".join([*own, own[0].upper(), "n/a", "?", ""]),
@@ -117,6 +120,7 @@ def test_the_values_of_a_json_list_stay_whole(read):
         ["24/7", "24", "7"],
         ["parking (free, on site)", "free", "on site"],
         ["AC/DC", "Abba", "Queen"],
+        ["black & white", "black", "white"],
     ],
     ids=lambda cells: cells[0],
 )
@@ -145,6 +149,18 @@ def test_a_plural_header_or_a_setting_decides_on_lists(read):
         read(with_column("offer", [", ".join(map(str, range(201)))]), lists="offer")
 
 
+@pytest.mark.parametrize("mark", [" & ", "+"])
+def test_a_setting_divides_at_any_mark(read, mark):
+    ontology = read(with_column("food", map(mark.join, CUISINES)), lists="food")
+    assert values(ontology, "food") == ("greek", "thai", "vegan")
+
+
+def test_opening_hours_and_wrapped_text_are_no_lists(read):
+    assert not read(with_column("opening hours", ["mon-fri, 9-5", "sat, 10-2"])).lists
+    wrapped = read(with_column("towns", ["New\nYork", "Los\nAngeles"]))
+    assert values(wrapped, "towns") == ("los angeles", "new york")
+
+
 words = st.sampled_from(["a", "B", "c d", "e, f", "g; h", "i | j", "(k", "?", "1", "好"])
 
 
@@ -168,6 +184,19 @@ def test_question_marks_and_dashes_are_gaps(read, mark):
     assert column(ontology, "fee")[1] == "not available"
 
 
+@pytest.mark.parametrize("mark", [".", "..", "N.A.", "<NA>", "\\N", "(blank)"])
+def test_what_other_programs_write_for_a_gap_is_one(read, mark):
+    assert values(read(with_column("fee", ["free", mark, "low"])), "fee") == ("free", "low")
+
+
+@pytest.mark.parametrize("mark", ["NA", "NaN", "NULL"])
+def test_na_is_a_gap_among_figures_and_a_value_among_words(read, mark):
+    assert values(read(with_column("stars", ["3", mark, "4"])), "stars") == ("3", "4")
+    assert mark.lower() in values(read(with_column("zone", ["EU", mark])), "zone")
+    prices = [mark if n % 4 == 0 else f"${n}5" for n in range(12)]
+    assert "price_range" in read(with_column("price", prices)).constraints
+
+
 def test_a_minus_beside_a_plus_is_a_value(read):
     assert values(read(with_column("sign", "+-?")), "sign") == ("+", "-")
 
@@ -179,6 +208,8 @@ def test_a_minus_beside_a_plus_is_a_value(read):
         ("latin-1", "Café \x81x"),
         *((name, "Café 北") for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
         ("gbk", "北京饭店的房间"),
+        ("big5", "臺北市的飯店"),
+        ("euc-jp", "東京のホテルです"),
         ("cp932", "東京のホテルです"),
         ("cp949", "서울 호텔입니다"),
     ],
@@ -323,6 +354,7 @@ BY_ID = {f"h{n}": record for n, record in enumerate(RECORDS)}
 SHAPES = {
     "lists": [list(FRAME), *FRAME.to_numpy().tolist()],
     "lists in an object": {"range": "A1:C13", "values": [list(FRAME), *FRAME.to_numpy().tolist()]},
+    "headers beside rows": {"headers": list(FRAME), "rows": FRAME.to_numpy().tolist()},
     "by id": BY_ID,
     "by name": {record["name"]: record for record in RECORDS},
     "by id in an object": {"count": 12, "places": BY_ID},
