@@ -104,7 +104,8 @@ def test_a_negation_in_the_same_sentence_is_never_lost(read, word, fillers, is_f
         ("hello", "Thai. If not, then greek", "inform(food=thai) 0.9 | inform(food=greek) 0.1"),
         ("hello", "if there is no thai how about greek", "inform(food=greek)"),
         ("hello", "I fancy thai", "inform(food=thai)"),
-        ("hello", "a fancy thai place", "inform(pricerange=expensive, food=thai)"),
+        ("hello", "we don't really fancy thai", "ask request(food)"),
+        ("hello", "a nice fancy thai place", "inform(pricerange=expensive, food=thai)"),
         (
             "hello",
             "cheap or in the north",

@@ -20,6 +20,7 @@ _DIRECTIONS = {
     "to": words("to into toward towards for arrive arrives arriving arrival destination 到 去 →"),
 }
 _BEFORE_A_PLACE = words("at in on of the is be will should city town station 发 达")
+_BEFORE_A_VERB = words("also do dont just might not quite rather really would")
 _AFTER_AN_AMOUNT = CURRENCIES | words("or and in with to a per")
 Options = tuple[Meaning, ...]
 
@@ -70,6 +71,8 @@ def find(vocabulary: Vocabulary, text: str, asked: str | None) -> Line:
         labels = labels_of(line, mention, reach=1 if vagueness else _REACH)
         if line.word(match.start - 1) in ARTICLES and _is_everyday(match, found):
             values = [value for value in values if value.slot != vocabulary.ontology.name]
+        if _is_verb(line, match):
+            values = []
         if match in ends:
             values = _at_end(vocabulary, values, ends[match], mention)
         # "West" is the area, and no part of "west indian", whatever was asked.
@@ -110,6 +113,16 @@ def _vagueness(match: Match, found: Sequence[Token]) -> int:
 def _is_everyday(match: Match, found: Sequence[Token]) -> bool:
     """As with "the venue", which is seldom the restaurant of that name."""
     return all(token.word in HARMLESS for token in found[match.start : match.end])
+
+
+def _is_verb(line: Line, match: Match) -> bool:
+    """As "fancy" is in "I quite fancy thai" and "fancy some thai?", but not in "a fancy place"."""
+    if match.end - match.start > 1 or not _is_everyday(match, line.words):
+        return False
+    before = (line.word(place) for place in reversed(range(match.start)))
+    subject = next((word for word in before if word not in _BEFORE_A_VERB), "")
+    is_first = not subject and line.word(match.end) in ARTICLES
+    return is_first or subject in ("i", "id", "we", "wed", "you", "they")
 
 
 def labels_of(line: Line, value: Mention, reach: int) -> list[Mention]:

@@ -44,8 +44,7 @@ _LIKE_VALUES = (
     "not too expensive",
     "moderate, mid priced, mid price, mid range, medium priced, medium price, "
     "reasonably priced, reasonable, fairly priced, fair price",
-    "expensive, pricey, upscale, upmarket, high end, high class, high priced, fine dining, "
-    "a fancy, something fancy, somewhere fancy",  # Alone, "fancy" is more often the verb.
+    "expensive, pricey, upscale, upmarket, fancy, high end, high class, high priced, fine dining",
     "centre, center, central, downtown",
     *(f"{side}, {side}side" for side in ("north", "south", "east", "west")),
     "harbour, harbor",
