@@ -18,10 +18,10 @@ import filelock
 from jaxdial.errors import UsageError
 
 MAX_BYTES = 256 * 2**20  # of a file that is read
-# Other alphabets' code pages are left out, since a table has too little text to tell them apart.
+# With more code pages than these, chardet takes small Western tables for Polish, Greek or Thai.
 _DETECTED = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
-    "cp1252", "latin-1", "gb18030", "big5", "cp932", "euc-jp", "cp949",
+    "cp1252", "latin-1", "cp1251", "gb18030", "big5", "cp932", "euc-jp", "cp949",
 )  # fmt: skip
 _ASCII = bytes(range(128)).decode()
 TOUCH_SECONDS = 1.0

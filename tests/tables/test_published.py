@@ -208,6 +208,7 @@ def test_a_minus_beside_a_plus_is_a_value(read):
         ("latin-1", "Café \x81x"),
         *((name, "Café 北") for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
         ("gbk", "北京饭店的房间"),
+        *(("cp1251", word) for word in ("гостиница", "Москва")),
         ("big5", "臺北市的飯店"),
         ("euc-jp", "東京のホテルです"),
         ("cp932", "東京のホテルです"),
