@@ -28,7 +28,7 @@ from jaxdial.workarounds.jit import jit_by_class
 from tests.envs.multiwoz import convlab_probes as probes
 
 HERE = Path(__file__).parent
-THEIR_DIALOGUES, OUR_DIALOGUES, GOALS = 3_000, 30_000, 50_000
+THEIR_DIALOGUES, OUR_DIALOGUES, GOALS = 1_000, 20_000, 30_000
 HEADER = """\
 # Statistics of thu-coai/ConvLab-2 at commit b014b81, for the policies of convlab_probes.py.
 # experiments/multiwoz_against_convlab.py writes this file.
@@ -155,13 +155,13 @@ def parity(env):
     """Also writes the original's statistics for the tests."""
     rows = {}
     for name, policy in policies(env).items():
-        given = {"probe": tables(policy), "count": THEIR_DIALOGUES}
-        rows[name] = {"n": THEIR_DIALOGUES}
+        count = THEIR_DIALOGUES // (4 if name.startswith("recite") else 1)  # Those are slow there.
+        given, rows[name] = {"probe": tables(policy), "count": count}, {"n": count}
         for statistic, parts in probes.statistics(
             pd.DataFrame(original("outcomes", given)).fillna(0)
         ).items():
             rows[name][statistic], rows[name][f"{statistic}_se"] = probes.estimate(*parts)
-        ours = probes.statistics(probes.outcomes(env, policy, OUR_DIALOGUES))
+        ours = probes.statistics(probes.outcomes(env, policy, OUR_DIALOGUES, seed=len(rows)))
         yield from ({"policy": name} | row for row in probes.compared(ours, pd.Series(rows[name])))
     table = pd.DataFrame(rows).T.rename_axis("policy")
     probes.ORIGINAL.write_text(HEADER + table.round(4).to_csv(float_format="%g"))
@@ -181,7 +181,7 @@ def draws(env):
     chances = [stats.binomtest(ours[w], ours[w] + theirs[w]).pvalue for w in ours | theirs]
     yield {"of": "goals", "size": GOALS, "comparisons": len(chances), "least_p": min(chances)}
 
-    count = 100 * 128
+    count = 50 * 128
     theirs = pd.DataFrame(original("outcomes", {"probe": None, "count": count})).filter(like="-")
     rows = []
     for keys in jax.random.split(key, (count // 128, 128)):

@@ -1,6 +1,6 @@
 """PPO and imitation on `multiwoz`, beside the rule policy.
 
-    python experiments/multiwoz_ppo.py [default noise corpus]
+    python experiments/multiwoz_ppo.py [default noise corpus scratch]
 
 Each part writes its own table. Seeds count from 0; the defaults were chosen on seeds from 100 up.
 """
@@ -15,7 +15,7 @@ import jaxdial as jd
 
 SCORES = ["strict_success", "success", "complete", "book_rate", "inform_f1", "turns"]
 SCORES += ["acts_per_turn", "reward"]
-EPISODES, NOISE = 10_000, 0.1
+EPISODES, NOISE, SHORT = 10_000, 0.1, 48_000
 
 
 def rule(env):
@@ -24,9 +24,9 @@ def rule(env):
 
 
 def trained(name, learner, seeds, **options):
-    """The runs, and their row. Errors are over seeds, and the time includes compiling."""
+    """The runs, and their row. Errors are over seeds. The runs share one compiled program."""
     began = time.process_time()
-    results = jd.sweep(learner, seeds=seeds, **options)
+    results = jd.sweep(learner, seeds=seeds, parallel=1, workers=1, progress=False, **options)
     seconds, final = time.process_time() - began, pd.DataFrame(run.metrics for run in results)
     row = {"policy": name, "seeds": seeds, "cpu_seconds_per_seed": seconds / seeds}
     for metric in SCORES:
@@ -40,16 +40,27 @@ def default(env):
 
 def noise(env):
     noisy = env.replace(slot_error=NOISE)
-    return rule(noisy), trained("ppo", jd.PPO(noisy), 3)[1]
+    return rule(noisy), trained("ppo", jd.PPO(noisy), 3, budget=SHORT)[1]
 
 
 def corpus(env):
     people, row = trained("imitation of the corpus", jd.Imitation(env, data=env.corpus()), 3)
-    return row, trained("ppo from that", jd.PPO(env, rule_weight=0), 3, start=people)[1]
+    return row, trained("ppo from that", jd.PPO(env, rule_weight=0), 3, budget=SHORT, start=people)[
+        1
+    ]
+
+
+def scratch(env):
+    """With no teacher. A low discount keeps a new policy from making every user hang up."""
+    exploring = jd.PPO(env, rule_weight=0, discount=0.85, trace_decay=0.5, entropy_weight=0.008)
+    first, row = trained("ppo with no teacher, discount=0.85", exploring, 3, budget=SHORT)
+    return row, trained("ppo from that", jd.PPO(env, rule_weight=0), 3, budget=SHORT, start=first)[
+        1
+    ]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (default, noise, corpus)}
+    parts = {part.__name__: part for part in (default, noise, corpus, scratch)}
     for name in sys.argv[1:] or parts:
         table = pd.DataFrame(parts[name](jd.make("multiwoz"))).round(4)
         table.to_csv(Path(__file__).parent / f"results/multiwoz_{name}.csv", index=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxdial.core import Array
 from jaxdial.workarounds.random import index_below
@@ -24,16 +25,16 @@ def of(members: Iterable[int]) -> np.uint32:
     return np.uint32(sum(1 << member for member in set(members)))
 
 
-def single(member: Array | int) -> Array:
+def single(member: ArrayLike) -> Array:
     """The small set that holds just `member`; empty if that is 32 or more."""
     return jnp.uint32(1) << jnp.asarray(member, jnp.uint32)
 
 
-def only_if(condition: Array, bits: Array | np.uint32) -> Array:
+def only_if(condition: ArrayLike, bits: Array | np.uint32) -> Array:
     return jnp.where(condition, bits, jnp.uint32(0))
 
 
-def has(bits: Array | np.uint32, member: Array | int) -> Array:
+def has(bits: Array | np.uint32, member: ArrayLike) -> Array:
     return (bits & single(member)) != 0
 
 

@@ -79,7 +79,7 @@ def union(bits: Array) -> Array:
     return functools.reduce(jnp.bitwise_or, jnp.moveaxis(bits, -1, 0))
 
 
-def taken(table: Array, places: Array) -> Array:
+def taken(table: Array | np.ndarray, places: Array) -> Array:
     """`table[places]`. Fused with the loop that reads it, it would keep that from vectorising."""
     return computed_once(jnp.take(table, computed_once(places), axis=0, mode="clip"))
 

@@ -207,9 +207,9 @@ class Database(struct.PyTreeNode):
         widths = np.array([width for table in tables for width in table.widths] + [0], np.int32)
         searched = {d: names for d, names in acts.SEARCH_SLOTS.items() if d != acts.TAXI}
         return cls(
-            *jax.device_put((starts, cells, widths)),
-            RowSets.of(tables, searched, values, sayable, meets),
-            RowSets.of(tables, _ANSWERED, values, in_table, bears_out),
+            **jax.device_put({"starts": starts, "cells": cells, "widths": widths}),
+            queries=RowSets.of(tables, searched, values, sayable, meets),
+            answers=RowSets.of(tables, _ANSWERED, values, in_table, bears_out),
         )
 
     def place(self, domain: Array, row: Array) -> Array:

@@ -28,9 +28,8 @@ _STRICT_ONLY = ("success_reward", "step_cost", "act_cost", "failure_cost")
 _SHARED = {"net.hidden": (128,), "net.output_bias": -0.6, "temperature": 0.17}
 _ON_POLICY = {
     "dialogues_per_update": 64,
-    "discount": 0.95,
     "reward_scale": 0.025,
-    "entropy_weight": 0.002,
+    "entropy_weight": 0.004,
     "rule_weight": 0.3,
     "rule_horizon": 3_000,
     "average_rate": 0.05,

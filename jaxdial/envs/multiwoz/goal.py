@@ -110,7 +110,8 @@ class GoalModel(struct.PyTreeNode):
         """From the six parts of the published goal model."""
         slot_chances, _, orders, booking_chances, _, slot_sets = model
         number, frequencies = numbering(values), value_frequencies(model)
-        constraints, details, searches, extras = [], [], [], []
+        details: list[np.ndarray] = []
+        constraints, searches, extras = [], [], []
         for table in tables:
             name, first, weights = DOMAINS[table.domain].lower(), sum(map(len, details)), []
             for long_names, count in slot_sets[name]["info"].items():
@@ -199,7 +200,7 @@ def _searches(
             routes[tuple(lists[axis].index(row[slots[axis]]) for axis in axes)] += 1
         np.moveaxis(chances, axes, (-2, -1))[...] *= routes / len(table.rows)
 
-    found = list(_repaired(chances, matches.any(-1)))
+    found = list(_repaired(chances, np.asarray(matches.any(-1))))
     places, changed, before, weights = (np.concatenate(part) for part in zip(*found, strict=True))
     if table.domain == TRAIN:  # It keeps no first choice, so outcomes that end alike are one.
         flat = np.ravel_multi_index(tuple(places.T), chances.shape)
