@@ -20,6 +20,7 @@ from jaxdial.workarounds.modes import in_default_modes
 
 # The arguments by which modules are usually told that they are learning, with their values then.
 _MODES = {"train": True, "training": True, "is_training": True, "deterministic": False}
+_FORMS = (lambda obs: obs, lambda obs: flat(obs).astype(jnp.float32))  # in which it is tried
 
 
 class History(struct.PyTreeNode):
@@ -49,15 +50,17 @@ def initial_memory(net: nn.Module, obs: PyTree) -> PyTree:
     """The memory for a dialogue whose first observation is `obs`. None unless it is recurrent."""
     if not is_recurrent(net):
         return None
-    try:
-        return jax.tree.map(jnp.asarray, net.initial_memory(obs))
-    except UsageError:
-        raise
-    except Exception as error:  # A user's method may fail in any way.
-        raise UsageError(
-            f"{type(net).__name__}.initial_memory(obs) must give arrays such as jnp.zeros(32), "
-            f"without using a layer: {_first_line(error)}"
-        ) from error
+    for form in _FORMS:
+        try:
+            return jax.tree.map(jnp.asarray, net.initial_memory(form(obs)))
+        except UsageError:
+            raise
+        except Exception as error:  # A user's method may fail in any way.
+            failure = error
+    raise UsageError(
+        f"{type(net).__name__}.initial_memory(obs) must give arrays such as jnp.zeros(32), "
+        f"without using a layer: {_first_line(failure)}"
+    ) from failure
 
 
 @in_default_modes
@@ -68,7 +71,17 @@ def init(net: nn.Module, key: Key, obs: PyTree, actions: int | None) -> tuple[Py
         result, weights = net.init_with_output(key, *inputs, **modes)
         return result, (weights, inputs[0])
 
-    return _call(net, run, obs, initial_memory(net, obs), False, actions)[2]
+    weights, taken = _call(net, run, obs, initial_memory(net, obs), False, actions)[2]
+    if not jax.tree.leaves(weights.get("params")):
+        raise UsageError(f"{type(net).__name__} has no weights to learn; give it a layer")
+    for path, leaf in jax.tree.leaves_with_path(weights):
+        if (kind := jnp.result_type(leaf)) != jnp.float32:
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            raise UsageError(
+                f"{type(net).__name__} keeps {name} as {kind}; "
+                "keep its variables as float32, and cast them where they are used"
+            )
+    return weights, taken
 
 
 @in_default_modes
@@ -84,7 +97,9 @@ def apply(
     rngs = None if key is None else {"noise": key, "dropout": key}
 
     def run(*inputs: PyTree, **modes: Any) -> tuple[PyTree, None]:
-        return net.apply(weights, *inputs, rngs=rngs, **modes), None
+        # Only the parameters are learnt, and not such variables as fixed random features.
+        own = {n: x if n == "params" else jax.lax.stop_gradient(x) for n, x in weights.items()}
+        return net.apply(own, *inputs, rngs=rngs, **modes), None
 
     return _call(net, run, obs, memory, key is not None, actions)[:2]
 
@@ -113,8 +128,8 @@ def _call(
     """Tries `obs` as it is, and then flat. Gives the outputs, the memory and the rest of `run`."""
     arguments = inspect.signature(type(net).__call__).parameters
     modes = {name: value == learning for name, value in _MODES.items() if name in arguments}
-    memories = [memory] * is_recurrent(net)
-    for form in (lambda obs: obs, lambda obs: flat(obs).astype(jnp.float32)):
+    memories, failures = [memory] * is_recurrent(net), []
+    for form in _FORMS:
         try:
             with nn.intercept_methods(_dropout_if(learning)):
                 result, rest = run(form(obs), *memories, **modes)
@@ -122,13 +137,13 @@ def _call(
         except UsageError:
             raise
         except Exception as error:  # A user's module may fail in any way.
-            failure = error
+            failures.append(error)
     task = "a task with " + f"{actions} actions and " * (actions is not None)
     size = sum(map(jnp.size, jax.tree.leaves(obs)))
     raise UsageError(
         f"this {type(net).__name__} does not fit {task}observations of {size} numbers: "
-        f"{_fix(failure)}"
-    ) from failure
+        f"{_fix(*failures)}"
+    ) from failures[-1]
 
 
 class _FormError(Exception):
@@ -155,7 +170,9 @@ def _checked(result: PyTree, memories: list[PyTree], actions: int | None) -> tup
         raise _FormError(
             f"it returns {form(outputs)}; return one array of len(env.action_names) outputs"
         )
-    return outputs, memory
+    if not jnp.issubdtype(outputs.dtype, jnp.floating):
+        raise _FormError(f"it returns {form(outputs)}; return a float for each action")
+    return outputs.astype(jnp.float32), memory
 
 
 def _dropout_if(learning: bool) -> Callable[..., PyTree]:
@@ -168,12 +185,28 @@ def _dropout_if(learning: bool) -> Callable[..., PyTree]:
             says = (context.module.deterministic, *given[1:2], named.get("deterministic"))
             if all(each is None for each in says):
                 return call(*given[:1], **named | {"deterministic": False})
+        if isinstance(context.module, nn.MultiHeadDotProductAttention):
+            says = context.module.deterministic, named.get("deterministic")
+            if context.method_name == "__call__" and all(each is None for each in says):
+                return call(*given, **named | {"deterministic": not learning})
         return call(*given, **named)
 
     return intercept
 
 
-def _fix(error: Exception) -> str:
+def _fix(as_it_is: Exception, when_flat: Exception) -> str:
+    """Either form may be the one that the network was written for."""
+    if fix := _known_fix(when_flat) or _known_fix(as_it_is):
+        return fix
+    causes = dict.fromkeys(map(_first_line, (as_it_is, when_flat)))
+    return (
+        f"{'; and on a flat vector, '.join(causes)}. Write __call__(obs) for one observation, "
+        "without a batch axis; or for a recurrent network, initial_memory(obs) and "
+        "__call__(obs, memory)"
+    )
+
+
+def _known_fix(error: Exception) -> str | None:
     if isinstance(error, _FormError):
         return str(error)
     if isinstance(error, flax.errors.ScopeParamShapeError):
@@ -182,10 +215,7 @@ def _fix(error: Exception) -> str:
         return "it changes a variable, as BatchNorm does; use LayerNorm, or initial_memory(obs)"
     if isinstance(error, flax.errors.InvalidRngError):
         return 'it has random numbers only while it learns; draw them if self.has_rng("noise")'
-    return (
-        f"{_first_line(error)}. Write __call__(obs) for one observation, without a batch axis; "
-        "or for a recurrent network, initial_memory(obs) and __call__(obs, memory)"
-    )
+    return None
 
 
 def _first_line(error: Exception) -> str:

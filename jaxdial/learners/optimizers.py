@@ -20,7 +20,18 @@ Optimizer: TypeAlias = str | Factory | optax.GradientTransformation
 
 
 def _matrices(weights: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x.ndim > 1, weights)
+    """Which weights decay. A linen module's variables outside its "params" are not learnt."""
+
+    def is_variables(node: PyTree) -> bool:
+        return isinstance(node, dict) and "params" in node
+
+    def decays(node: PyTree) -> PyTree:
+        if not is_variables(node):
+            return node.ndim > 1
+        fixed = jax.tree.map(lambda _: False, node)
+        return fixed | {"params": _matrices(node["params"])}
+
+    return jax.tree.map(decays, weights, is_leaf=is_variables)
 
 
 def _tcbot(learning_rate: Array) -> optax.GradientTransformation:

@@ -75,7 +75,10 @@ MEMORY = {"initial_memory": lambda self, obs: jnp.zeros(5)}
         (module(lambda self, x: (nn.Dense(3)(x), nn.Dense(1)(x))), "return one array"),
         (module(lambda self, x: nn.Dense(3)(x[:, 0])), "without a batch axis"),
         (module(lambda self, x: nn.Dense(3)(nn.BatchNorm(False)(x))), "use LayerNorm"),
-        (module(lambda self, x: jax.random.normal(self.make_rng("noise"), (3,))), "has_rng"),
+        (
+            module(lambda self, x: nn.Dense(3)(x + jax.random.normal(self.make_rng("noise")))),
+            "has_rng",
+        ),
         (nn.GRUCell(3), r"initial_memory\(obs\) and __call__\(obs, memory\)"),
         (module(lambda self, x, h: nn.Dense(3)(x), **MEMORY), r"return \(outputs, memory\)"),
         (module(lambda self, x, h: (h, nn.Dense(3)(x)), **MEMORY), "in that order"),
@@ -83,6 +86,9 @@ MEMORY = {"initial_memory": lambda self, obs: jnp.zeros(5)}
             module(lambda self, x, h: x, initial_memory=lambda self: 0),
             r"initial_memory\(obs\) must",
         ),
+        (module(lambda self, x: nn.Dense(3)(x).argsort()), "return a float for each action"),
+        (module(lambda self, x: x[:3]), "no weights to learn"),
+        (nn.Dense(3, param_dtype=jnp.bfloat16), "keeps params.bias as bfloat16; keep"),
         (nn.Dense, "an instance of a linen module"),
     ],
     ids=lambda value: "" if isinstance(value, str) else type(value).__name__,
@@ -91,3 +97,48 @@ def test_a_network_that_does_not_fit_gets_one_line_with_the_fix(net, fix):
     with pytest.raises(jd.UsageError, match=fix) as refusal:
         jd.train(small_dqn(Corridor(), net=net, rule_probability=0.0), 10, **QUICK)
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (lambda self, obs: nn.Dense(9)(obs.shared), r"returns float32\[9\]"),
+        (lambda self, obs: nn.Dense(4)(obs.slots[7]), "tuple index out of range"),
+    ],
+)
+def test_a_module_that_reads_the_structure_is_told_of_its_own_mistake(body, cause):
+    with pytest.raises(jd.UsageError, match=cause):
+        updated(small_dqn(Recall(), net=module(body), rule_probability=0.0))
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        nn.Dense(4, dtype=jnp.bfloat16),
+        module(lambda self, x: nn.Dense(4)(nn.MultiHeadAttention(1, dropout_rate=0.1)(x[None])[0])),
+        module(
+            lambda self, x, total: (nn.Dense(4)(total + x), total + x),
+            initial_memory=lambda self, obs: jnp.zeros(obs.shape),
+        ),
+    ],
+    ids=["bfloat16", "attention with dropout", "a memory of the flat observation's size"],
+)
+@pytest.mark.filterwarnings("ignore:shape requires ndarray")
+def test_usual_layers_fit(net):
+    state = updated(small_dqn(Recall(), net=net, rule_probability=0.0))
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(state.weights)} == {"float32"}
+
+
+def test_variables_that_are_no_parameters_are_neither_learnt_nor_decayed():
+    def body(self, x):
+        return nn.Dense(3)(x @ self.variable("constants", "features", jnp.eye, 4).value)
+
+    learner = small_dqn(Corridor(), net=module(body))
+    first = learner.new_weights(KEY)
+
+    def loss(weights, step):
+        return learner.net_outputs(weights, jnp.ones(4)).sum(), {}
+
+    last = learner.descend(loss, 3, first, learner.built_optimizer.init(first))[0]
+    np.testing.assert_array_equal(last["constants"]["features"], np.eye(4))
+    assert (last["params"]["Dense_0"]["kernel"] < first["params"]["Dense_0"]["kernel"]).all()
