@@ -67,6 +67,10 @@ class Loop:
 Statement = Operation | Call | Loop
 
 
+class UncuttableError(Exception):
+    """A trace holds a value that cannot pass from one program to the next."""
+
+
 def has_calls(jaxpr: Any) -> bool:
     """Whether a subroutine can be cut out of it. Under `scan` or `cond`, one stays inlined."""
     return any(_is_call(each) or any(map(has_calls, _entered(each))) for each in jaxpr.jaxpr.eqns)
@@ -98,6 +102,11 @@ def _entered(equation: Any) -> list[Any]:
 
 
 def _value(like: Any) -> Value:
+    # Such as a `jax.Ref`, or 64 bits from within `jax.enable_x64`.
+    if not isinstance(like, jax.core.ShapedArray | jax.ShapeDtypeStruct) or (
+        like.dtype != jax.dtypes.canonicalize_dtype(like.dtype, allow_extended_dtype=True)
+    ):
+        raise UncuttableError
     return Value(jax.ShapeDtypeStruct(like.shape, like.dtype))
 
 

@@ -65,7 +65,10 @@ def _linked(jitted: Any, arguments: PyTree, options: Options, static: Any) -> "L
     traced = jitted.trace(*arguments, **static)
     with _lock:
         if (jaxpr := traced.jaxpr) not in _by_trace:
-            _by_trace[jaxpr] = Linked(traced, options) if blocks.has_calls(jaxpr) else None
+            try:
+                _by_trace[jaxpr] = Linked(traced, options) if blocks.has_calls(jaxpr) else None
+            except blocks.UncuttableError:
+                _by_trace[jaxpr] = None
         linked = _by_trace[jaxpr]
     return linked if linked and linked.calls < MOST_CALLS else None
 

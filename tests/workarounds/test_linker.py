@@ -98,7 +98,23 @@ def test_a_function_that_is_called_often_is_compiled_whole(monkeypatch):
     chex.assert_trees_all_equal(linker.run(often, 3), first)
 
 
+def with_a_reference(env, key, state):
+    total = jax.new_ref(jnp.ones(2))
+    total[...] += env.step(key, state)[1]["half"]
+    return total[...]
+
+
+def with_64_bits(env, key, state):
+    with jax.enable_x64(True):
+        third = state["place"].astype(jnp.float64) / 3
+    half = env.step(key, state)[1]["half"]
+    with jax.enable_x64(True):
+        return (third + half).astype(jnp.float32)
+
+
 CALLERS = {
+    "reference": with_a_reference,
+    "64 bits": with_64_bits,
     "swept": lambda env, key, state: jax.vmap(lambda s: env.replace(stride=s).step(key, state))(
         jnp.arange(3)
     )[1],
