@@ -86,6 +86,10 @@ def _of_program(learner: Learner, tested: Learner, size: int) -> Fingerprint:
     source = _source(learner)  # After tracing, which imports what the code imports.
     return of_policy(learner) | {
         "label": _short(training + scoring),  # for tables, which pool evaluations of any size
+        "parts": {
+            "learner": own_code.digest([type(learner)], by_source=True),
+            "env": _source(with_defaults(learner, LearnerDefaults).env),
+        },  # for a grid point with another network, whose trace says nothing about these
         "training": {"trace": training, "source": source},
         "evaluation": {"trace": evaluation, "source": source},
     }

@@ -113,7 +113,14 @@ def _label(value: Any) -> Any:
         return f"{type(value).__name__}({', '.join(shown)})"
     if isinstance(_plain(value), list):
         return str(value)
-    return f"{getattr(value, '__name__', '')}:{own_code.digest([value])[:8]}"
+    return f"{_name(value)}:{own_code.digest([value])[:8]}"
+
+
+def _name(code: Any) -> str:
+    if not isinstance(code, functools.partial):
+        return getattr(code, "__name__", "")
+    given = (f"{name}={x}" for name, x in code.keywords.items() if isinstance(x, PLAIN))
+    return f"{_name(code.func)}({', '.join(given)})"
 
 
 def digest(value: Any) -> str:

@@ -183,8 +183,13 @@ def _require_additions(
                     return difference
             return "with other stages"
         is_code = any(str(value).startswith((CODE, DATA)) for value in differing.values())
-        if is_code or differing.keys() & parts(learner) or not any(_other_code(saved, entry)):
+        if not any(_other_code(saved, entry)):
             return None
+        if is_code or differing.keys() & parts(learner):  # The saved point cannot be rebuilt.
+            then, now = (each["fingerprint"].get("parts", {}) for each in (saved, entry))
+            kept = then.keys() - {name.partition(".")[0] for name in differing}
+            edited = (part for part in sorted(kept) if then[part] != now[part])
+            return next((f"whose {part} ran other code" for part in edited), None)
         # Another size changes the trace too, so the code is compared at the saved point.
         values = {n: tuple(x) if isinstance(x, list) else x for n, x in differing.items()}
         try:

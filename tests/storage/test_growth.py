@@ -1,11 +1,14 @@
 """A folder takes further seeds, grid points and learners, and trains only those."""
 
+import functools
 import shutil
 from pathlib import Path
 
+import jax.numpy as jnp
 import optax
 import pandas as pd
 import pytest
+from flax import struct
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import QUICK, Corridor, Drift, Relay, assert_same, small_dqn
@@ -202,3 +205,21 @@ def test_a_released_folder_with_stages_lends_them_to_a_new_point(tmp_path, monke
     assert old.metrics == run.metrics and new.settings["learning_rate"] == 0 and new.metrics
     assert new.stages["likelihood"].table.cer.equals(run.stages["likelihood"].table.cer)
     assert len(new.policy(["abc"])) == 1
+
+
+def test_edited_code_is_no_new_grid_point_of_a_setting_that_is_code(tmp_path):
+    def learner(scale):
+        class Own(Drift):
+            squash: object = struct.field(pytree_node=False, default=jnp.tanh)
+
+            def update(self, key, state, step):
+                return state | {"weights": scale * self.squash(state["weights"])}, {}
+
+        return Own()
+
+    jd.sweep(learner(2), {"squash": [jnp.sin]}, out=tmp_path, **OPTIONS)
+    clipped = {"squash": [functools.partial(jnp.clip, min=0)]}
+    with pytest.raises(jd.UsageError, match="whose learner ran other code"):
+        jd.sweep(learner(3), clipped, out=tmp_path, **OPTIONS)
+    jd.sweep(learner(2), clipped, out=tmp_path, **OPTIONS)
+    assert [run.settings["squash"][:-9] for run in jd.load(tmp_path)] == ["sin", "clip(min=0)"]
