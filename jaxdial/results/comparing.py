@@ -8,14 +8,15 @@ import numpy as np
 
 from jaxdial.errors import UsageError
 from jaxdial.results import statistics
-from jaxdial.results.runs import Run, Settings, grouped
-from jaxdial.storage.description import short_class_name
+from jaxdial.results.runs import TASK_REWARD, Run, Settings, grouped
+from jaxdial.storage.description import class_name, short_class_name
 
 _LOWER_IS_BETTER = ("cer", "perplexity", "turns", "loss", "mistakes", "user_left", "overflow")
 _HIGHER_IS_BETTER = (
     *("success", "strict_success", "complete", "book_rate", "inform_f1"),
     *("inform_precision", "inform_recall"),
     *("reward", "reward_per_turn", "bleu", "score", "partner_score", "agreed", "pareto"),
+    TASK_REWARD,
 )
 
 
@@ -38,8 +39,12 @@ def by_task(settings: Sequence[list[Run]]) -> list[list[list[Run]]]:
         own = {re.sub(r"^(env\.)+", "", name): x for name, x in given if name.startswith("env.")}
         return {name: short_class_name(x) for name, x in own.items() if name != "env"}
 
+    def task(runs: list[Run]) -> str:
+        """An environment with no name is known by its class, as a wrapper names it."""
+        return conditions(runs).get("task") or class_name(runs[0].description.get("env"))
+
     groups: list[list[list[Run]]] = []
-    for same in grouped(settings, lambda runs: conditions(runs).get("task")).values():
+    for same in grouped(settings, task).values():
         found = list(map(conditions, same))
         common = [name for name in found[0] if all(name in own for own in found)]
         keyed = (

@@ -14,7 +14,7 @@ from jaxdial.errors import UsageError, unknown
 from jaxdial.results import format, statistics
 from jaxdial.settings import resolve
 from jaxdial.storage.checkpoint import Progress
-from jaxdial.storage.description import CODE, DATA, short_class_name
+from jaxdial.storage.description import CODE, DATA, outside_wrappers, short_class_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -251,8 +251,9 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
         return id(run.settings), id(run.description), run.code, run.started
 
     examples = {kind(run): run for run in runs}
-    labels = dict(zip(examples, _labels(_completed(list(examples.values()))), strict=True))
-    runs = [_with(run, labels[kind(run)]) for run in runs]
+    alike = _named_alike(list(examples.values()))
+    labels = dict(zip(examples, zip(_labels(_completed(alike)), alike, strict=True), strict=True))
+    runs = [_with(run, *labels[kind(run)]) for run in runs]
     budgets = ({run.spent for run in own if run.metrics} for own in by_setting(runs))
     if any(len(own) > 1 for own in budgets):
         runs = [_with(r, r.settings | {"budget": r.spent if r.metrics else None}) for r in runs]
@@ -278,6 +279,31 @@ def with_task_reward(runs: Sequence[Run]) -> list[Run]:
     return [dataclasses.replace(run, _progress=progress(run._progress)) for run in runs]
 
 
+def _named_alike(runs: list[Run]) -> list[Run]:
+    """A setting that lies inside more wrappers in some runs takes the name that it has in none."""
+    if not any("env.env" in run.description for run in runs):
+        return runs
+    spellings, unclear = collections.defaultdict(set), {"env"}
+    for run in runs:
+        for bare, names in grouped(run.description, outside_wrappers).items():
+            spellings[bare].update(names)
+            unclear.update([bare] * (len(names) > 1))
+    new = {n: bare for bare in spellings.keys() - unclear for n in spellings[bare]}
+    new = {name: bare for name, bare in new.items() if len(spellings[bare]) > 1}
+
+    def renamed(settings: Settings) -> Settings:
+        return {new.get(name, name): value for name, value in settings.items()}
+
+    return (
+        [
+            dataclasses.replace(r, settings=renamed(r.settings), description=renamed(r.description))
+            for r in runs
+        ]
+        if new
+        else runs
+    )
+
+
 def _completed(runs: Sequence[Run]) -> list[Run]:
     """Runs of an earlier release get the settings that came later, as far as others tell them."""
 
@@ -298,9 +324,10 @@ def _completed(runs: Sequence[Run]) -> list[Run]:
     return list(map(completed, runs))
 
 
-def _with(run: Run, settings: Settings) -> Run:
-    same = list(run.settings.items()) == list(settings.items())
-    return run if same else dataclasses.replace(run, settings=settings)
+def _with(run: Run, settings: Settings, described: Run | None = None) -> Run:
+    own = (described or run).description
+    same = list(run.settings.items()) == list(settings.items()) and own is run.description
+    return run if same else dataclasses.replace(run, settings=settings, description=own)
 
 
 def _single(copies: list[Run]) -> Run:
