@@ -222,6 +222,13 @@ class Task:
         """The code that scores episodes on the host, as functions or traces. Folders compare it."""
         return ()
 
+    def sources_of(self, part: str) -> tuple[str, ...]:
+        """The wrappers and settings that decide its "observation" or its "reward", as text.
+
+        Data sets and run folders record them.
+        """
+        return ()
+
     def summary(self) -> str:
         """How a user's files were read, for the command line to print before it trains."""
         return ""

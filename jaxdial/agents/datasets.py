@@ -15,7 +15,18 @@ from flax import struct
 
 from jaxdial import files
 from jaxdial.agents import dialogues, networks, policies
-from jaxdial.core import Array, Env, Key, Layout, Policy, PyTree, require_env, require_policy
+from jaxdial.core import (
+    Array,
+    Env,
+    Key,
+    Layout,
+    Policy,
+    PyTree,
+    Task,
+    require_env,
+    require_policy,
+    with_defaults,
+)
 from jaxdial.errors import UsageError
 from jaxdial.ops import actions as kinds
 from jaxdial.ops.replay import Places
@@ -58,6 +69,8 @@ class Dataset(struct.PyTreeNode):
     terminated: Any
     metrics: dict[str, Any]
     layout: Layout = struct.field(pytree_node=False, repr=False)  # of the task it was made for
+    # That task's `sources_of` each part. A folder knows the data by its numbers alone.
+    sources: Layout = struct.field(pytree_node=False, repr=False, compare=False, default=())
 
     @classmethod
     def of(
@@ -112,8 +125,8 @@ class Dataset(struct.PyTreeNode):
             _structured(obs, first.obs),
         )
         rewards = None if rewards is None else by_turn("rewards", rewards, np.float32(0))
-        layout = policies.layout_of(env)
-        return _frozen(cls(obs, actions, turns, rewards, action_mask, terminated, {}, layout))
+        made_for = policies.layout_of(env), _sources(env)
+        return _frozen(cls(obs, actions, turns, rewards, action_mask, terminated, {}, *made_for))
 
     def __len__(self) -> int:
         return len(self.turns)
@@ -130,7 +143,7 @@ class Dataset(struct.PyTreeNode):
         """Writes it to `file`, in NumPy's .npz format. It replaces only another data set."""
         path = files.local_path(file)
         files.require_replaceable(path, "data set", _HEADER.encode())
-        header = {"format": _FORMAT, "layout": self.layout}
+        header = {"format": _FORMAT, "layout": self.layout, "sources": self.sources}
         arrays: dict[str, Any] = {_HEADER: np.array(json.dumps(header))}
         for place, leaf in jax.tree.leaves_with_path(self):
             arrays[jax.tree_util.keystr(place, simple=True, separator=".")] = leaf
@@ -151,7 +164,10 @@ class Dataset(struct.PyTreeNode):
             with np.load(path, allow_pickle=False) as archive:
                 arrays = dict(archive)
             header = json.loads(str(arrays.pop(_HEADER)))
-            layout = tuple((label, tuple(names)) for label, names in header["layout"])
+            layout, sources = (
+                tuple((label, tuple(names)) for label, names in header[part])
+                for part in ("layout", "sources")
+            )
             turns, terminated, version = arrays["turns"], arrays["terminated"], header["format"]
         except (
             OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error
@@ -175,6 +191,7 @@ class Dataset(struct.PyTreeNode):
             terminated=terminated,
             metrics=below("metrics"),
             layout=layout,
+            sources=sources,
         )
         data.require_fit(env)
         return _frozen(data)
@@ -192,6 +209,18 @@ class Dataset(struct.PyTreeNode):
             )
         if not len(self):
             raise UsageError("this data has no dialogues")
+
+    def require_made_by(self, env: Env, part: str) -> None:
+        """Refuses a task whose "observation" or "reward" would not reach what is learnt."""
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(env)):
+            return
+        then, now = (dict(each).get(part, ()) for each in (self.sources, _sources(env)))
+        if then != now:
+            old, new = (", ".join(each) or "the bare task" for each in (then, now))
+            raise UsageError(
+                f"this data has the {part}s of {old}, not of {new}; collect it on this task, "
+                "or give arrays that suit it to Dataset.of"
+            )
 
     # For learners, as for a replay. Dialogue n starts at row n (T + 1).
 
@@ -236,7 +265,7 @@ def collected(env: Env, policy: Policy, key: Key, count: int) -> Dataset:
     numbers = np.arange(min(count, _AT_ONCE), dtype=np.int32)
     parts = [_played(env, policy, key, first + numbers) for first in range(0, count, _AT_ONCE)]
     data = jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
-    return _frozen(data.replace(layout=policies.layout_of(env)))
+    return _frozen(data.replace(layout=policies.layout_of(env), sources=_sources(env)))
 
 
 @jit_by_class
@@ -253,6 +282,11 @@ def _played(env: Env, policy: Policy, key: Key, numbers: Any) -> Dataset:
     return narrowed(
         Dataset(timestep.obs, taken, outcome["turns"], rewards, masks, ends, outcome, ())
     )
+
+
+def _sources(env: Env) -> Layout:
+    task = with_defaults(env, Task)
+    return tuple((part, task.sources_of(part)) for part in ("observation", "reward"))
 
 
 def _first_timestep(env: Env) -> Any:

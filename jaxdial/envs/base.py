@@ -12,6 +12,7 @@ from jaxdial.agents import evaluation
 from jaxdial.agents.datasets import Dataset
 from jaxdial.agents.policies import Greedy, Random
 from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
+from jaxdial.envs import hooks
 from jaxdial.envs.speech import Live
 from jaxdial.errors import UsageError
 from jaxdial.settings import Configurable, fields_of
@@ -110,6 +111,11 @@ class DialogueTask(Task, Configurable):
     def as_given(self) -> Env:
         """The environment as its user gave it."""
         return self
+
+    def sources_of(self, part: str) -> tuple[str, ...]:
+        names = ("step_cost", "success_reward") * (part == "reward")
+        settings = fields_of(self.as_given)
+        return tuple(hooks.shown_numbers((n, settings[n][1]) for n in names if n in settings))
 
     def random_policy(self) -> Policy:
         return Random(self.action_kind)

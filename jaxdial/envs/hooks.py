@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import traceback
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxdial.core import Array, PyTree, TimeStep
 from jaxdial.errors import UsageError, brief, nearest
-from jaxdial.workarounds import random
+from jaxdial.settings import fields_of
+from jaxdial.workarounds import own_code, random
 
 Turn = tuple[TimeStep, Array, TimeStep]  # before, action, after
 ARGUMENTS = {
@@ -22,12 +23,16 @@ ARGUMENTS = {
     "init": ("timestep",),
     "update": ("carry", "before", "action", "after"),
 }
-_OTHER_NAMES = {"obs": "observation", "get_obs": "observation"}
-_TRACING_ERRORS = (
+_OTHER_NAMES = {"obs": "observation", "get_obs": "observation", "exploration": "explore"}
+TRACING_ERRORS = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
+)
+TRACED = (
+    "its values are traced, so Python and NumPy cannot read them; use jnp.where in place of if, "
+    "and jax.numpy arrays and functions"
 )
 _USE_HOOKS = "define reward or observation, with init and update for a state of its own"
 _TAKEN = {
@@ -52,20 +57,61 @@ def require_overridable(kind: type) -> None:
             raise UsageError(f"{kind.__name__}.{name} is the name of a hook; rename that field")
 
 
-def require_used(wrapper: Any, defined: Sequence[str], members: Container[str]) -> None:
-    """Refuses hooks that would never run. `members` are the names that every wrapper has."""
+def require_used(wrapper: Any, defined: Sequence[str]) -> None:
+    """Refuses hooks that would never run."""
     kind = type(wrapper)
     for name in defined:
         if "init" not in defined and (name == "update" or _takes(wrapper, name, "carry")):
             raise UsageError(
                 f"{kind.__name__}.{name} takes a carry; define init(self, timestep) for the first"
             )
-    methods = dict(inspect.getmembers(kind, inspect.isfunction))
-    called = {name for method in methods.values() for name in _names_in(method.__code__)}
-    missing = [name for name in ARGUMENTS if name not in defined]
-    for name in (name for name in methods if name not in members and name not in called):
+    require_no_slip(kind, [name for name in ARGUMENTS if name not in defined])
+
+
+def require_no_slip(kind: type, missing: Sequence[str]) -> None:
+    """Refuses a method that nothing calls, if its name is close to that of a `missing` hook."""
+    members = _own_members(kind)
+    known = {name for base in kind.__mro__ if _is_ours(base) for name in vars(base)}
+    known |= {name for member in members.values() for name in _names_read(member)}
+    for name in (n for n, member in members.items() if n not in known and callable(member)):
         if (hook := _OTHER_NAMES.get(name) or nearest(name, missing)) in missing:
             raise UsageError(f"{kind.__name__}.{name} is never called; the hook is named {hook}")
+
+
+def source_of(wrapper: Any, hook: str) -> str:
+    """Its class, the settings that a hook reads, and a digest of the code that it reaches."""
+    members, settings = _own_members(type(wrapper)), fields_of(wrapper)
+    names = [hook, *("init", "update") * _takes(wrapper, hook, "carry")]
+    for name in names:  # The list grows.
+        names += [new for new in _names_read(members.get(name)) if new not in names]
+    read = {name: settings[name][1] for name in sorted({*names} & settings.keys() - {"env"})}
+    numbers = {name: x for name, x in read.items() if isinstance(x, int | float | np.number)}
+    code = [members[name] for name in sorted({*names} & members.keys() - settings.keys())]
+    others = [x for name, x in read.items() if name not in numbers]
+    digest = own_code.digest([*code, *others], by_source=True)
+    shown = [*shown_numbers(numbers.items()), *[f"code {digest[:8]}"] * bool(digest)]
+    return f"{type(wrapper).__name__}({', '.join(shown)})"
+
+
+def shown_numbers(settings: Iterable[tuple[str, Any]]) -> Iterator[str]:
+    """Alike for a whole number, a float and its float32."""
+    return (f"{name}={float(value):g}" for name, value in settings)
+
+
+def _is_ours(kind: type) -> bool:
+    return own_code.is_library(kind.__module__)
+
+
+def _own_members(kind: type) -> dict[str, Any]:
+    """What users wrote in a class and in its bases."""
+    bases = [base for base in reversed(kind.__mro__) if not _is_ours(base)]
+    return {name: member for base in bases for name, member in vars(base).items()}
+
+
+def _names_read(member: Any) -> list[str]:
+    method: Any = member.fget if isinstance(member, property) else member
+    function = inspect.unwrap(method)
+    return _names_in(function.__code__) if inspect.isfunction(function) else []
 
 
 def _names_in(code: Any) -> list[str]:
@@ -157,11 +203,8 @@ def _call(
 
 def _advice(error: Exception, given: Any) -> str:
     """`given` is the hook's last argument: an observation or a timestep."""
-    if isinstance(error, _TRACING_ERRORS):
-        return (
-            "its values are traced, so Python and NumPy cannot read them; use jnp.where in place "
-            "of if, and jax.numpy arrays and functions"
-        )
+    if isinstance(error, TRACING_ERRORS):
+        return TRACED
     if isinstance(error, dataclasses.FrozenInstanceError):
         return "a wrapper is frozen; keep what changes in a carry, with init and update"
     cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120].rstrip('.')}"

@@ -150,10 +150,14 @@ class Wrapper(DialogueTask):
         kind = type(self)
         return tuple(n for n in hooks.ARGUMENTS if getattr(kind, n) is not getattr(Wrapper, n))
 
+    def sources_of(self, part: str) -> tuple[str, ...]:
+        own = [hooks.source_of(self, part)] if part in self.wrapper_hooks else []
+        return *own, *self._task.sources_of(part)
+
     def check(self) -> None:
         self._task.check()
         require_env(self)
-        hooks.require_used(self, self.wrapper_hooks, members=dir(Wrapper))
+        hooks.require_used(self, self.wrapper_hooks)
 
     # The rest is the task's.
 

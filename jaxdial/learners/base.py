@@ -28,6 +28,7 @@ from jaxdial.core import (
     TimeStep,
     with_defaults,
 )
+from jaxdial.envs import hooks
 from jaxdial.envs.base import DialogueTask, as_dialogue
 from jaxdial.errors import UsageError
 from jaxdial.learners import optimizers
@@ -165,6 +166,8 @@ class DialogueLearner(Configurable):
                 kind
             ):
                 raise UsageError(f"{kind.__name__} has a method called {name}; rename the setting")
+        members = inspect.getmembers(type(self), inspect.isfunction)
+        hooks.require_no_slip(type(self), [name for name, method in members if method in _HOOKS])
         self.greedy_policy(None)  # A network refuses a task that it does not suit.
         changed = {
             "learning_rate": self._is_changed("learning_rate"),
@@ -180,6 +183,7 @@ class DialogueLearner(Configurable):
         if not isinstance(data, Dataset):
             raise UsageError("data must come from jd.collect, jd.Dataset.of or jd.Dataset.load")
         data.require_fit(self.env)
+        data.require_made_by(self.env, "observation")
         first = jax.tree.map(lambda x: x[0, 0], data.actions)
         if not self._kind.fits(first, len(self.env.action_names)):
             raise UsageError(
@@ -295,12 +299,27 @@ class DialogueLearner(Configurable):
     def _is_replaced(self, name: str) -> bool:
         return getattr(type(self), name) not in _HOOKS
 
+    def _hooked(self, name: str, *arguments: PyTree) -> Any:
+        """What a hook returns. One that cannot be called or traced gets a line with the fix."""
+        method, title = getattr(self, name), f"{type(self).__name__}.{name}"
+        try:
+            inspect.signature(method).bind(*arguments)
+        except TypeError:
+            versions = (vars(kind).get(name) for kind in type(self).__mro__)
+            ours: Any = next(each for each in versions if each in _HOOKS)
+            wanted = ", ".join(inspect.signature(ours).parameters)
+            raise UsageError(f"{title} has other arguments; write {name}({wanted})") from None
+        try:
+            return method(*arguments)
+        except hooks.TRACING_ERRORS as error:
+            raise UsageError(f"{title} fails: {hooks.TRACED}") from error
+
     def _assess(self: Any, *arguments: PyTree) -> tuple[Array, Metrics]:
         """The loss and metrics of one example, from the `arguments` of `loss`."""
         loss, metrics = self._terms(*arguments)
         if self._is_replaced("loss"):  # The compiler merges what it has in common with the terms.
-            loss = self.loss(*arguments)
-        extra = self.extra_metrics(*arguments)
+            loss = self._hooked("loss", *arguments)
+        extra = self._hooked("extra_metrics", *arguments)
         if not isinstance(extra, Mapping) or not all(isinstance(name, str) for name in extra):
             raise UsageError("extra_metrics must return a dict of numbers by name")
         for name in extra.keys() & {*metrics, "loss", "gradient_norm"}:
@@ -326,7 +345,7 @@ class DialogueLearner(Configurable):
     def _explored(
         self: Any, played: Array, key: Key, outputs: Array, timestep: TimeStep
     ) -> tuple[Array, Array | None]:
-        return self.explore(key, outputs, timestep, played), None
+        return self._hooked("explore", key, outputs, timestep, played), None
 
     def _history_turns(self) -> int | None:
         """How far back a loss's examples reach, if the network is recurrent."""

@@ -152,6 +152,8 @@ class DQN(DialogueLearner):
             self._check_cold_start("rule_probability")
         elif self.data.rewards is None:
             raise UsageError("DQN needs data with rewards; give them to Dataset.of, or imitate")
+        else:
+            self.data.require_made_by(self.env, "reward")
 
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017), and A2C (Mnih et al. 2016) as a setting."""
 
 import functools
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -212,7 +212,7 @@ class PPO(DialogueLearner):
     def _explored(
         self, played: Array, key: Key, outputs: Array, timestep: TimeStep
     ) -> tuple[Array, Array]:
-        found: Any = self.explore(key, outputs, timestep, played)
+        found = self._hooked("explore", key, outputs, timestep, played)
         if (
             not isinstance(found, tuple)
             or len(found) != 2

@@ -156,16 +156,31 @@ def _rebuilder(manifest: Manifest, like: Like) -> Callable[[int, str], Learner]:
             if name in description.parts(learner) or variant["settings"].get(f"{name}.version"):
                 raise UsageError(f"this run's {name} is a {value}; pass like= a learner with one")
             raise UsageError(f"this run has another {name}; pass like= a learner with the same")
-        if use != "env" and jit.code_in(learner) and "fingerprint" in variant:
-            if use == "policy":
-                now = fingerprint.of_policy(learner)
-            else:
-                (now,) = fingerprint.of_learners([learner], protocol["eval_episodes"])
-            for part in description.changed_code(variant["fingerprint"], now):
+        if jit.code_in(learner) and "fingerprint" in variant:
+            for part in _other_code(variant, learner, use, protocol["eval_episodes"]):
                 raise UsageError(f"this run's {part} ran other code than that of like=")
         return learner
 
     return checked
+
+
+def _other_code(variant: dict[str, Any], learner: Learner, use: str, size: int) -> list[str]:
+    """The parts that a run's `policy`, `env` or `learner` depends on, and that were edited."""
+
+    def changed(now: fingerprint.Fingerprint) -> list[str]:
+        return description.changed_code(variant["fingerprint"], now)
+
+    task = with_defaults(with_defaults(learner, LearnerDefaults).env, Task)
+    edited = [
+        part
+        for part, then in variant.get("sources", {}).items()
+        if (use != "policy" or part == "observation") and then != list(task.sources_of(part))
+    ]
+    # A wrapper's source may change without changing what it computes.
+    if use == "learner" or edited:
+        found = changed(fingerprint.of_learners([learner], size)[0])
+        return found if use == "learner" or not found else edited
+    return changed(fingerprint.of_policy(learner)) if use == "policy" else []
 
 
 def _needs(use: str, name: str, is_data: bool) -> bool:

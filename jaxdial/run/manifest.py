@@ -90,6 +90,7 @@ def _platform() -> dict[str, Any]:
 def _entry(variant: Variant) -> dict[str, Any]:
     task = with_defaults(variant.learner, LearnerDefaults).env
     saved_task = task.saved() if isinstance(task, Task) else None
+    parts = ("observation", "reward") * isinstance(task, Task)
     return {
         "labels": variant.labels,
         "stage": variant.stage,
@@ -100,6 +101,7 @@ def _entry(variant: Variant) -> dict[str, Any]:
         "settings": variant.description,
         "as_formerly": list(as_formerly(variant.learner)),
         "saved_task": saved_task or None,
+        "sources": {part: list(task.sources_of(part)) for part in parts},
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flax import struct
-from toys import QUICK, Corridor, small_dqn, weights_of
+from toys import QUICK, Corridor, Drift, small_dqn, weights_of
 
 import jaxdial as jd
 from jaxdial.cli import main
@@ -273,3 +273,44 @@ def test_a_tree_of_arrays_is_not_taken_for_one():
         Doubled(Counting(Corridor())).reset(KEY)
     flat = Doubled(jd.FlatObservation(Counting(Corridor()))).reset(KEY)[1].obs
     assert flat.tolist() == [0, 0, 0, 0.5, 0, 0, 0]
+
+
+@pytest.mark.medium
+@pytest.mark.filterwarnings("ignore:.*rule_policy")
+def test_a_folder_notices_the_edited_hooks_that_a_policy_or_a_task_depends_on(tmp_path):
+    def learner(observation, reward=lambda self, before, action, after: 2 * after.reward):
+        own = type("Own", (jd.Wrapper,), {"observation": observation, "reward": reward})
+        return small_dqn(own(Corridor()))
+
+    def flipped(self, obs):
+        return obs[::-1]
+
+    def opened(like, part):
+        return getattr(jd.load(tmp_path, like=like)[0], part)
+
+    run = jd.train(learner(flipped), 10, out=tmp_path, **QUICK)
+    rewritten = learner(lambda self, seen: seen[::-1])
+    repaid = learner(flipped, lambda self, before, action, after: 3 * after.reward)
+    for like in (rewritten, repaid):
+        chex.assert_trees_all_equal(opened(like, "policy").weights, run.policy.weights)
+    with pytest.raises(jd.UsageError, match="reward ran other code"):
+        opened(repaid, "env")
+    with pytest.raises(jd.UsageError, match="observation ran other code"):
+        opened(learner(lambda self, obs: 1 - obs), "policy")
+
+
+def test_wrapped_and_bare_runs_share_the_columns_of_their_task():
+    class OnTask(Drift):
+        env: Corridor = Corridor()
+
+        def score(self, outcomes):
+            return {"reward": float(outcomes.mean())}
+
+    learners = {"bare": OnTask(), "wrapped": OnTask(rate=2.0, env=Shaped(Corridor()))}
+    results = jd.sweep(learners, {"prize": [4.0, 8.0]}, seeds=2, budget=5, **QUICK)
+    assert results.summary()["env.prize"].tolist() == [4, 8, 4, 8]
+    assert len(results.where(prize=4)) == 4
+    wrapped, bare = (results.where(name=name) for name in ("wrapped", "bare"))
+    assert wrapped.difference(bare, across="prize")[0] == pytest.approx(5)
+    assert 0.5 < wrapped.beats(bare, "task_reward", across="prize")[0] <= 1
+    assert [each.run.settings["env.prize"] for each in results._comparisons()] == [4, 8]

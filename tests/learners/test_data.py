@@ -145,3 +145,41 @@ def test_arrays_that_do_not_fit_are_refused(change, cause):
 def test_what_a_learner_cannot_honour_with_data_is_refused(learner, cause):
     with pytest.raises(jd.UsageError, match=cause):
         learner.check()
+
+
+class Changed(jd.Wrapper):
+    bonus: float = 1.0
+    scale: float = 2.0
+
+    def reward(self, before, action, after):
+        return after.reward + self.paid()
+
+    def paid(self):
+        return self.bonus
+
+    def observation(self, obs):
+        return self.scale * obs
+
+
+@pytest.mark.filterwarnings("ignore:.*rule_policy")
+def test_data_is_refused_where_a_wrapper_or_a_reward_would_not_reach_it(tmp_path, monkeypatch):
+    env = Changed(ENV)
+    jd.collect(env, jd.random_policy(env), 2).save(tmp_path / "data.npz")
+    data = jd.Dataset.load(tmp_path / "data.npz", env)[:1]
+    jd.DQN(jd.Wrapper(Changed(ENV, bonus=1)), data=data).check()
+    jd.Imitation(Changed(ENV, bonus=3.0), data=data).check()
+
+    def refuse(learner, cause):
+        with pytest.raises(jd.UsageError, match=f"this data has the {cause}"):
+            learner.check()
+
+    refuse(jd.Imitation(env, data=DATA), "observations of the bare task, not of Changed")
+    refuse(jd.Imitation(Changed(ENV, scale=3.0), data=data), r"observations of Changed\(scale=2")
+    refuse(jd.DQN(Changed(ENV, bonus=3.0), data=data), r"rewards of Changed\(bonus=1")
+    monkeypatch.setattr(Changed, "paid", lambda self: -self.bonus)
+    refuse(jd.DQN(env, data=data), "rewards")
+
+    zodiac = jd.make("zodiac", step_cost=1)
+    size = jax.eval_shape(zodiac.reset, jax.random.key(0))[1].obs.size
+    data = jd.Dataset.of(zodiac, np.zeros((1, 1, size)), [[0]], rewards=[[-1]])
+    refuse(jd.DQN(zodiac.replace(step_cost=2.0), data=data), "rewards of step_cost=1")

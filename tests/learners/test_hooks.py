@@ -134,6 +134,15 @@ def test_a_loss_is_traced_once():
     ("kind", "members", "fix"),
     [
         (jd.DQN, {"loss": lambda *_: jnp.zeros(3)}, "loss must be one number"),
+        (
+            jd.DQN,
+            {"loss": lambda self, turn: 0.0},
+            r"write loss\(self, weights, target_weights, tr",
+        ),
+        (jd.PPO, {"explore": lambda self, key: 0}, r"write explore\(self, key, outputs, timestep"),
+        (jd.DQN, {"loss": lambda *given: float(given[3].reward)}, "loss fails: .* use jnp.where"),
+        (jd.DQN, {"exploration": lambda *_: 0}, "never called; the hook is named explore"),
+        (jd.PPO, {"extra_metric": lambda *_: {}}, "never called; the hook is named extra_metrics"),
         (jd.DQN, {"explore": lambda *_: 0.5}, "actions that are whole numbers"),
         (jd.PPO, {"explore": lambda *_: 0}, r"\(action, the log of its chance\)"),
         (jd.DQN, {"extra_metrics": lambda *_: 1.0}, "a dict of numbers"),
