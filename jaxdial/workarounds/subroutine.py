@@ -36,6 +36,9 @@ def subroutine(method: F) -> F:
 
     It is cheapest to pass each of those on whole, as one argument of the next call. No element
     may have more than 32 bits, so call it within `in_default_modes`.
+
+    No result should be a bare product of floats. Inlined, XLA may fuse that with the caller's sum,
+    and round otherwise than when it is linked. A result from `select` is safe.
     """
     return jit_by_class(method, run=_call)
 
