@@ -1,9 +1,9 @@
 """`multiwoz` beside the original program: the same dialogues turn by turn, statistics, speed.
 
-    python experiments/multiwoz_against_convlab.py CHECKOUT PYTHON [lockstep parity draws speed]
+    python -m experiments.multiwoz_against_convlab CHECKOUT PYTHON [lockstep parity draws speed]
 
 CHECKOUT is thu-coai/ConvLab-2 at commit b014b81, and PYTHON a Python 3.11 with NumPy, fuzzywuzzy
-and python-Levenshtein. Run it from the root of the repository, with that on PYTHONPATH.
+and python-Levenshtein.
 """
 
 import collections
