@@ -83,7 +83,8 @@ def test_a_gradient_step_has_the_products_worked_by_hand():
     case = Case("zodiac", settings={"hidden": 16, "capacity": 50}, batch=8)
     first, second = 2 * 8 * 12 * 16, 2 * 8 * 16 * 7
     # Three forward passes, the gradients of both matrices, and that of the hidden layer.
-    assert kinds_of("zodiac")["dqn-step"].work(case).flops == 4 * (first + second) + second
+    products, norm = 4 * (first + second) + second, 2 * (13 * 16 + 17 * 7)  # of the gradient
+    assert kinds_of("zodiac")["dqn-step"].work(case).flops == products + norm
 
 
 def test_sizes_apply_where_they_mean_something():

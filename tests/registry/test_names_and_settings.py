@@ -42,7 +42,7 @@ DQN = jd.DQN(ENV)
         (lambda: jd.train(DQN, seed=-1), "seed=-1 is below .* value is 0"),
         (lambda: jd.train(jd.DQN), "expected a learner such as DQN"),
         (lambda: jd.train(jd.DQN("zodiac")), "expected an environment"),
-        (lambda: jd.train(jd.DQN(ENV, net=jd.MLP)), "unknown net <class"),
+        (lambda: jd.train(jd.DQN(ENV, net=jd.MLP)), "an instance of a linen module"),
         (lambda: jd.train(DQN, seeds=3), "call sweep"),
         (lambda: jd.DQN(ENV, dueling=True), r"pass net=MLP\(dueling=...\)"),
         (lambda: jd.DQN(ENV, **{"net.hidden": 8}), r"pass net=MLP\(hidden=...\)"),
