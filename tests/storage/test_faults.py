@@ -17,7 +17,7 @@ from toys import QUICK, Drift, assert_same
 import jaxdial as jd
 from jaxdial.registry.learners import LEARNERS
 from jaxdial.run import engine, sweep
-from jaxdial.run.programs import RunBatch
+from jaxdial.run.placement import Group
 from jaxdial.storage import checkpoint
 from jaxdial.storage.folder import Folder
 
@@ -103,10 +103,10 @@ def test_one_fault_after_another_changes_nothing(name, tmp_path, monkeypatch, ct
     children.save_always(monkeypatch.setattr)
 
     # Ctrl-C in the third chunk: that chunk ends and is kept, and no other begins.
-    advance, chunks, guarded, engines = RunBatch.advance, [], engine.Engine._guarded, []
+    advance, chunks, guarded, engines = Group.advance, [], engine.Engine._guarded, []
 
     def interrupted(*arguments):
-        chunks.append(arguments[2:])
+        chunks.append(arguments[3:])
         if len(chunks) == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             deadline = time.monotonic() + 60
@@ -115,10 +115,9 @@ def test_one_fault_after_another_changes_nothing(name, tmp_path, monkeypatch, ct
                 time.sleep(0.01)
         return advance(*arguments)
 
-    interrupted.lower = advance.lower
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(engine, "CHECKPOINT_SECONDS", 1e9)
-        patch.setattr(RunBatch, "advance", interrupted)
+        patch.setattr(Group, "advance", interrupted)
         patch.setattr(engine.Engine, "_guarded", lambda *a: engines.append(a[0]) or guarded(*a))
         children.sweep(name, out, 6, workers=1)
     assert (len(chunks), updates_saved(out)) == (3, 3)
