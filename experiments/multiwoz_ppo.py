@@ -1,10 +1,11 @@
 """PPO and imitation on `multiwoz`, beside the rule policy.
 
-    python experiments/multiwoz_ppo.py [default noise corpus scratch]
+    python experiments/multiwoz_ppo.py [default noise corpus memory]
 
 Each part writes its own table. Seeds count from 0; the defaults were chosen on seeds from 100 up.
 """
 
+import resource
 import sys
 import time
 from pathlib import Path
@@ -18,9 +19,10 @@ SCORES += ["acts_per_turn", "reward"]
 EPISODES, NOISE, SHORT = 10_000, 0.1, 48_000
 
 
-def rule(env):
-    scores = jd.evaluate(env, jd.rule_policy(env), EPISODES)
-    return {"policy": "rule"} | {name: scores[name] for m in SCORES for name in (m, f"{m}_se")}
+def by_hand(env):
+    for policy, built in {"rule": jd.rule_policy(env), "teacher": env.teacher()}.items():
+        scores = jd.evaluate(env, built, EPISODES)
+        yield {"policy": policy} | {name: scores[name] for m in SCORES for name in (m, f"{m}_se")}
 
 
 def trained(name, learner, seeds, **options):
@@ -35,12 +37,12 @@ def trained(name, learner, seeds, **options):
 
 
 def default(env):
-    return rule(env), trained("ppo", jd.PPO(env), 5)[1]
+    return *by_hand(env), trained("ppo", jd.PPO(env), 5)[1]
 
 
 def noise(env):
     noisy = env.replace(slot_error=NOISE)
-    return rule(noisy), trained("ppo", jd.PPO(noisy), 3, budget=SHORT)[1]
+    return *by_hand(noisy), trained("ppo", jd.PPO(noisy), 3)[1]
 
 
 def corpus(env):
@@ -50,18 +52,15 @@ def corpus(env):
     ]
 
 
-def scratch(env):
-    """With no teacher. A low discount keeps a new policy from making every user hang up."""
-    exploring = jd.PPO(env, rule_weight=0, discount=0.85, trace_decay=0.5, entropy_weight=0.008)
-    first, row = trained("ppo with no teacher, discount=0.85", exploring, 3, budget=SHORT)
-    return row, trained("ppo from that", jd.PPO(env, rule_weight=0), 3, budget=SHORT, start=first)[
-        1
-    ]
+def memory(env):
+    """The peak of this process on Linux, so it runs first. A longer budget needs no more."""
+    jd.sweep(jd.PPO(env), seeds=10, budget=1_280, workers=1, progress=False)
+    return [{"seeds": 10, "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (default, noise, corpus, scratch)}
-    for name in sys.argv[1:] or parts:
+    parts = {part.__name__: part for part in (default, noise, corpus, memory)}
+    for name in sys.argv[1:] or ["memory", "default", "noise", "corpus"]:
         table = pd.DataFrame(parts[name](jd.make("multiwoz"))).round(4)
         table.to_csv(Path(__file__).parent / f"results/multiwoz_{name}.csv", index=False)
         print(table.to_string(index=False), end="\n\n", flush=True)

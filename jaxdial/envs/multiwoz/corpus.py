@@ -1,7 +1,8 @@
 """The annotated human dialogues, with the observations that the simulator would have given.
 
-ConvLab-2's own pairs set bits that no simulated turn has: "not mentioned" counts as a filled slot,
-and the bits for bookings and for the end are used. Here none of those is set.
+ConvLab-2's own pairs set bits that no simulated decision has. Here "not mentioned" is no value, and
+the bits for bookings, the end, greetings and requests for a reference stay off. A turn in which the
+user then says nothing is left out. A domain's first mention gets the simulated user's empty inform.
 """
 
 import collections
@@ -20,6 +21,7 @@ from jaxdial.envs.multiwoz import data, tracker
 from jaxdial.envs.multiwoz.acts import COUNTED, DOMAINS, SHORT_NAMES
 
 _SPLITS = ("val", "test")
+_NEVER_HEARD = ("general-", "-Request-Ref-", "Police-Inform-Name-")
 
 Turn = Mapping[str, Any]
 
@@ -48,15 +50,31 @@ def arrays(known: data.MultiWOZData) -> tuple[np.ndarray, np.ndarray, np.ndarray
     users, systems = ([turn for log in logs for turn in log[side::2]] for side in (0, 1))
     heard, said = _bits(users, known.user_acts), _bits(systems, known.system_acts)
     lengths = np.array([len(log) // 2 for log in logs])
+    dialogue = np.repeat(np.arange(len(logs)), lengths)
+    heard = _as_simulated(heard, known.user_acts, dialogue)
     before = np.roll(said, 1, 0)
     before[np.cumsum(lengths) - lengths] = False
     filled, counts = map(np.array, zip(*map(state, systems), strict=True))
     seen = jax.jit(jax.vmap(tracker.observation))(heard, before, filled, counts)
 
+    kept = heard.any(1)
+    seen, said = np.asarray(seen)[kept], said[kept]
+    lengths = np.unique(dialogue[kept], return_counts=True)[1]
     is_real = np.arange(lengths.max()) < lengths[:, None]
     obs, actions = (np.zeros((*is_real.shape, x.shape[1]), x.dtype) for x in (seen, said))
     obs[is_real], actions[is_real] = seen, said
     return obs, actions, lengths
+
+
+def _as_simulated(heard: np.ndarray, names: Sequence[str], dialogue: np.ndarray) -> np.ndarray:
+    """The user's bits [turns, 78], given the number of each turn's `dialogue`."""
+    heard = heard & [not any(part in name for part in _NEVER_HEARD) for name in names]
+    for domain in DOMAINS:
+        mentions = np.flatnonzero(heard[:, [name.startswith(domain) for name in names]].any(1))
+        firsts = mentions[np.unique(dialogue[mentions], return_index=True)[1]]
+        opening = names.index(f"{domain}-Inform-none-none")
+        heard[firsts, opening] = True
+    return heard
 
 
 def _logs() -> Iterator[list[Turn]]:

@@ -14,7 +14,7 @@ from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.multiwoz import acts, corpus, evaluator, goal, rule, text, tracker, user
 from jaxdial.envs.multiwoz.acts import DOMAINS, GENERAL, SLOTS, SystemAct, UserAct
 from jaxdial.envs.multiwoz.data import MultiWOZData
-from jaxdial.errors import UsageError
+from jaxdial.errors import UsageError, brief
 from jaxdial.ops import bitset
 from jaxdial.settings import fixed, setting
 from jaxdial.workarounds.barrier import computed_once
@@ -29,10 +29,9 @@ _SHARED = {"net.hidden": (128,), "net.output_bias": -0.6, "temperature": 0.17}
 _ON_POLICY = {
     "dialogues_per_update": 64,
     "reward_scale": 0.025,
-    "entropy_weight": 0.004,
-    "rule_weight": 0.3,
-    "rule_horizon": 3_000,
-    "average_rate": 0.05,
+    "entropy_weight": 0.002,
+    "rule_horizon": 40_000,
+    "average_rate": 0.01,
 }
 _TUNED: dict[str, dict[str, Any]] = {
     "ppo": _ON_POLICY | {"epochs": 2, "batch_size": 128},
@@ -139,11 +138,18 @@ class MultiWOZ(DialogueTask):
     def reset(self, key: Key) -> tuple[State, TimeStep]:
         return self._hear(self._open(key))
 
-    @jit_by_class
-    @in_default_modes
     def step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
         """A turn from `state`, drawn from `key`. `action` is bool [209], or a rule's full act."""
-        return self._hear(self._answer(key, state, self._full_act(action)))
+        return self._step(
+            key, state, action if isinstance(action, SystemAct) else self._bits(action)
+        )
+
+    @jit_by_class
+    @in_default_modes
+    def _step(self, key: Key, state: State, action: Array | SystemAct) -> tuple[State, TimeStep]:
+        if not isinstance(action, SystemAct):
+            action = computed_once(SystemAct.of(self.action_names, computed_once(action)))
+        return self._hear(self._answer(key, state, action))
 
     @subroutine
     def _open(self, key: Key) -> Spoken:
@@ -179,16 +185,19 @@ class MultiWOZ(DialogueTask):
         state = state.replace(tracker=tracked)
         return state, self._timestep(state, spoken.reward)
 
-    def _full_act(self, action: Any) -> SystemAct:
-        if isinstance(action, SystemAct):
-            return action
-        bits, count = jnp.asarray(action), len(self.action_names)
-        if bits.shape != (count,) or jnp.issubdtype(bits.dtype, jnp.inexact):
-            raise UsageError(
-                f"an action of multiwoz is a bool for each of its {count} action names, "
-                f"not {bits.dtype}{list(bits.shape)}"
-            )
-        return computed_once(SystemAct.of(self.action_names, computed_once(bits != 0)))
+    def _bits(self, action: Any) -> Any:
+        """Numbers will do if they are 0 or 1. Compiled code cannot check that, so takes no floats."""
+        is_traced, count = isinstance(action, jax.core.Tracer), len(self.action_names)
+        bits = action if is_traced else np.asarray(action, object)
+        if bits.shape == (count,) and (
+            bits.dtype.kind in "biu" if is_traced else all(bit in (0, 1) for bit in bits)
+        ):
+            return bits.astype(bool)
+        given = f"{action.dtype}{list(bits.shape)}" if is_traced else brief(action)
+        raise UsageError(
+            f"an action of multiwoz is a bool for each of its {count} action names, as "
+            f"np.isin(env.action_names, names) gives; not {given}"
+        )
 
     def _corrupt(self, said: UserAct, seed: tuple[Array, ...]) -> UserAct:
         """An error gives a uniform other value among those that goals have for the slot."""
@@ -241,7 +250,7 @@ class MultiWOZ(DialogueTask):
         return rule.RulePolicy(self.data)
 
     def teacher(self) -> rule.Teacher:
-        """The rule policy in bits, for a learner to follow."""
+        """The rule policy in bits, for a learner to follow. It asks again before a NoOffer."""
         return rule.Teacher(self.data)
 
     def corpus(self) -> Dataset:

@@ -123,12 +123,24 @@ def _some(rng: CounterRNG, members: Array) -> Array:
 
 
 class Teacher(RulePolicy):
-    """The rule policy's acts that have a bit. So it recommends the first match."""
+    """The rule policy's acts that have a bit, but it asks again before it says that nothing fits.
+
+    A learner would seldom find that by itself, since the user hangs up on the NoOffer that it has
+    been taught. A train always exists, so the teacher asks for that until it finds one.
+    """
 
     @in_default_modes
     def act(self, key: Key, carry: None, timestep: TimeStep) -> tuple[None, Array]:  # type: ignore[override]
-        _, system = super().act(key, carry, timestep)
-        return None, nearest_bits(self.data.system_acts, system)
+        names, tracked = self.data.system_acts, timestep.info
+        domain, (topic, layer, slot) = tracked.heard.domain, acts.vocabulary(names)
+        requests = (topic == domain) & (layer == REQUEST)
+        has_asked = (requests & (timestep.obs[len(self.data.user_acts) :][: len(names)] > 0)).any()
+        own = jnp.minimum(domain, TRAIN)
+        known = packed(tracked.values[own] != ABSENT) & jnp.asarray(acts.SEARCHED)[own]
+        asks = (tracked.rows[own, 0] == NO_ROW) & (~has_asked | (domain == TRAIN))
+        asks, known = computed_once((asks, known))
+        usual = nearest_bits(names, super().act(key, carry, timestep)[1])
+        return None, jnp.where(asks, requests & bitset.has(known, slot), usual)
 
 
 def nearest_bits(names: tuple[str, ...], system: SystemAct) -> Array:

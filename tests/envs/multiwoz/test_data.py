@@ -138,11 +138,20 @@ def test_a_missing_or_edited_file_gets_one_line(multiwoz, file, tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    "action", [3, np.zeros(208, bool), np.zeros((1, 209), bool), np.zeros(209)]
+    "action",
+    [
+        3,
+        np.zeros(208, bool),
+        np.zeros((1, 209), bool),
+        np.full(209, 0.5),
+        np.arange(209),
+        None,
+        ["Hotel-Inform-Name-1"],
+    ],
 )
 def test_an_action_of_the_wrong_form_gets_one_line(multiwoz, action):
     with pytest.raises(
-        jd.UsageError, match=r"^an action of multiwoz is a bool for each of its 209"
+        jd.UsageError, match=r"^an action of multiwoz is a bool for each of its 209[^\n]*$"
     ):
         multiwoz.step(jax.random.key(0), None, action)
 

@@ -64,7 +64,7 @@ def test_a_wrapper_keeps_the_scores_and_sees_the_rules_acts_as_bits(multiwoz):
 
 
 @slow
-def test_it_keeps_the_contract_and_its_teacher_is_near_the_rule(multiwoz):
+def test_it_keeps_the_contract_and_its_teacher_succeeds(multiwoz):
     jd.testing.check_env(multiwoz.replace(slot_error=0.2))
     assert jd.evaluate(multiwoz, multiwoz.teacher(), EPISODES)["strict_success"] > 0.95
 
@@ -78,14 +78,15 @@ def test_a_transcript_shows_the_goal_both_sides_and_what_noise_changed(multiwoz)
 
 
 @medium
-def test_the_corpus_has_peoples_acts_and_only_the_bits_that_the_simulator_sets(multiwoz):
+def test_the_corpus_has_peoples_acts_and_observations_like_the_simulators(multiwoz):
     data = multiwoz.corpus()
-    assert (len(data), data.turns.sum()) == (1_999, 7_365 + 7_372)
-    assert not data.obs[..., [311, 312, 313, 314, 339]].any()
-    assert (
-        np.array_equal(data.obs[:, 1, 78:287], data.actions[:, 0])
-        and not data.obs[:, 0, 78:287].any()
-    )
+    assert len(data) > 1_990 and 0.8 < data.turns.sum() / (7_365 + 7_372) < 0.9
+    names = multiwoz.data.user_acts
+    never = [i for i, name in enumerate(names) if "general" in name or "Request-Ref" in name]
+    assert not data.obs[..., [*never, 311, 312, 313, 314, 339]].any()
+    openings = [i for i, name in enumerate(names) if name.endswith("Inform-none-none")]
+    assert data.obs[:, 0, openings].any(1).all()
+    assert np.array_equal(data.obs[0, 1, 78:287], data.actions[0, 0])
 
     with zipfile.ZipFile(io.BytesIO(downloads.read("multiwoz", "val.json.zip"))) as packed:
         user, system = next(iter(json.loads(packed.read("val.json")).values()))["log"][2:4]
