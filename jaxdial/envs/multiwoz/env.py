@@ -186,7 +186,7 @@ class MultiWOZ(DialogueTask):
         return state, self._timestep(state, spoken.reward)
 
     def _bits(self, action: Any) -> Any:
-        """Numbers will do if they are 0 or 1. Compiled code cannot check that, so takes no floats."""
+        """Numbers will do if they are 0 or 1. Compiled code cannot tell, and takes no floats."""
         is_traced, count = isinstance(action, jax.core.Tracer), len(self.action_names)
         bits = action if is_traced else np.asarray(action, object)
         if bits.shape == (count,) and (

@@ -80,7 +80,15 @@ def test_a_transcript_shows_the_goal_both_sides_and_what_noise_changed(multiwoz)
 @medium
 def test_the_corpus_has_peoples_acts_and_observations_like_the_simulators(multiwoz):
     data = multiwoz.corpus()
-    assert len(data) > 1_990 and 0.8 < data.turns.sum() / (7_365 + 7_372) < 0.9
+    with zipfile.ZipFile(io.BytesIO(downloads.read("multiwoz", "val.json.zip"))) as packed:
+        logs = [dialogue["log"] for dialogue in json.loads(packed.read("val.json")).values()]
+    spoken = [
+        [name for name in turn["dialog_act"] if "general" not in name]
+        for log in logs
+        for turn in log[::2]
+    ]
+    # A few of the user's turns hold only acts that have no bit.
+    assert len(data) == 1_999 and 0.95 < data.turns[: len(logs)].sum() / sum(map(bool, spoken)) <= 1
     names = multiwoz.data.user_acts
     never = [i for i, name in enumerate(names) if "general" in name or "Request-Ref" in name]
     assert not data.obs[..., [*never, 311, 312, 313, 314, 339]].any()
@@ -88,8 +96,7 @@ def test_the_corpus_has_peoples_acts_and_observations_like_the_simulators(multiw
     assert data.obs[:, 0, openings].any(1).all()
     assert np.array_equal(data.obs[0, 1, 78:287], data.actions[0, 0])
 
-    with zipfile.ZipFile(io.BytesIO(downloads.read("multiwoz", "val.json.zip"))) as packed:
-        user, system = next(iter(json.loads(packed.read("val.json")).values()))["log"][2:4]
+    user, system = logs[0][2:4]
     assert user["dialog_act"] == {"Hotel-Inform": [["Parking", "yes"], ["Internet", "yes"]]}
     said = np.array(multiwoz.action_names)[data.actions[0, 1]]  # No Recommend of these has rank 2.
     assert said.tolist() == ["Hotel-Recommend-Name-1", "Hotel-Recommend-Price-1"]
