@@ -206,8 +206,8 @@ def draws(env):
 def speed(env):
     """The policy `lookup` on both sides, in CPU time."""
     lookup, best = probes.Probe.named("lookup", env), {}
-    for name, memoised, seconds in [("stock", False, 3), ("memoised", True, 2)]:
-        given = {"memoised": memoised, "seconds": seconds, "warm_ups": 5 * memoised}
+    for name, memoised, count in [("stock", False, 60), ("memoised", True, 500)]:
+        given = {"memoised": memoised, "count": count}
         rates = pd.Series(original("speed", given | {"probe": tables(lookup)}))
         best[name] = rates.max()
         yield {

@@ -40,6 +40,11 @@ from convlab2.util.multiwoz.multiwoz_slot_trans import REF_USR_DA
 DRAWS = 400  # of the user's reply, to find the recorded one among them
 
 
+def seed(number):
+    random.seed(number)
+    np.random.seed(number)
+
+
 def assemble():
     user = PipelineAgent(None, None, RulePolicy(character="usr"), None, "user")
     files = (os.path.join(CHECKOUT, f"data/multiwoz/{side}_da_voc.txt") for side in ("sys", "usr"))
@@ -94,14 +99,14 @@ def goal_of(domains):
 def seed_for_reply(user, acts, turn):
     """Seeds `random` so that the user gives the recorded reply and agenda, if any seed does."""
     expected = unordered(turn["user"]), [item(*each) for each in turn["agenda"]]
-    for seed in range(DRAWS):
+    for number in range(DRAWS):
         trial = copy.copy(user)
         trial.goal, trial.agenda = copy.deepcopy((user.goal, user.agenda))
-        random.seed(seed)
+        random.seed(number)
         said = unordered(trial.predict(copy.deepcopy(acts)))
         stack = [dict(i, value=plain(i["value"])) for i in trial.agenda._Agenda__stack[1:]]
         if said == expected[0] and (trial.is_terminated() or stack == expected[1]):
-            random.seed(seed)
+            random.seed(number)
             return True
     return False
 
@@ -252,9 +257,10 @@ def speed(given):
         memoise()
     env, vector = assemble()
     predict, rates = probe(vector, given["probe"]), []
-    for _ in range(given["warm_ups"] + 3):
+    for _ in range(3 + given["memoised"]):
+        seed(0)  # The same dialogues each time, so that the first repeat fills the caches.
         began, turns = time.process_time(), 0
-        while time.process_time() < began + given["seconds"]:
+        for _ in range(given["count"]):
             state, done = env.reset(), False
             while not done:
                 state, _, done = env.step(predict(state))
@@ -264,8 +270,7 @@ def speed(given):
 
 
 logging.disable()
-random.seed(0)
-np.random.seed(0)
+seed(0)
 command = {"replay": replay, "outcomes": outcomes, "goals": goals, "speed": speed}[sys.argv[2]]
 # The tracker writes logs into the working folder, and the goal generator prints.
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
