@@ -111,7 +111,9 @@ def _notes(run: "jd.Run", env: "jd.Task", given: Container[str]) -> Iterator[str
     for name, value in describe(env).items():
         trained = run.description.get(f"env.{name}", value)
         is_same = str(short_class_name(trained)) == str(short_class_name(value))
-        if is_same or f"env.{name}" in given or name in given or "." in name:
+        # The digests of the data say whether a file was read alike, whatever options are new.
+        is_reading = "." in name or name == "read_with"
+        if is_same or f"env.{name}" in given or name in given or is_reading:
             continue
         if any(str(each).startswith((DATA, CODE)) for each in (trained, value)):
             yield f"trained with other {name.replace('_', ' ')}"

@@ -104,6 +104,7 @@ def _differentiated(primals: Sequence[Array], tangents: Sequence[Any], **paramet
 call_p = core.Primitive("subroutine")
 call_p.multiple_results = True
 call_p.def_impl(_inlined)
+call_p.to_lojax = _inlined  # type: ignore[method-assign]  # JAX 0.12 may inline before it lowers.
 call_p.def_effectful_abstract_eval(lambda *xs, **p: (_result_types(*xs, **p), p["jaxpr"].effects))
 batching.primitive_batchers[call_p] = _batched
 ad.primitive_jvps[call_p] = _differentiated
