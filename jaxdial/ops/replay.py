@@ -98,7 +98,7 @@ class Replay(struct.PyTreeNode):
             (items, spans),
         )
         added = self.added + counts[-1, -1]
-        # The dialogue that the next row belongs to may have lost its start, so it no longer counts.
+        # The next row's dialogue may have lost its start, so it does not count.
         intact = jnp.minimum(added - spans[next_row, 2], capacity)
         return self.replace(
             items=items,
