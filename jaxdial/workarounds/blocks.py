@@ -22,6 +22,8 @@ from jaxdial.workarounds.subroutine import Signature
 
 # A subroutine is compiled for this many rows. A call for 16 would take two thirds as long.
 ROWS = 128
+# With more numbers than this in its task, a row costs too much to compute spare ones.
+MOST_SHARED = 3_000_000
 
 
 @dataclasses.dataclass(eq=False)
@@ -91,7 +93,8 @@ def _is_call(equation: Any) -> bool:
     axes, shared = equation.params["axes"], len(equation.params["signature"].shared)
     batch = subroutine.batch_shape([x.aval for x in equation.invars], axes)
     is_shared = not any(any(mapped[:shared]) for mapped in axes)
-    return is_shared and len(batch) <= 1 and 0 < math.prod(batch) <= ROWS
+    is_small = sum(leaf.size for leaf in equation.params["signature"].shared) <= MOST_SHARED
+    return is_shared and is_small and len(batch) <= 1 and 0 < math.prod(batch) <= ROWS
 
 
 def _entered(equation: Any) -> list[Any]:
