@@ -1,97 +1,86 @@
-"""Deal or No Deal: every agent against the frozen likelihood partner, and against another seed's.
+"""Planners on Deal or No Deal: against strangers, and against ones with a reservation value.
 
-    python experiments/negotiation.py
+    python -m experiments.negotiation
 
 The runs and games are kept under runs/, so the same command resumes.
 """
 
-from pathlib import Path
+import functools
 
-import numpy as np
 import pandas as pd
 
 import jaxdial as jd
-from jaxdial.negotiation import evaluation
-from jaxdial.storage.description import digest
+from experiments import negotiation_games as shared
 
-RESULTS, RUNS, TASK = Path(__file__).parent / "results", Path("runs/negotiation"), "dealornodeal"
-GAMES, SAMPLE = 1_000, 1_500  # Diversity is counted over the first SAMPLE utterances.
-# The policy, its planner's name and settings, and the agent that it is paired with.
-AGENTS = {
-    "likelihood": ("likelihood", None, {}, None),
-    "REINFORCE": ("reinforce", None, {}, "likelihood"),
-    "rollouts": ("likelihood", "rollouts", {}, "likelihood"),
-    "BADP": ("likelihood", "badp", {}, "rollouts"),
-    "BADP-RL, no search": ("badp", None, {}, "likelihood"),
-    "BADP-RL": ("badp", "badp", {}, "BADP"),
-    "rollouts, 75 x 2": ("likelihood", "rollouts", {"candidates": 75, "repeats": 2}, "BADP"),
-    "BADP, paper": ("likelihood", "badp", {"preset": "paper"}, "rollouts"),
-    "BADP, prior": ("likelihood", "badp", {"goals": "prior"}, "BADP"),
-    "BADP, true goal": ("likelihood", "badp", {"goals": "true"}, "BADP"),
-}
-AUTHORS_WORK = {"split": "selfplay", "scenarios": 100, "partner_temperature": 1.0}
-# The seed of the partner, the task's settings, and the agents.
 CONTESTS = {
-    "test": (0, {}, list(AGENTS)),
-    "authors' scenarios": (0, AUTHORS_WORK, ["BADP, paper", "BADP"]),
-    "cross-play": (1, {}, list(AGENTS)[:6]),
+    "cross-play": shared.strangers,
+    "reservation 5": functools.partial(shared.strangers, partner_reservation=5),
+}
+BADP = {"name": "badp"}
+# The settings of `jd.planner`. A control differs from BADP in those that it names.
+AGENTS = {
+    "likelihood": None,
+    "rollouts": {"name": "rollouts"},
+    "BADP": BADP,
+    "BADP, paper": BADP | {"preset": "paper"},
+    "one selection model": BADP | {"namings": 1},
+    "one selection model, taken as certain": BADP | {"namings": 1, "doubt": 0.0},
+    "no merging": BADP | {"proposals": 0},
+    "prior": BADP | {"goals": "prior"},
+    "true goal": BADP | {"goals": "true"},
+    "told the value": BADP | {"reservations": (5,)},
+    "told the value, prior": BADP | {"reservations": (5,), "goals": "prior"},
+    "flat": BADP | {"search": jd.Rollouts(5, 30, trust=0.75, paired=True)},
+    "flat, rollouts alone": BADP | {"search": jd.Rollouts(5, 30, paired=True)},
+    "no search": BADP | {"search": jd.Rollouts(1, 1, trust=1.0)},
+    **{f"{n} simulations": BADP | {"simulations": n} for n in (150, 600, 2_400)},
+}
+# The games for each training seed, and the agent that a row is paired with.
+ROWS = {
+    ("cross-play", "likelihood"): (512, "BADP"),
+    ("cross-play", "rollouts"): (128, "BADP"),
+    ("cross-play", "BADP, paper"): (128, "BADP"),
+    ("cross-play", "BADP"): (512, None),
+    ("cross-play", "one selection model"): (256, "BADP"),
+    ("cross-play", "one selection model, taken as certain"): (256, "BADP"),
+    ("cross-play", "no merging"): (128, "BADP"),
+    ("cross-play", "no search"): (512, "BADP"),
+    ("reservation 5", "likelihood"): (1_024, "BADP"),
+    ("reservation 5", "BADP"): (1_024, None),
+    ("reservation 5", "prior"): (512, "BADP"),
+    ("reservation 5", "true goal"): (512, "BADP"),
+    ("reservation 5", "told the value"): (256, "BADP"),
+    ("reservation 5", "told the value, prior"): (256, "told the value"),
+    ("reservation 5", "flat"): (1_024, "BADP"),
+    ("reservation 5", "flat, rollouts alone"): (256, "BADP"),
+    ("reservation 5", "no search"): (1_024, "BADP"),
+    ("reservation 5", "150 simulations"): (256, "BADP"),
+    ("reservation 5", "600 simulations"): (96, "BADP"),
+    ("reservation 5", "2400 simulations"): (24, "BADP"),
 }
 
 
-def trained():
-    first = jd.sweep(
-        jd.learner("likelihood", TASK), seeds=3, eval_every=500, out=RUNS / "likelihood"
-    )
-    alone = [{"seed": run.seed} | jd.evaluate(jd.make(TASK), run.policy) for run in first]
-    pd.DataFrame(alone).round(4).to_csv(RESULTS / "negotiation_likelihood.csv", index=False)
-    later = {
-        name: jd.sweep(jd.learner(name, TASK), start=first[0], eval_every=1_500, out=RUNS / name)
-        for name in ("badp", "reinforce")
-    }
-    curves = pd.concat(results.table.assign(learner=name) for name, results in later.items())
-    curves.round(4).to_csv(RESULTS / "negotiation_curves.csv", index=False)
-    return {"likelihood": first, **later}
+def games(contest, agent):
+    tables = []
+    for seed in shared.SEEDS:
+        policy, settings = shared.likelihood(seed).policy, AGENTS[agent]
+        player = jd.planner(policy=policy, **settings) if settings else policy
+        tables.append(shared.games(CONTESTS[contest](), player, seed, ROWS[contest, agent][0]))
+    return pd.concat(tables, ignore_index=True)
 
 
-def games(runs, contest, agent):
-    seed, settings, _ = CONTESTS[contest]
-    learner, planner, options, _ = AGENTS[agent]
-    policy = runs[learner][0].policy
-    player = jd.planner(planner, policy, **options) if planner else policy
-    env = jd.make(TASK, partner=runs["likelihood"][seed].policy, **settings)
-    file = RUNS / f"games-{digest((env, player, GAMES))[-16:]}.json"
-    if not file.exists():
-        jd.games(env, player, GAMES).to_json(file.with_suffix(".part"))
-        file.with_suffix(".part").replace(file)
-    return pd.read_json(file)
-
-
-def row(runs, contest, agent):
-    table = games(runs, contest, agent)
-    figures = evaluation.summarise(table.drop(columns="utterances").to_dict("series"))
-    said = table.utterances.explode().dropna()
-    figures["surprise"], figures["surprise_se"] = evaluation.ratio(
-        table.surprise, table.tokens, table.scenario
-    )
-    figures |= {
-        "words_per_utterance": said.str.split().str.len().mean(),
-        "distinct_utterances": said[:SAMPLE].nunique() / len(said[:SAMPLE]),
-        "distinct_words": said[:SAMPLE].str.split().explode().nunique(),
-        "commonest": said.mode()[0],
-    }
-    if (rival := AGENTS[agent][-1]) in CONTESTS[contest][-1]:
-        gains = table.score - games(runs, contest, rival).score
-        figures["gain"], figures["gain_se"] = evaluation.ratio(
-            gains, np.ones(GAMES), table.scenario
-        )
-        figures["gain_over"] = rival
-    print(contest, agent, figures, flush=True)
-    return {"contest": contest, "agent": agent, "games": GAMES, **figures}
+def row(contest, agent):
+    table, rival = games(contest, agent), ROWS[contest, agent][1]
+    figures = {"contest": contest, "agent": agent, **shared.figures(table)}
+    figures["seconds"] = table.seconds[table.seed != shared.SEEDS[0]].mean()  # The first compiles.
+    if rival:
+        figures |= {"gain_over": rival, **shared.gain(table, games(contest, rival))}
+    print(figures, flush=True)
+    return figures
 
 
 if __name__ == "__main__":
-    runs = trained()
-    rows = [
-        row(runs, contest, agent) for contest, (*_, agents) in CONTESTS.items() for agent in agents
-    ]
-    pd.DataFrame(rows).round(4).to_csv(RESULTS / "negotiation.csv", index=False)
+    seeds = shared.SEEDS + shared.PARTNER_SEEDS
+    alone = [{"seed": seed} | shared.likelihood(seed).metrics for seed in seeds]
+    shared.write("negotiation_likelihood", alone)
+    shared.write("negotiation", [row(*each) for each in ROWS])

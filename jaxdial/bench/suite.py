@@ -170,8 +170,8 @@ def _games(planner: str | None, case: Case) -> Work:
     player, num_envs = workloads.trained_policy(case.task), case.batch or 128
     if planner:
         player = learner.env.player(player, {}, planner, case.preset)
-    if planner in learners.LEARNERS:  # The learner of that name holds the search's settings.
-        player = player.replace(planning=learner.planning)
+    if planner in learners.LEARNERS:  # The learner of that name has the search's settings too.
+        player = override(player, {n: v for n, v in case.settings.items() if has(player, n)})
     return workloads.games(learner.env, player, num_envs * (2 if planner else 30), num_envs)
 
 

@@ -1,7 +1,7 @@
 """`jaxdial eval` and `jaxdial report`."""
 
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +10,12 @@ import tyro
 import jaxdial as jd
 from jaxdial.cli import arguments
 from jaxdial.errors import UsageError, unknown, whole_number
+
+_Folders = Annotated[
+    tuple[str, ...],
+    tyro.conf.UseAppendAction,
+    tyro.conf.arg(metavar="DIR", help_behavior_hint=""),
+]
 
 
 def evaluate(
@@ -21,7 +27,8 @@ def evaluate(
     set: arguments.Pairs = (),
     planner: str | None = None,
     preset: str = "tuned",
-    partner: str | None = None,
+    partner: _Folders = (),
+    partner_model: _Folders = (),
     transcripts: int = 0,
     json: bool = False,
 ) -> None:
@@ -37,6 +44,9 @@ def evaluate(
         planner: `badp` or `rollouts`, for a negotiator to plan with.
         preset: The planner's: `tuned` or `paper`.
         partner: A run folder to negotiate with. By default, the policy's own likelihood model.
+            Given several times, each game draws one of them.
+        partner_model: A run folder that the planner takes its partner to be. Given several
+            times, the planner's belief covers which it is.
         transcripts: Also print this many of the dialogues.
         json: Print only a JSON list, with one object per setting.
     """
@@ -53,16 +63,20 @@ def evaluate(
     is_folder = Path(policy).expanduser().exists() or any(mark in policy for mark in "/\\:")
     if policy not in built_in and not is_folder:
         raise unknown("policy or run folder", policy, built_in)
-    opponent = arguments.saved_runs(partner)[0].policy if partner else None
+    if partner_model and not planner:
+        raise UsageError("--partner-model is a planner's; add --planner badp")
+    opponent = _negotiators(partner)
+    model = {"partner_model": _negotiators(partner_model)} if partner_model else {}
 
     def score(env: "jd.Task", trained: Any) -> tuple["jd.Task", arguments.Row, dict[str, float]]:
         """The task with its settings, the conditions of its evaluation, and the metrics."""
-        env, player, given = arguments.meeting(env, trained, values, planner, preset)
+        env, player, given = arguments.meeting(env, trained, values | model, planner, preset)
         given |= {"planner": planner, "preset": preset} if planner else {}
         if partner and not has(env, "partner"):
             raise UsageError(f"--partner is for a task that has one, and {task} has none")
         game = override(env, {"partner": opponent}) if partner else env
-        given |= {"partner": partner} if partner else {}
+        given |= {"partner": ", ".join(partner)} if partner else {}
+        given |= {"planning.partner_model": ", ".join(partner_model)} if partner_model else {}
         size = game.facing(player).episode_count(count)
         for episode in range(min(transcripts, size)):
             print(jd.transcript(game, player, seed, episode), end="\n\n")
@@ -100,6 +114,14 @@ def evaluate(
         return arguments.print_json(rows)
     arguments.print_table(format.rounded(rows))
     print(f"+- {format.error_note(rows, env.episode_name)}")
+
+
+def _negotiators(folders: Sequence[str]) -> Any:
+    """The policy of one folder, or the population of several."""
+    from jaxdial.negotiation.population import Population
+
+    policies = [arguments.saved_runs(folder)[0].policy for folder in folders]
+    return Population(policies) if len(policies) > 1 else next(iter(policies), None)
 
 
 def _notes(run: "jd.Run", env: "jd.Task", given: Container[str]) -> Iterator[str]:

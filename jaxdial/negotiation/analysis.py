@@ -10,9 +10,9 @@ from jaxdial.agents.evaluation import replayed, table
 from jaxdial.core import Array, Key, Metrics, Policy, with_defaults
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.negotiation import evaluation, rules
-from jaxdial.negotiation.badp import Planner
 from jaxdial.negotiation.corpus import ITEMS, SELECTION
 from jaxdial.negotiation.env import NegotiationEnv, PlayerDefaults, require_negotiation
+from jaxdial.negotiation.planner import Planner
 from jaxdial.settings import validated
 from jaxdial.text.tokens import END
 from jaxdial.workarounds import random

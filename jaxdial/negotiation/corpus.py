@@ -152,10 +152,7 @@ class NegotiationCorpus(struct.PyTreeNode):
     def renamed(self, key: Key, batch: DialogueBatch) -> DialogueBatch:
         """Each dialogue with the kinds of item in a random order."""
         orders = np.array(list(itertools.permutations(range(3))))
-        words = np.tile(np.arange(len(self.vocabulary)), (len(orders), 1))
-        for plural in ("", "s"):
-            names = np.array([self.vocabulary.tokens.index(item + plural) for item in ITEMS])
-            words[:, names] = names[orders.argsort()]
+        words = renaming(self.vocabulary, orders)
         drawn = jax.random.randint(key, batch.length.shape, 0, len(orders))
         moved = functools.partial(jnp.take_along_axis, indices=jnp.asarray(orders)[drawn], axis=1)
         return batch.replace(
@@ -164,6 +161,15 @@ class NegotiationCorpus(struct.PyTreeNode):
             values=moved(batch.values),
             share=moved(batch.share),
         )
+
+
+def renaming(vocabulary: Vocabulary, orders: np.ndarray) -> np.ndarray:
+    """[K, V], what each word becomes when the kinds of item are put in one of `orders` [K, 3]."""
+    words = np.tile(np.arange(len(vocabulary)), (len(orders), 1))
+    for plural in ("", "s"):
+        names = np.array([vocabulary.tokens.index(item + plural) for item in ITEMS])
+        words[:, names] = names[orders.argsort()]
+    return words
 
 
 def _both_ways(scenario: Scenario) -> list[Scenario]:

@@ -11,7 +11,9 @@ from jaxdial import core
 from jaxdial.core import Array, Key, Policy, PyTree, TimeStep, select, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.negotiation import rules
-from jaxdial.negotiation.corpus import SPLITS, NegotiationCorpus
+from jaxdial.negotiation.corpus import SPLITS, WORTH, NegotiationCorpus
+from jaxdial.negotiation.policy import REFUSAL, Negotiator, Reserved
+from jaxdial.negotiation.population import Population, is_oracle, members_of
 from jaxdial.negotiation.rules import GameState
 from jaxdial.settings import Configurable, fixed, setting
 from jaxdial.text import tokens
@@ -62,6 +64,16 @@ class NegotiationEnv(Configurable):
     max_utterances: int = setting(20, "turns before both must choose", low=1, high=200, static=True)
     max_words: int = setting(32, "tokens in a turn, with its end", low=4, high=512, static=True)
     other_split: Array | None = fixed(default=None)  # a place in SPLITS that overrides `split`
+    partner_reservation: int = setting(
+        0,
+        "a variant: the partner refuses a deal worth fewer points to it, and `deadline` applies",
+        low=0,
+        high=WORTH,
+        formerly=0,
+    )
+    deadline: int = setting(
+        6, "turns before both must choose, given a partner_reservation", low=1, high=200, formerly=6
+    )
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -99,23 +111,33 @@ class NegotiationEnv(Configurable):
         partner = self._given_partner
         if partner is None:
             partner = with_defaults(policy, PlayerDefaults).likelihood_model
-        return self.replace(partner=_Revealed(partner) if _is_oracle(policy) else partner)
+            self._require_reserved([] if partner is None else [partner])
+        return self.replace(partner=_Revealed(partner) if is_oracle(policy) else partner)
 
     def check(self) -> None:
-        if (partner := self._given_partner) is not None:
-            core.require_policy(partner)
+        partners = [] if self._given_partner is None else members_of(self._given_partner)
+        for partner in partners:
             self.require_words(partner)
-            given = self.partner_temperature
-            is_changed = isinstance(given, float) and given != NegotiationEnv.partner_temperature
-            if is_changed and with_defaults(partner, PlayerDefaults).temperature is None:
+            is_fixed = with_defaults(partner, PlayerDefaults).temperature is None
+            if self._is_changed("partner_temperature") and is_fixed:
                 raise UsageError(
-                    f"partner_temperature={given} has no effect on a {type(partner).__name__}, "
-                    f"which has no temperature; leave it at {NegotiationEnv.partner_temperature}"
+                    f"partner_temperature={self.partner_temperature} has no effect on a "
+                    f"{type(partner).__name__}, which has no temperature; "
+                    f"leave it at {NegotiationEnv.partner_temperature}"
+                )
+        self._require_reserved(partners)
+        if self._is_changed("deadline"):
+            if not self._is_changed("partner_reservation"):
+                raise UsageError("deadline needs a partner_reservation; set max_utterances instead")
+            if self.deadline > self.max_utterances:
+                raise UsageError(
+                    f"deadline={self.deadline} is beyond max_utterances={self.max_utterances}"
                 )
 
     def require_words(self, policy: Policy) -> None:
-        if with_defaults(policy, PlayerDefaults).vocabulary not in (None, self.vocabulary):
-            raise UsageError(f"this negotiator was trained on another corpus than {self.task}")
+        for each in members_of(policy) if isinstance(policy, Population) else [policy]:
+            if with_defaults(each, PlayerDefaults).vocabulary not in (None, self.vocabulary):
+                raise UsageError(f"this negotiator was trained on another corpus than {self.task}")
 
     @in_default_modes
     def new_game(self, key: Key) -> tuple[GameState, Array]:
@@ -123,13 +145,14 @@ class NegotiationEnv(Configurable):
         first, size = self.corpus.spans[self.split_number]
         size = jnp.where(self.scenarios > 0, jnp.minimum(size, self.scenarios), size)
         row, speaker = jnp.divmod(jax.random.randint(key, (), 0, 2 * size), 2)
-        limits = self.max_utterances, self.max_words
-        game = GameState.of(self.corpus.scenarios[first + row], speaker, *limits)
+        deadline = jnp.minimum(self.deadline, self.max_utterances)
+        turns = jnp.where(self.partner_reservation > 0, deadline, self.max_utterances)
+        game = GameState.of(self.corpus.scenarios[first + row], speaker, turns, self.max_words)
         return game, self.corpus.numbers[first + row]
 
     def view(self, game: GameState, side: int, idle: Array | bool = False) -> TimeStep:
         """What a side's policy is shown. It is `idle` when its action will not be read."""
-        may_look = _is_oracle(self._given_partner) if side else isinstance(self.partner, _Revealed)
+        may_look = is_oracle(self._given_partner) if side else isinstance(self.partner, _Revealed)
         return TimeStep(
             obs=game.seen_by(side),
             action_mask=jnp.arange(len(self.vocabulary)) != tokens.UNKNOWN,
@@ -174,6 +197,8 @@ class NegotiationEnv(Configurable):
         game = states[0].game
         for name, values in zip(_SIDES, game.values, strict=True):
             yield f"{name} sees {rules.pool(game.counts, values)}"
+        if self.partner_reservation:
+            yield f"partner needs {self.partner_reservation} points"
         for state, action in zip(states, actions, strict=False):
             if (obs := state.game.seen_by(0)).heard_length:
                 yield f"{_SIDES[1]}: {self.vocabulary.decode(obs.heard)}"
@@ -193,9 +218,31 @@ class NegotiationEnv(Configurable):
                 "this game needs a partner, unless the policy was trained on it: "
                 f"make({self.task!r}, partner=run.policy)"
             )
-        if with_defaults(partner, PlayerDefaults).temperature is None:
-            return partner
-        return partner.replace(temperature=self.partner_temperature)
+        return self._with_our_settings(partner)
+
+    def _with_our_settings(self, partner: Any) -> Policy:
+        if isinstance(partner, Population):
+            return partner.replace(members=[self._with_our_settings(p) for p in partner.members])
+        if with_defaults(partner, PlayerDefaults).temperature is not None:
+            partner = partner.replace(temperature=self.partner_temperature)
+        return Reserved(partner, self.partner_reservation) if _can_refuse(partner) else partner
+
+    def _is_changed(self, name: str) -> bool:
+        """A traced value was checked before it was traced."""
+        value = getattr(self, name)
+        return isinstance(value, int | float) and value != getattr(NegotiationEnv, name)
+
+    def _require_reserved(self, partners: Sequence[Policy]) -> None:
+        if not self._is_changed("partner_reservation"):
+            return
+        if missing := [word for word in REFUSAL if word not in self.vocabulary.tokens]:
+            raise UsageError(f"partner_reservation needs the word {missing[0]!r} in {self.task}")
+        for partner in partners:
+            if not _can_refuse(partner):
+                raise UsageError(
+                    "partner_reservation needs a partner that is the policy of a negotiation run, "
+                    f"not a {type(partner).__name__}"
+                )
 
     def _partner_acts(self, key: Key, state: State, idle: Array) -> State:
         seen = self.view(state.game, 1, idle)
@@ -216,13 +263,11 @@ class NegotiationEnv(Configurable):
         return self.view(state.game, 0, state.done).replace(reward=reward, metrics=metrics)
 
 
+def _can_refuse(partner: Policy) -> bool:
+    """`Reserved` acts in a negotiator's place, so it would drop a subclass's own `act`."""
+    return isinstance(partner, Negotiator) and type(partner).act is Negotiator.act
+
+
 def require_negotiation(env: object) -> None:
     if not isinstance(env, NegotiationEnv):
         raise UsageError(f"expected a game such as make('negotiation'), not {env!r:.40}")
-
-
-def _is_oracle(policy: Policy | None) -> bool:
-    asks = with_defaults(policy, PlayerDefaults).is_oracle
-    if isinstance(asks, jax.core.Tracer):
-        raise UsageError("is_oracle must be static: drop its annotation or set pytree_node=False")
-    return bool(asks)

@@ -1,16 +1,16 @@
 """One side of a negotiation, word by word: a `Speaker`, and the `Negotiator` policy on it."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxdial.core import Array, Key, PyTree, TimeStep
-from jaxdial.errors import UsageError
 from jaxdial.negotiation.corpus import SELECTION
 from jaxdial.negotiation.model import BARRED, Generator, NegotiatorRNN, Selector, SelectorState
-from jaxdial.negotiation.rules import WALK_AWAY, Observation
+from jaxdial.negotiation.rules import WALK_AWAY, Observation, observed
 from jaxdial.ops import choice
 from jaxdial.settings import fixed, setting
 from jaxdial.text.tokens import END, UNKNOWN
@@ -23,6 +23,8 @@ from jaxdial.workarounds.random import CounterRNG
 # alone; if both sides apply all of it to an unclear dialogue, they claim the same items.
 _TILT = 0.2
 _SURE = 0.99  # of no deal, before a side walks away; that can never pay more than a guess
+REFUSAL = ("no", ".", "i", "need")  # begins the answer to a deal below one's reservation value
+FREE = -1  # in a script, a word that is left to the generator
 
 
 class EncoderState(struct.PyTreeNode):
@@ -48,6 +50,45 @@ def ends_turn(word: Array) -> Array:
     return (word == END) | (word == SELECTION)
 
 
+def refusal(vocabulary: Vocabulary, width: int) -> np.ndarray:
+    """The script [width] of a refusal. The generator goes on from it, with what it needs."""
+    known = vocabulary.tokens
+    words = [known.index(word) if word in known else UNKNOWN for word in REFUSAL[: width - 1]]
+    return np.pad(np.array(words, np.int32), (0, width - len(words)), constant_values=FREE)
+
+
+def hear(reader: Any, encoded: PyTree, utterance: Array, length: Array, is_own: bool) -> PyTree:
+    """What `reader.read` makes of the first `length` tokens of an utterance."""
+
+    def step(constants: tuple[Any, Array], so_far: tuple[PyTree, Array, Array]) -> tuple:
+        (reader, utterance), (encoded, place, length) = constants, so_far
+        return reader.read(encoded, utterance[place], is_own), place + 1, length
+
+    start = encoded, jnp.int32(0), length
+    return loops.ragged_while_loop(lambda s: s[1] < s[2], step, (reader, utterance), start)[0]
+
+
+def choices(
+    selector: Selector, summary: SelectorState, counts: Array, values: Array, doubt: Array | float
+) -> Array:
+    """[3, n], the chances of taking each number of each kind, or zeros if it walks away.
+
+    `doubt` is their temperature. At 0 they are the choice of `Speaker.choose`.
+    """
+    (no_deal, _), shares = selector.log_chances(summary, counts, _TILT * values)
+    below_best = (shares - shares.max(1, keepdims=True)) / jnp.maximum(doubt, 1e-6)
+    # Products of smaller chances would be denormal, and those are slow on a CPU.
+    weights = jnp.where(below_best > -12, jnp.exp(jnp.maximum(below_best, -12)), 0)
+    return weights / weights.sum(1, keepdims=True) * (jnp.exp(no_deal) <= _SURE)
+
+
+class Utterance(struct.PyTreeNode):
+    encoded: EncoderState  # after it
+    words: Array  # [U]
+    place: Array  # its tokens so far
+    is_open: Array
+
+
 class Speaker(struct.PyTreeNode):
     """Both models of one side, and the temperature at which it speaks."""
 
@@ -69,36 +110,39 @@ class Speaker(struct.PyTreeNode):
     ) -> Array:
         return self.generator.logits(state, counts, values, is_own) / self.temperature
 
-    def hear(
-        self, encoded: EncoderState, utterance: Array, length: Array, is_own: bool = False
-    ) -> EncoderState:
-        """Reads the first `length` tokens of an utterance."""
-
-        def step(constants: tuple[Self, Array], so_far: tuple[EncoderState, Array, Array]) -> tuple:
-            (speaker, utterance), (encoded, place, length) = constants, so_far
-            return speaker.read(encoded, utterance[place], is_own), place + 1, length
-
-        start = encoded, jnp.int32(0), length
-        return loops.ragged_while_loop(lambda s: s[1] < s[2], step, (self, utterance), start)[0]
+    def speak(
+        self,
+        key: Key,
+        encoded: EncoderState,
+        counts: Array,
+        values: Array,
+        script: Array,
+        speaks: Array,
+    ) -> Utterance:
+        """An utterance [U], if it `speaks`. It draws the words that `script` [U] leaves `FREE`."""
+        start = Utterance(encoded, jnp.zeros_like(script), jnp.int32(0), speaks)
+        constants = self, counts, values, script, CounterRNG.of(key).seed
+        return loops.ragged_while_loop(lambda so_far: so_far.is_open, _say_word, constants, start)
 
     def log_likelihood(
         self, state: Array, counts: Array, goals: Array, utterance: Array, length: Array
     ) -> Array:
-        """sum_t log p(word_t | history, g) over the first `length` tokens, for `goals` [G, 3].
+        """[U, G], log p(word_t | history, g) of the first `length` tokens, for `goals` [G, 3].
 
         A word that it can never say, such as an unknown one, counts the same under every goal.
         """
 
         def step(constants: tuple, so_far: tuple) -> tuple:
-            (speaker, counts, goals, utterance), (state, total, place, length) = constants, so_far
+            (speaker, counts, goals, utterance), (state, found, place, length) = constants, so_far
             word = utterance[place]
             logits = sayable(speaker.logits(state, counts, goals), place, len(utterance))
             chosen = logits[:, word]
-            total += jnp.where(chosen > BARRED, chosen - jax.nn.logsumexp(logits, -1), 0)
-            return speaker.generator.read(state, word, True), total, place + 1, length
+            chosen = jnp.where(chosen > BARRED, chosen - jax.nn.logsumexp(logits, -1), 0)
+            state = speaker.generator.read(state, word, True)
+            return state, found.at[place].set(chosen), place + 1, length
 
         constants = self, counts, goals, utterance
-        start = state, jnp.zeros(len(goals)), jnp.int32(0), length
+        start = state, jnp.zeros((len(utterance), len(goals))), jnp.int32(0), length
         # The goals make the batch, so one dialogue at a time is enough.
         return loops.ragged_while_loop(lambda s: s[2] < s[3], step, constants, start, lanes=1)[1]
 
@@ -108,13 +152,6 @@ class Speaker(struct.PyTreeNode):
         walks_away = jnp.exp(no_deal) > _SURE
         chance = jnp.exp(jnp.where(walks_away, no_deal, deal + shares.max(1).sum()))
         return jnp.where(walks_away, WALK_AWAY, shares.argmax(1)), chance
-
-
-class _Utterance(struct.PyTreeNode):
-    encoded: EncoderState
-    words: Array  # [U]
-    place: Array
-    is_open: Array
 
 
 class Negotiator(struct.PyTreeNode):
@@ -136,20 +173,36 @@ class Negotiator(struct.PyTreeNode):
 
     @in_default_modes
     def init(self, timestep: TimeStep) -> EncoderState:
-        if not isinstance(timestep.obs, Observation):
-            raise UsageError("a negotiator plays only the negotiation task that it was trained on")
-        return self.speaker.begin(timestep.obs.counts)
+        return self.speaker.begin(observed(timestep).counts)
+
+    def act(self, key: Key, carry: EncoderState, timestep: TimeStep) -> tuple[EncoderState, Array]:
+        return Reserved(self, 0).act(key, carry, timestep)
+
+
+class Reserved(struct.PyTreeNode):
+    """A negotiator that takes no deal worth less than its `reservation` value.
+
+    The deal on the table is the share that it would name now. If that is worth too little, its
+    answer begins with `REFUSAL`, and at the end it chooses no deal.
+    """
+
+    negotiator: Negotiator
+    reservation: Array | int
+
+    def init(self, timestep: TimeStep) -> EncoderState:
+        return self.negotiator.init(timestep)
 
     @in_default_modes
     def act(self, key: Key, carry: EncoderState, timestep: TimeStep) -> tuple[EncoderState, Array]:
-        obs, speaker = timestep.obs, self.speaker
-        encoded = speaker.hear(carry, obs.heard, obs.heard_length * ~timestep.done)
-        speaks = ~obs.choosing & ~timestep.done
-        start = _Utterance(encoded, jnp.zeros_like(obs.heard), jnp.int32(0), speaks)
-        constants = speaker, obs.counts, obs.values, CounterRNG.of(key).seed
-        said = loops.ragged_while_loop(lambda so_far: so_far.is_open, _say_word, constants, start)
+        obs, speaker = timestep.obs, self.negotiator.speaker
+        encoded = hear(speaker, carry, obs.heard, obs.heard_length * ~timestep.done, False)
         share = speaker.choose(encoded, obs.counts, obs.values)[0]
-        return said.encoded, action(obs, said.words, share)
+        falls_short = (jnp.maximum(share, 0) * obs.values).sum() < self.reservation
+        refuses = falls_short & (obs.heard_length > 0)
+        script = jnp.where(refuses, refusal(self.negotiator.vocabulary, len(obs.heard)), FREE)
+        speaks = ~obs.choosing & ~timestep.done
+        said = speaker.speak(key, encoded, obs.counts, obs.values, script, speaks)
+        return said.encoded, action(obs, said.words, jnp.where(falls_short, WALK_AWAY, share))
 
 
 def action(obs: Observation, utterance: Array, share: Array) -> Array:
@@ -157,11 +210,13 @@ def action(obs: Observation, utterance: Array, share: Array) -> Array:
     return jnp.where(obs.choosing, jnp.pad(share, (0, len(utterance) - len(share))), utterance)
 
 
-def _say_word(constants: PyTree, so_far: _Utterance) -> _Utterance:
-    speaker, counts, values, seed = constants
+def _say_word(constants: PyTree, so_far: Utterance) -> Utterance:
+    speaker, counts, values, script, seed = constants
     logits = speaker.logits(so_far.encoded.state, counts, values)
-    word = sample_word(seed, so_far.place, sayable(logits, so_far.place, len(so_far.words)))
-    return _Utterance(
+    logits = sayable(logits, so_far.place, len(so_far.words))
+    word = sample_word(seed, so_far.place, logits)
+    word = jnp.where(script[so_far.place] == FREE, word, script[so_far.place])
+    return Utterance(
         encoded=speaker.read(so_far.encoded, word, True),
         words=jnp.where(jnp.arange(len(so_far.words)) == so_far.place, word, so_far.words),
         place=so_far.place + 1,

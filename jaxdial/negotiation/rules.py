@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, Metrics
+from jaxdial.core import Array, Metrics, TimeStep
 from jaxdial.errors import UsageError
 from jaxdial.negotiation import corpus
 from jaxdial.negotiation.corpus import ITEMS, MARKS, MOST, SELECTION
@@ -20,6 +20,7 @@ from jaxdial.text import tokens
 from jaxdial.text.vocabulary import Vocabulary
 
 MOST_GOALS = 26
+MOST_SPLITS = 36
 WALK_AWAY = np.full(3, -1, np.int32)  # the choice of no deal
 _NUMBERS = {"no": 0, "zero": 0, "a": 1, "one": 1, "two": 2, "both": 2, "three": 3, "four": 4}
 _FILLERS = {"i", "ll", "will", "take", "get", "the", "and", "all", "of"}
@@ -34,6 +35,12 @@ class Observation(struct.PyTreeNode):
     choosing: Array  # whether the talk is over, so that the action is one's share
 
 
+def observed(timestep: TimeStep) -> Observation:
+    if not isinstance(timestep.obs, Observation):
+        raise UsageError("a negotiator plays only the negotiation task that it was trained on")
+    return timestep.obs
+
+
 class GameState(struct.PyTreeNode):
     """All that there is to know about a game."""
 
@@ -45,7 +52,7 @@ class GameState(struct.PyTreeNode):
     turns_left: Array  # zero once the talk is over
 
     @classmethod
-    def of(cls, scenario: Array, speaker: Array, turns: int, width: int) -> Self:
+    def of(cls, scenario: Array, speaker: Array, turns: Array | int, width: int) -> Self:
         silence = jnp.zeros(width, jnp.int32)
         return cls(scenario[0], scenario[1:], speaker, silence, jnp.int32(0), jnp.int32(turns))
 
@@ -114,6 +121,13 @@ def prior(counts: Array, values: Array) -> Array:
     """[MOST_GOALS], uniform over the partner's goals that make a scenario with ours."""
     is_possible = corpus.can_meet(values, goals(counts))
     return jnp.asarray(is_possible / is_possible.sum())
+
+
+def splits(counts: Array) -> tuple[Array, Array]:
+    """Every share [MOST_SPLITS, 3] of a pool, and which of those rows are not spare."""
+    rows, sizes = jnp.arange(MOST_SPLITS), counts + 1
+    strides = jnp.stack([sizes[1] * sizes[2], sizes[2], 1])
+    return rows[:, None] // strides % sizes, rows < sizes.prod()
 
 
 @functools.cache

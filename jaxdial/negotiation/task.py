@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxdial.agents.evaluation import table, transcript
 from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Task, require_policy
 from jaxdial.errors import MAX_SEED, UsageError
-from jaxdial.negotiation import badp, evaluation, rules
+from jaxdial.negotiation import evaluation, rules
+from jaxdial.negotiation import planner as planners
 from jaxdial.negotiation.corpus import MARKS, SELECTION
 from jaxdial.negotiation.env import NegotiationEnv, require_negotiation
 from jaxdial.settings import override, validated
@@ -54,7 +55,7 @@ class Negotiation(NegotiationEnv, Task):
             if preset != "tuned":
                 raise UsageError("--preset is a planner's; add --planner badp")
             return validated(override(policy, settings)) if settings else policy
-        built = badp.planner(planner, policy, preset, **settings)
+        built = planners.planner(planner, policy, preset, **settings)
         if meets_person and not any(name.endswith("assumed_temperature") for name in settings):
             # A person is far less predictable than a model at its usual temperature.
             return override(built, {"assumed_temperature": 1.0})
@@ -65,6 +66,7 @@ class Negotiation(NegotiationEnv, Task):
 
     def _outcomes(self, policy: Policy, key: Key, count: int) -> Metrics:
         require_policy(policy)
+        self.facing(policy)  # Its checks need settings that are not yet traced.
         return jax.device_get(_trial(self, policy, key, count=count))
 
 
@@ -97,7 +99,10 @@ class Bargain:
         self._game = env.new_game(game_key)[0]
         self.carry: PyTree = policy.init(env.view(self._game, 0))
         pool = rules.pool(self._game.counts, self._game.values[1])
+        turns = int(self._game.turns_left)
         first = self._answer() if self._game.speaker == 0 else "You begin."
+        if env.partner_reservation:
+            pool += f". You need {env.partner_reservation} points, within {turns} turns of talk"
         self.opening = f"You see {pool}. Type {_DONE[0]} to end the talk.\n{first}"
 
     def reply(self, line: str) -> str:
@@ -110,12 +115,18 @@ class Bargain:
         if not (line := line.strip()) or self.is_over:
             return ""
         if self._game.turns_left == 0:
-            return self._ending(rules.share(line, self._game.counts.tolist()))
+            return self._ending(self._share(line))
         line = _DONE[1] if line.lower() in _DONE else line
         self._game = self._game.after(self._utterance(line))
         if line != _DONE[1]:
             self._env.vocabulary.warn_of_unknown(line)
         return self._answer() if self._game.turns_left else _QUESTION
+
+    def _share(self, line: str) -> list[int]:
+        share, least = rules.share(line, self._game.counts.tolist()), self._env.partner_reservation
+        if min(share) >= 0 and (points := (jnp.array(share) * self._game.values[1]).sum()) < least:
+            raise UsageError(f"that is worth {points} to you; take at least {least}, or no deal")
+        return share
 
     def _utterance(self, line: str) -> Array:
         """People write longer lines than models. Only such a line widens `obs.heard`."""

@@ -1,17 +1,19 @@
 """Games against a partner with one of G numbered goals, and beliefs [G] about which it has."""
 
-from typing import Protocol
+from typing import Protocol, cast
 
 import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, PyTree, require, select
+from jaxdial.core import Array, Key, PyTree, require, select, with_defaults
 from jaxdial.ops import choice
+from jaxdial.settings import setting
 from jaxdial.workarounds import random
 
 OURS, THEIRS, OVER = range(3)
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Game(Protocol):
@@ -39,6 +41,35 @@ class Game(Protocol):
 
     def rollout(self, key: Key, state: PyTree, goal: Array) -> Array:
         """Our payoff after sampled moves to the end."""
+
+
+class RankedGame(Game, Protocol):
+    """A `Game` that has a few distinct moves of ours worth trying, and can guess which are best.
+
+    `Search` and `Rollouts` try those in order, in place of sampled ones. Replies and rollouts are
+    sampled as in any `Game`.
+
+    Example:
+        >>> search = jd.Search(trust=1.0, paired=True, backup="max")  # for a good `estimate`
+    """
+
+    @property
+    def move_count(self) -> Array:
+        """How many moves we have, in every state."""
+
+    def ranked_step(
+        self, key: Key, state: PyTree, goal: Array, log_belief: Array, rank: Array
+    ) -> tuple[PyTree, PyTree]:
+        """As `step`, but our move is the one of this `rank`, from 0, under the belief."""
+
+    def estimate(self, state: PyTree, log_belief: Array) -> Array:
+        """A guess at our expected payoff. A planner's `trust` weighs it against a rollout."""
+
+    def goal_at(self, draw: Array, state: PyTree, log_belief: Array) -> Array:
+        """Turns a `draw` from [0, 1) into one from the belief, for a `paired` planner.
+
+        The more alike the replies under near draws, the fewer a move needs.
+        """
 
 
 class ListedGame(struct.PyTreeNode):
@@ -97,6 +128,10 @@ class ListedGame(struct.PyTreeNode):
         return self.payoff(end[1], goal)
 
 
+class _Unranked:
+    ranked_step: object = None
+
+
 class Plan(struct.PyTreeNode):
     """The move that a planner chose, among K candidates."""
 
@@ -113,6 +148,21 @@ def check_arguments(game: Game, log_belief: Array) -> None:
     chex.assert_rank(jnp.asarray(log_belief), 1)
 
 
+def as_ranked(game: Game) -> RankedGame | None:
+    return None if with_defaults(game, _Unranked).ranked_step is None else cast(RankedGame, game)
+
+
+def leaf_value(
+    game: Game, trust: float, key: Key, state: PyTree, goal: Array, log_belief: Array
+) -> Array:
+    """(1 - trust) * a rollout under `goal` + trust * the game's estimate, if it has one."""
+    ranked = as_ranked(game)
+    if ranked is None or not trust:
+        return game.rollout(key, state, goal)
+    value = trust * ranked.estimate(state, log_belief)
+    return value if trust == 1 else value + (1 - trust) * game.rollout(key, state, goal)
+
+
 def posterior(log_belief: Array, log_likelihood: Array) -> Array:
     """Bayes' rule, b'(g) = b(g) p(move | g) / Z. What no goal can explain leaves b as it was."""
     joint = log_belief + log_likelihood
@@ -121,3 +171,21 @@ def posterior(log_belief: Array, log_likelihood: Array) -> Array:
 
 def sample_goal(key: Key, log_belief: Array) -> Array:
     return choice.categorical(random.uniform(key), log_belief)
+
+
+def spread_goal(game: Game, key: Key, number: Array, state: PyTree, log_belief: Array) -> Array:
+    """Draw `number` of a series. Each follows the belief, and together they cover it evenly."""
+    draw, ranked = (random.uniform(key) + number * _GOLDEN) % 1, as_ranked(game)
+    if ranked is None:
+        return choice.categorical(draw, log_belief)
+    return ranked.goal_at(draw, state, log_belief)
+
+
+def trust_setting() -> float:
+    about = "in a `RankedGame`, the weight of its estimate against a rollout; 1 makes no rollouts"
+    return setting(0.0, about, low=0, high=1, static=True, formerly=0.0)
+
+
+def paired_setting() -> bool:
+    about = "whether all our moves meet the same goals and random draws, which evens out luck"
+    return setting(False, about, static=True, formerly=False)

@@ -37,15 +37,15 @@ class Node(struct.PyTreeNode):
     log_belief: Array  # [G]
     is_stale: Array  # whether the belief has yet to take in that move
     payoff: Array  # expected under the belief, if the game is over
+    luck: Array | None  # in a paired search, the key of the draws here; our moves share it
 
     @classmethod
-    def root(cls, game: Game, state: PyTree, log_belief: Array) -> Self:
+    def root(cls, game: Game, state: PyTree, log_belief: Array, luck: Array | None) -> Self:
         shapes = jax.eval_shape(game.step, random.key_from(0), state, jnp.int32(0))[1]
         move = jax.tree.map(jnp.zeros_like, shapes)
         log_belief = jax.nn.log_softmax(log_belief)
-        return cls(
-            state, game.turn(state), move, state, log_belief, jnp.bool_(False), jnp.float32(0)
-        )
+        turn, is_stale = game.turn(state), jnp.bool_(False)
+        return cls(state, turn, move, state, log_belief, is_stale, jnp.float32(0), luck)
 
 
 class Search(Configurable):
@@ -60,7 +60,9 @@ class Search(Configurable):
         >>> planning = jd.Planning(jd.Search(simulations=50, backup="max"))
     """
 
-    simulations: int = setting(150, "rollouts for each decision", low=1, high=2**16, static=True)
+    simulations: int = setting(
+        150, "leaves that each decision adds and values", low=1, high=2**16, static=True
+    )
     width: int = setting(16, "most sampled children of a node", low=1, high=256, static=True)
     backup: str = setting(
         "mean", "how our moves' values give their node's", choices=("mean", "max"), static=True
@@ -74,6 +76,11 @@ class Search(Configurable):
     alpha: float = setting(0.5, "the exponent of widening over our moves", low=0, high=1)
     beta: float = setting(0.5, "the exponent of widening over replies", low=0, high=1)
     caution: float = setting(0.0, "the move played has the best Q - caution / sqrt(n)", low=0)
+    inertia: float = setting(
+        0.0, "with backup=max, the replies that a move's first value counts as", low=0, formerly=0.0
+    )
+    trust: float = games.trust_setting()
+    paired: bool = games.paired_setting()
 
     @in_default_modes
     def __call__(self, key: Key, game: Game, state: PyTree, log_belief: Array) -> Plan:
@@ -81,7 +88,7 @@ class Search(Configurable):
 
         Args:
             key: a JAX random key.
-            game: a `Game` or a `ListedGame`.
+            game: a `Game`, a `RankedGame` or a `ListedGame`.
             state: one of its states, in which it is our turn.
             log_belief: the log-probabilities [G] of the partner's goals, up to a constant.
 
@@ -111,7 +118,7 @@ class Search(Configurable):
             return jnp.log((jnp.exp(node.log_belief)[:, None] * listed.chances(node.state)).sum(0))
 
         def recurrent(_: None, key: Key, slot: Array, parent: Node) -> PyTree:
-            child, value = _expand(game, listed, key, *_at(0, (parent, slot)))
+            child, value = _expand(game, listed, self.trust, key, *_at(0, (parent, slot)))
             output = mctx.RecurrentFnOutput(
                 reward=jnp.float32(0),
                 discount=jnp.float32(1),
@@ -128,12 +135,14 @@ class Search(Configurable):
 
             return jax.lax.fori_loop(first, last, step, carry)
 
-        root = Node.root(game, state, log_belief)
-        choose = functools.partial(self._select, is_listed)
+        luck = jax.random.key_data(random.fold_in(key, 2**30)) if self.paired else None
+        root, ranked = Node.root(game, state, log_belief, luck), games.as_ranked(game)
+        most_moves = jnp.int32(self.width) if ranked is None else ranked.move_count
+        choose = functools.partial(self._select, is_listed, most_moves)
         output = mctx.RootFnOutput(prior_logits=logits(root), value=jnp.float32(0), embedding=root)
         tree = mctx.search(
             None,
-            jax.random.wrap_key_data(jnp.stack(random.words_of(key)), impl="threefry2x32"),
+            _key(jnp.stack(random.words_of(key))),
             root=_batch_of_one(output),
             recurrent_fn=recurrent,
             root_action_selection_fn=choose,
@@ -144,7 +153,9 @@ class Search(Configurable):
         )
         return _at(0, tree)
 
-    def _select(self, is_listed: bool, key: Key, tree: mctx.Tree, node: Array, *_: Array) -> Array:
+    def _select(
+        self, is_listed: bool, most_moves: Array, key: Key, tree: mctx.Tree, node: Array, *_: Array
+    ) -> Array:
         """The slot by which a simulation leaves `node`."""
         children, visits = tree.children_index[node], tree.children_visits[node]
         weights, turn = jnp.exp(tree.children_prior_logits[node]), tree.embeddings.turn[node]
@@ -161,7 +172,7 @@ class Search(Configurable):
             least = jnp.maximum(
                 self.least_moves, (node == _ROOT) * self.root_share * self.simulations
             )
-            wants_move = (moves < least) | (moves <= total**self.alpha)
+            wants_move = ((moves < least) | (moves <= total**self.alpha)) & (filled < most_moves)
             wants_reply = (filled < self.least_replies) | (filled <= total**self.beta)
             widens = jnp.where(turn == OURS, wants_move, wants_reply) & (filled < len(children))
             slot = jnp.where(widens, filled, slot)
@@ -172,7 +183,9 @@ class Search(Configurable):
         """What mctx leaves to do once a simulation has made `node`."""
         if not is_listed:
             tree = _share_belief(_count_draw(tree, node), node)
-        return tree.replace(extra_data=_backed_up(tree, node)) if self.backup == "max" else tree
+        if self.backup == "max":
+            tree = tree.replace(extra_data=_backed_up(tree, node, self.inertia))
+        return tree
 
     def _values(self, tree: mctx.Tree) -> Array:
         return tree.extra_data if self.backup == "max" else tree.node_values
@@ -185,20 +198,33 @@ class _Pending(struct.PyTreeNode):
 
 
 def _expand(
-    game: Game, listed: ListedGame | None, key: Key, parent: Node, slot: Array
+    game: Game, listed: ListedGame | None, trust: float, key: Key, parent: Node, slot: Array
 ) -> tuple[Node, Array]:
     """A new child, and its value: a rollout's, or the expected payoff if the game is over."""
+    is_reply, ranked = parent.turn == THEIRS, games.as_ranked(game)
     goal_key, move_key, leaf_key, rollout_key = random.split(key, 4)
-    is_reply = parent.turn == THEIRS
+    goal, luck = games.sample_goal(goal_key, parent.log_belief), None
+    if parent.luck is not None:
+        before = _key(parent.luck)
+        own = random.fold_in(before, 4 + is_reply * (1 + slot))
+        goal = games.spread_goal(
+            game, random.fold_in(before, 3), slot, parent.state, parent.log_belief
+        )
+        reply_key, leaf_key, rollout_key = random.split(own, 3)
+        move_key, luck = jnp.where(is_reply, reply_key, move_key), jax.random.key_data(own)
+    goal = jnp.where(is_reply, goal, 0)
+
     if listed is not None:
-        state, move, goal = listed.play(parent.state, slot), slot, jnp.int32(0)
+        state, move = listed.play(parent.state, slot), slot
+    elif ranked is not None:
+        state, move = ranked.ranked_step(move_key, parent.state, goal, parent.log_belief, slot)
     else:
-        goal = jnp.where(is_reply, games.sample_goal(goal_key, parent.log_belief), 0)
         state, move = game.step(move_key, parent.state, goal)
     turn = game.turn(state)
 
     # The goal that drew a reply is a draw from the posterior after it, and serves the rollout.
-    can_wait = is_reply & (turn == OURS) & (listed is None)
+    # A ranked game needs that posterior at once, to rank our moves and to estimate their worth.
+    can_wait = is_reply & (turn == OURS) & (listed is None and ranked is None)
     evidence = select(is_reply, (parent.state, move), (parent.before, parent.move))
     has_evidence = is_reply | parent.is_stale
     is_due = (has_evidence & ~can_wait) | ((turn == OVER) & (parent.turn != OVER))
@@ -210,8 +236,9 @@ def _expand(
     )
 
     goal = jnp.where(can_wait, goal, games.sample_goal(leaf_key, known.log_belief))
-    value = jnp.where(turn == OVER, known.payoff, game.rollout(rollout_key, state, goal))
-    child = Node(state, turn, move, parent.state, known.log_belief, can_wait, known.payoff)
+    value = games.leaf_value(game, trust, rollout_key, state, goal, known.log_belief)
+    value = jnp.where(turn == OVER, known.payoff, value)
+    child = Node(state, turn, move, parent.state, known.log_belief, can_wait, known.payoff, luck)
     return child, value
 
 
@@ -258,7 +285,7 @@ def _share_belief(tree: mctx.Tree, node: Array) -> mctx.Tree:
     )
 
 
-def _backed_up(tree: mctx.Tree, leaf: Array) -> Array:
+def _backed_up(tree: mctx.Tree, leaf: Array, inertia: float) -> Array:
     """The values [N], renewed up from `leaf`: our best move's, and the mean over replies."""
 
     def renew(now: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -266,11 +293,16 @@ def _backed_up(tree: mctx.Tree, leaf: Array) -> Array:
         children, turn = tree.children_index[node], tree.embeddings.turn[node]
         weights = jnp.exp(tree.children_prior_logits[node]) * (children >= 0) * (turn != OVER)
         best = jnp.where(weights > 0, values[children], -jnp.inf).max()
-        value = jnp.where(turn == OURS, best, (weights * values[children]).sum() / weights.sum())
+        total = (weights * values[children]).sum() + inertia * tree.raw_values[node]
+        value = jnp.where(turn == OURS, best, total / (weights.sum() + inertia))
         value = jnp.where(weights.any(), value, tree.raw_values[node])
         return values.at[node].set(value), tree.parents[node]
 
     return jax.lax.while_loop(lambda now: now[1] >= 0, renew, (tree.extra_data, leaf))[0]
+
+
+def _key(words: Array) -> Key:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _at(index: Array | int, tree: PyTree) -> PyTree:

@@ -15,8 +15,8 @@ def learner(env):
 
 
 @pytest.fixture(scope="package")
-def babbler(learner):
-    """An untrained negotiator, whose words and choices depend much on its goal."""
+def babblers(learner):
+    """Two untrained negotiators, whose words and choices depend much on their goal."""
 
     @jax.jit
     def weights(key):
@@ -29,5 +29,10 @@ def babbler(learner):
         own["word_bias"] = own["word_bias"].at[:2].set(jax.numpy.array([2.5, 2.0]))
         return tree
 
-    actor = weights(jax.random.key(0))
-    return learner.negotiator(actor, actor)
+    actors = [weights(jax.random.key(seed)) for seed in range(2)]
+    return [learner.negotiator(actor, actor) for actor in actors]
+
+
+@pytest.fixture(scope="package")
+def babbler(babblers):
+    return babblers[0]

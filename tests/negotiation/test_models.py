@@ -8,8 +8,7 @@ from scipy import special, stats
 
 import jaxdial as jd
 from jaxdial.agents import dialogues
-from jaxdial.negotiation import corpus, datasets, evaluation, rules
-from jaxdial.negotiation.model import Generator
+from jaxdial.negotiation import datasets, evaluation
 
 KEYS = jax.random.split(jax.random.key(0), 24)
 
@@ -61,129 +60,6 @@ def test_first_words_are_drawn_from_the_generator(env, babbler):
     common = expected > 5
     pooled = ([*x[common], x[~common].sum()] for x in (counts, expected))
     assert not counts[expected == 0].any() and stats.chisquare(*pooled).pvalue > 1e-3
-
-
-@pytest.fixture(scope="module")
-def planned(env, babbler):
-    planner = jd.planner("badp", babbler, simulations=12, width=4, least_moves=3, least_replies=2)
-    record = jax.jit(dialogues.record)
-    return planner, *jax.device_get(record(env.facing(planner), planner, KEYS))
-
-
-def test_the_posterior_equals_brute_force(env, babbler, planned):
-    _, history, actions = planned
-    obs, largest_move = history.timestep.obs, 0
-    logits_of = jax.jit(Generator.batch_logits)
-    for row in range(8):
-        words, is_theirs, places = [], [], []
-        for turn in range(history.turns[row, -1]):
-            said = actions[
-                row, turn, : rules.spoken_length(actions[row, turn]) * ~obs.choosing[row, turn]
-            ]
-            for theirs, part in [
-                (True, obs.heard[row, turn, : obs.heard_length[row, turn]]),
-                (False, said),
-            ]:
-                words, places = words + part.tolist(), places + list(range(len(part)))
-                is_theirs += [theirs] * len(part)
-        # Every triple of values, with the partner's view of the dialogue under each.
-        counts, own = obs.counts[row, 0], obs.values[row, 0]
-        goals = np.indices((11, 11, 11)).reshape(3, -1).T
-        goals = goals[(goals @ counts == 10) & (goals + own > 0).all(1) & (goals * own > 0).any(1)]
-        view = (np.resize(words, 48), len(words), is_theirs[0], counts, counts, 0, counts)
-        batch = corpus.DialogueBatch(*(np.stack([np.asarray(x)] * 26) for x in view))
-        logits = logits_of(
-            babbler.speaker.generator, batch.replace(values=np.resize(goals, (26, 3)))
-        )
-        joint = np.ones(len(goals))
-        for time in np.flatnonzero(is_theirs):
-            joint *= chances_of(logits[: len(goals), time], places[time], env.max_words)[
-                :, words[time]
-            ]
-        belief = np.exp(history.carry.log_belief[row, history.turns[row, -1]])
-        found = [belief[(np.asarray(rules.goals(counts)) == goal).all(1)].item() for goal in goals]
-        np.testing.assert_allclose(found, joint / joint.sum(), atol=1e-4)
-        largest_move = max(largest_move, max(found) - 1 / len(goals))
-    assert largest_move > 0.3
-
-
-@pytest.mark.medium
-def test_the_partners_true_goal_changes_nothing_that_the_planner_does(env, planned):
-    planner, history, _ = planned
-    # Every turn of some games, with the carry that the planner had then.
-    states, carries = jax.tree.map(
-        lambda x: x[:5, :3].reshape(-1, *x.shape[2:]), (history.state, history.carry)
-    )
-
-    def turn(planner, state, carry, partner_values):
-        game = state.game.replace(values=jnp.asarray(state.game.values).at[1].set(partner_values))
-        timestep = env.view(game, 0).replace(info=partner_values)
-        return planner.init(timestep), planner.act(KEYS[0], carry, timestep)
-
-    act = jax.jit(jax.vmap(turn, (None, 0, 0, 0)))
-    true = states.game.values[:, 1]
-    other = np.array([corpus.goals_for(tuple(counts))[0] for counts in states.game.counts])
-    assert (true != other).any(1).mean() > 0.5
-    jax.tree.map(
-        np.testing.assert_array_equal,
-        act(planner, states, carries, true),
-        act(planner, states, carries, other),
-    )
-    # The same change does reach a planner that is allowed to look.
-    peeker = jd.planner("badp", planner.negotiator, goals="true")
-    game = jax.tree.map(lambda x: x[0], states.game)
-    with pytest.raises(jd.UsageError, match="goals=true needs the partner's values"):
-        peeker.init(env.view(game, 0))
-    timestep = env.facing(peeker).view(game, 0)
-    assert (
-        rules.goals(timestep.obs.counts)[peeker.init(timestep).log_belief.argmax()] == true[0]
-    ).all()
-
-
-def test_the_planner_says_its_best_candidate_and_tracks_the_real_partner(planned):
-    planner, history, actions = planned
-    carries, obs = history.carry, history.timestep.obs
-    rows, turns = np.nonzero(~obs.choosing[:, :-1] & ~history.timestep.done[:, :-1])
-    visits, values, candidates = (
-        each[rows, turns + 1] for each in (carries.visits, carries.values, carries.candidates)
-    )
-    ends = (candidates[..., 0] == 1) | (obs.turns_left[rows, turns, None] == 1)
-    scores = values - planner.planning.search.caution * ~ends / np.sqrt(visits.clip(1))
-    scores = np.where(visits > 0, scores, -np.inf)
-    is_said = (candidates == actions[rows, turns, None]).all(-1)
-    np.testing.assert_allclose(np.where(is_said, scores, -np.inf).max(1), scores.max(1), atol=1e-5)
-    assert (np.where(visits > 0, scores, np.inf).min(1) < scores.max(1) - 1).any()
-    # Its model is the partner's own, so in the end both have read the dialogue alike.
-    ends = np.arange(len(KEYS)), history.turns[:, -1]
-    real = history.state.partner_carry.state[ends]
-    np.testing.assert_allclose(carries.history.theirs.state[ends], real, atol=1e-4)
-
-
-def test_the_rollouts_baseline_values_its_own_choice_with_no_model_of_the_partner(env, babbler):
-    timestep = env.view(env.new_game(KEYS[0])[0], 0)
-    planner = jd.planner("rollouts", babbler, candidates=6, repeats=3)
-    act = jax.jit(lambda planner: planner.act(KEYS[1], planner.init(timestep), timestep))
-    carries, said = act(planner)
-    assert (said == carries.candidates[carries.values.argmax()]).all()
-    assert carries.values.min() >= 0 and 0 < carries.values.max() <= 10
-    blank = babbler.weights | {"likelihood": jax.tree.map(jnp.zeros_like, babbler.weights["actor"])}
-    other = act(planner.replace(negotiator=babbler.replace(weights=blank)))[0]
-    np.testing.assert_array_equal(other.values, carries.values)
-
-
-@pytest.mark.slow
-def test_the_prior_baseline_keeps_its_belief_and_the_plots_show_it(env, babbler):
-    planner = jd.planner("badp", babbler, goals="prior", simulations=8)
-    beliefs = jd.plot_belief(env, planner, episode=1).images[0].get_array()
-    assert beliefs.shape[1] > 1
-    np.testing.assert_allclose(beliefs, 1 / len(beliefs), rtol=1e-5)
-    table = jd.candidates(env, planner, episode=1)
-    said = [
-        line[8:]
-        for line in jd.transcript(env, planner, episode=1).splitlines()
-        if line.startswith("system: ")
-    ]
-    assert table[table.chosen].utterance.tolist() == said
 
 
 @pytest.mark.slow

@@ -9,10 +9,12 @@ import mctx
 import numpy as np
 import pytest
 from flax import struct
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import jaxdial as jd
-from jaxdial.planning.game import OURS, OVER, THEIRS
+from jaxdial.planning.game import OURS, OVER, THEIRS, spread_goal
 
 PRIOR = np.array([0.4, 0.35, 0.25])
 ANSWERS = 0.1 + 0.7 * np.eye(3)  # by goal and reply
@@ -51,6 +53,23 @@ class Sampled(struct.PyTreeNode):
 
     def __getattr__(self, name):
         return getattr(self.game, name)
+
+
+class Ranked(Sampled):
+    """The same game, with the offers ranked first, and a guess that one of them is made now."""
+
+    move_count = 5
+
+    def ranked_step(self, key, state, goal, log_belief, rank):
+        move = jnp.append(OFFER + jnp.argsort(-log_belief), jnp.array([ASK, SMALL_TALK]))[rank]
+        move = jnp.where(self.turn(state) == OURS, move, self.game.step(key, state, goal)[1])
+        return self.game.play(state, move), move
+
+    def estimate(self, state, log_belief):
+        return 20 * jnp.exp(log_belief).max() - 10 - state["cost"]
+
+    def goal_at(self, draw, state, log_belief):
+        return (jnp.cumsum(jnp.exp(log_belief))[:-1] <= draw).sum()
 
 
 START = {"half_turns": jnp.int32(0), "move": jnp.int32(-1), "cost": jnp.float32(0)}
@@ -198,6 +217,67 @@ def test_widening_follows_its_rule():
     assert (plans.visits > 0).sum() == 13 and plans.visits.sum() == 150  # 12 <= sqrt(150) < 13
 
 
+def test_with_ranked_moves_it_asks_and_never_tries_a_move_twice():
+    search = jd.Search(1024, 32, "max", 15.0, least_replies=32, trust=1.0, paired=True)
+    plans = many(search, Ranked(Guess()), [PRIOR] * 6)
+    assert (plans.move == ASK).all() and (plans.visits.sum(1) == 1024).all()
+    assert (plans.candidates[:, :5] == [2, 3, 4, ASK, SMALL_TALK]).all()
+    np.testing.assert_allclose(plans.values[:, :3], [[-2, -3, -5]] * 6, atol=1e-4)
+    assert plans.values[:, 3].mean() == pytest.approx(exact(PRIOR, TURNS)[ASK], abs=0.6)
+
+
+def test_inertia_weighs_a_moves_first_value_against_its_replies():
+    class Asks(Ranked):
+        move_count = 1
+
+        def ranked_step(self, key, state, goal, log_belief, rank):
+            return super().ranked_step(key, state, goal, log_belief, 3)
+
+    # The question is first worth 20 * 0.4 - 10 - 1, and its one reply leaves this best guess.
+    replies = 20 * (PRIOR * 0.8 / (PRIOR @ ANSWERS)) - 10 - 1
+    plans = many(jd.Search(2, backup="max", inertia=3.0, trust=1.0), Asks(Guess()), [PRIOR])
+    assert np.abs(plans.values[0, 0] - (3 * -3 + replies) / 4).min() < 1e-4
+
+
+def test_paired_rollouts_share_out_their_budget_and_their_luck():
+    rollouts = jd.Rollouts(candidates=8, repeats=50, trust=0.25, paired=True)
+    plans = many(rollouts, Ranked(Guess()), [PRIOR] * 8)
+    assert (plans.visits == [80] * 5 + [0] * 3).all()
+    # Each goal makes one offer right, so with the same goals the three sum to exactly -10.
+    payoffs = (plans.values[:, :3] - 0.25 * -2) / 0.75
+    np.testing.assert_allclose(payoffs.sum(1), -10, atol=1e-3)
+    np.testing.assert_allclose(payoffs, [[-2, -3, -5]] * 8, atol=0.75)  # Free draws err by 1.1.
+
+
+def test_in_a_paired_search_our_moves_meet_the_same_replies():
+    class Twins(Sampled):
+        def step(self, key, state, goal):  # Our moves all ask, in other words.
+            after, move = self.game.step(key, state, goal)
+            return after, move + (self.turn(state) == OURS) * jax.random.uniform(key)
+
+        def log_likelihood(self, state, move):
+            return self.game.log_likelihood(state, jnp.int32(move))
+
+    search = jd.Search(10, 4, exploration=1e4, least_moves=2, alpha=0.0, paired=True)
+    trees = many(search.grow, Twins(Guess(ours=(1.0, 0.0, 0.0, 0.0, 0.0))), [PRIOR] * 20)
+    rows = np.arange(20)[:, None, None]
+    replies = trees.embeddings.move[rows, trees.children_index[:, 1:3]]
+    np.testing.assert_array_equal(replies[:, 0], replies[:, 1])
+    assert len(np.unique(replies[:, 0], axis=0)) > 5
+
+
+_spread = jax.jit(jax.vmap(lambda *each: spread_goal(Guess(), *each), (None, 0, None, None)))
+
+
+@given(st.lists(st.integers(0, 9), min_size=4, max_size=4).filter(any), st.integers(0, 99))
+def test_spread_goals_cover_any_belief_evenly(weights, seed):
+    belief = jnp.array(weights) / sum(weights)
+    counts = np.bincount(
+        _spread(jax.random.key(seed), jnp.arange(89), START, jnp.log(belief)), minlength=4
+    )
+    assert np.abs(counts - 89 * belief).max() < 2.5 and not counts[belief == 0].any()
+
+
 def test_bad_settings_and_games_are_refused():
     arguments = START, jnp.log(PRIOR)
     with pytest.raises(jd.UsageError, match="backup"):
@@ -217,7 +297,7 @@ def test_rollouts_estimate_the_value_of_an_offer():
 
 
 @pytest.mark.parametrize(
-    "planner", [jd.Search(simulations=20, width=4, backup="max"), jd.Rollouts(3, 4)]
+    "planner", [jd.Search(20, 4, "max", paired=True), jd.Rollouts(3, 4, paired=True)]
 )
 def test_a_plan_is_the_same_with_64_bits_and_other_keys(planner):
     def plan():
