@@ -27,7 +27,10 @@ from .evaluation import rule_policy as rule_policy
 from .evaluation import transcript as transcript
 from .learners.base import DialogueLearner as DialogueLearner
 from .learners.dqn import DQN as DQN
+from .learners.enac import ENAC as ENAC
 from .learners.from_ratings import Rated as Rated
+from .learners.gp_sarsa import GPSarsa as GPSarsa
+from .learners.graph_dqn import GraphDQN as GraphDQN
 from .learners.imitation import Imitation as Imitation
 from .learners.ppo import A2C as A2C
 from .learners.ppo import PPO as PPO

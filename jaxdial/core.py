@@ -341,6 +341,7 @@ class NetworkDefaults:
     initial_memory: Callable[[PyTree], PyTree] | None = None
     encode: Callable[[PyTree], PyTree] | None = None  # applied before an observation is stored
     penalty: Callable[[PyTree], Array | float] | None = None  # of its weights, added to the loss
+    own_actions: bool = False  # whether it gets a `WithActions` in place of each observation
     portable: bool = False  # whether its inputs mean the same in every domain
     has_slot_weights: bool = False  # whether a portable one is still tied to a task's actions
 

@@ -16,7 +16,7 @@ import jaxdial as jd
 from jaxdial.agents import dialogues
 from jaxdial.bench.workloads import equations
 from jaxdial.gym.stepper import BatchedStepper
-from jaxdial.nets.gnn import Nodes
+from jaxdial.nets.nodes import Nodes
 from jaxdial.registry import learners, tasks
 from jaxdial.run.grid import stages_of
 from jaxdial.run.programs import RunBatch

@@ -14,7 +14,7 @@ import numpy as np
 from flax import struct
 
 from jaxdial import files
-from jaxdial.agents import dialogues, networks, policies
+from jaxdial.agents import dialogues, networks, own_actions, policies
 from jaxdial.core import (
     Array,
     Env,
@@ -240,14 +240,19 @@ class Dataset(struct.PyTreeNode):
         turn = drawn - ends[number] + turns[number]
         return computed_once(Places(number * (self.max_turns + 1) + turn, turn, turns[number]))
 
-    def at(self, rows: Array) -> "Row":
+    def at(self, rows: Array, net: Any = None) -> "Row":
+        """The turns in `rows` [B], with their observations as `net` is to get them."""
         number, turn = jnp.divmod(rows, self.max_turns + 1)
         turns, terminated = (jnp.asarray(x)[number] for x in (self.turns, self.terminated))
         obs, mask, action, reward = jax.tree.map(
             lambda x: jnp.asarray(x).at[number, turn].get(mode="clip"),
             (self.obs, self.action_mask, self.actions, self.rewards),
         )
-        mask = jnp.ones((*rows.shape, len(self.layout[0][1])), bool) if mask is None else mask
+        count = len(self.layout[0][1])
+        mask = jnp.ones((*rows.shape, count), bool) if mask is None else mask
+        if own_actions.are_read_by(net):
+            taken = jnp.asarray(self.actions)[number]
+            obs = jax.vmap(lambda *each: own_actions.at_turn(*each, count))(obs, taken, turn)
         return Row(obs, mask, action, reward, terminated & (turn == turns - 1))
 
 

@@ -1,15 +1,17 @@
 """Policies that suit any environment."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 
-from jaxdial.agents import networks
+from jaxdial.agents import networks, own_actions
+from jaxdial.agents.own_actions import OwnActions, WithActions
 from jaxdial.core import (
     Array,
     Env,
@@ -63,11 +65,53 @@ class Script(struct.PyTreeNode):
         return carry + 1, self.actions[jnp.minimum(carry, len(self.actions) - 1)]
 
 
-class Greedy(struct.PyTreeNode):
+class ValuePolicy:
+    """A learnt policy that takes the legal action of highest value. A learner explores with one."""
+
+    if TYPE_CHECKING:  # A subclass gives them as fields or constants.
+        layout: Layout  # what its weights depend on
+        action_kind: str
+
+    def init(self, timestep: TimeStep) -> PyTree:
+        """Its memory at a dialogue's first `timestep`."""
+        raise NotImplementedError
+
+    def step(
+        self, memory: PyTree, timestep: TimeStep, key: Key | None = None
+    ) -> tuple[Array, PyTree]:
+        """The values [A] at `timestep`, and the `memory` that follows. `key` draws any noise."""
+        raise NotImplementedError
+
+    def took(self, memory: PyTree, action: Array) -> PyTree:
+        """The `memory` from `step`, for when `action` was taken there in place of the best."""
+        return memory
+
+    @jit_by_class
+    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
+        """The next `carry`, and the action for `timestep`. `key` draws any noise."""
+        values, carry = self.step(carry, timestep, key)
+        return carry, actions.kind(self.action_kind).greedy(values, timestep.action_mask)
+
+    def misfit(self, env: Env) -> str | None:
+        """What these weights would mistake in the task `env`, whatever its sizes. Or None."""
+        if (kind := action_kind_of(env)) != self.action_kind:
+            return f"its action_kind is {kind!r} where the network knows {self.action_kind!r}"
+        return misfit(self.layout, env, "the network knows")
+
+
+class _Memory(struct.PyTreeNode):
+    """That of a `Greedy` whose network reads its own actions."""
+
+    network: PyTree
+    before: OwnActions  # the last turn
+    own: OwnActions
+
+
+class Greedy(ValuePolicy, struct.PyTreeNode):
     """The policy of a network: the legal action that it values most.
 
     Where actions are sets of bits, it sets the legal ones that it values above zero. Its carry is
-    the memory of a recurrent network. A learner builds it by `greedy_policy`.
+    what the network remembers, if anything. A learner builds it by `greedy_policy`.
 
     Args:
         net: the network, sized for the task.
@@ -97,16 +141,10 @@ class Greedy(struct.PyTreeNode):
     def __repr__(self) -> str:
         return f"Greedy(net={type(self.net).__name__})"  # A module's own takes several lines.
 
-    def misfit(self, env: Env) -> str | None:
-        """What these weights would mistake in a task, whatever its sizes. None if nothing."""
-        if (kind := action_kind_of(env)) != self.action_kind:
-            return f"its action_kind is {kind!r} where the network knows {self.action_kind!r}"
-        return misfit(self.layout, env, "the network knows")
-
     def values(self, obs: PyTree, key: Key | None = None) -> Array:
         """The network's value of each action [A] at `obs`. With a `key`, it draws its noise.
 
-        For a recurrent network, `obs` is a `History`.
+        For a recurrent network, `obs` is a `History`. With `own_actions`, it is a `WithActions`.
         """
         if isinstance(obs, networks.History):
             return networks.unroll(self.net, self.weights, obs.obs, key)[obs.turn]
@@ -117,20 +155,29 @@ class Greedy(struct.PyTreeNode):
             )
         return networks.apply(self.net, self.weights, obs, key=key)[0]
 
-    def step(self, memory: PyTree, timestep: TimeStep) -> tuple[Array, PyTree]:
-        """The values [A] at `timestep`, and the `memory` that follows."""
-        count = len(timestep.action_mask)
-        return networks.apply(self.net, self.weights, timestep.obs, memory, actions=count)
-
     def init(self, timestep: TimeStep) -> PyTree:
-        """The network's memory at a dialogue's first `timestep`. None unless it is recurrent."""
-        return networks.initial_memory(self.net, timestep.obs)
+        """The memory at a dialogue's first `timestep`. None if the network remembers nothing."""
+        obs = own_actions.at_first_turn(self.net, timestep.obs, len(timestep.action_mask))
+        memory = networks.initial_memory(self.net, obs)
+        return _Memory(memory, obs.own, obs.own) if own_actions.are_read_by(self.net) else memory
 
-    @jit_by_class
-    def act(self, key: Key, carry: PyTree, timestep: TimeStep) -> tuple[PyTree, Array]:
-        """The next `carry`, and the action for `timestep`. It draws nothing from `key`."""
-        values, carry = self.step(carry, timestep)
-        return carry, actions.kind(self.action_kind).greedy(values, timestep.action_mask)
+    def step(
+        self, memory: PyTree, timestep: TimeStep, key: Key | None = None
+    ) -> tuple[Array, PyTree]:
+        """The values [A] at `timestep`, and the `memory` that follows. `key` is unused."""
+        mask = timestep.action_mask
+        apply = functools.partial(networks.apply, self.net, self.weights, actions=len(mask))
+        if not own_actions.are_read_by(self.net):
+            return apply(timestep.obs, memory)
+        values, network = apply(WithActions(timestep.obs, memory.own), memory.network)
+        best = actions.kind(self.action_kind).greedy(values, mask)
+        return values, _Memory(network, memory.own, memory.own.after(best))
+
+    def took(self, memory: PyTree, action: Array) -> PyTree:
+        """The `memory` from `step`, for when `action` was taken there in place of the best."""
+        if not own_actions.are_read_by(self.net):
+            return memory
+        return memory.replace(own=memory.before.after(action))
 
 
 def misfit(layout: Layout, env: Env, knows: str) -> str | None:
@@ -197,7 +244,7 @@ class BehaviourPolicy(struct.PyTreeNode):
         >>> behaviour = jd.BehaviourPolicy(learner.greedy_policy(learner.new_weights(key)), 0.1)
     """
 
-    greedy: Greedy
+    greedy: ValuePolicy
     epsilon: Array | float
     temperature: float = 0.0
     teacher: Policy | None = None
@@ -222,7 +269,7 @@ class BehaviourPolicy(struct.PyTreeNode):
         mask, kind, (own_key, teacher_key) = timestep.action_mask, self._kind, random.split(key)
         coins = _coins(own_key, mask)
         teacher_coin = jnp.where(carry.teacher_coin < 0, coins[1], carry.teacher_coin)
-        values, memory = self.greedy.step(carry.memory, timestep)
+        values, memory = self.greedy.step(carry.memory, timestep, random.fold_in(key, 3))
         follows = jnp.bool_(False)
         if self.teacher is not None:
             teacher_carry, taught = self.teacher.act(teacher_key, carry.teacher_carry, timestep)
@@ -237,7 +284,7 @@ class BehaviourPolicy(struct.PyTreeNode):
             action = jnp.where(follows, action, jnp.asarray(own, action.dtype))
             log_probability = log_probability if own_chance is None else jnp.float32(own_chance)
         return carry.replace(
-            memory=memory,
+            memory=self.greedy.took(memory, action),
             teacher_coin=teacher_coin,
             was_greedy=(action == kind.greedy(values, mask)).all(),
             log_probability=log_probability,
@@ -272,7 +319,7 @@ def _coins(key: Key, mask: Array) -> Array:
 
 def require_fit(env: Env, policy: Policy) -> None:
     """Refuses a network that would run on a task, but mistake its inputs or actions."""
-    if isinstance(policy, Greedy) and (misfit := policy.misfit(env)):
+    if isinstance(policy, ValuePolicy) and (misfit := policy.misfit(env)):
         raise UsageError(
             f"this policy does not fit the task: {misfit}. Weights do not fit another domain "
             "unless their network is portable, as the default GNN is"

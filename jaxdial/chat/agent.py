@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxdial.agents import dialogues
-from jaxdial.agents.policies import require_fit
+from jaxdial.agents.policies import ValuePolicy, require_fit
 from jaxdial.chat import polarity, ratings, saved
 from jaxdial.chat.ratings import Turn
 from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_policy, with_defaults
@@ -266,6 +266,8 @@ class Agent:
             raise unknown("action", taken, self.env.action_names)
         if taken is not None and isinstance(action, Array):
             action = np.asarray(self.env.action_names.index(taken), action.dtype)
+            if isinstance(self.policy, ValuePolicy):
+                self._carry = self.policy.took(self._carry, action)
         number, act = self._live.speak(env_key, action)
         return dataclasses.replace(self._said(act), action=self.env.action_names[number])
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from flax import struct
 
+from jaxdial.agents.own_actions import OwnActions, WithActions, are_read_by
 from jaxdial.core import Array, Env, PyTree, TimeStep
 from jaxdial.envs.base import as_dialogue
 from jaxdial.envs.speech import Act, Live, checked_hypotheses
@@ -93,14 +94,14 @@ def require_appendable(file: str | os.PathLike[str]) -> Path:
     return path
 
 
-def read(file: str | os.PathLike[str], env: Env) -> Ratings:
-    """Runs each rated dialogue through the task's tracker again, to see what the policy saw."""
+def read(file: str | os.PathLike[str], env: Env, net: Any = None) -> Ratings:
+    """Runs each rated dialogue through the task's tracker again, to see what `net` saw."""
     path, live = Path(file).expanduser(), as_dialogue(env).live()
-    rated = []
+    rated, names = [], env.action_names
     for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             success, turns = _parsed(line) if line.strip() else (None, [])
-            if success is not None and (choices := list(_choices(live, env.action_names, turns))):
+            if success is not None and (choices := list(_choices(live, names, turns, net))):
                 rated.append((success, choices))
         except UsageError as error:
             raise UsageError(f"{path}: line {number}: {error}") from error
@@ -121,9 +122,9 @@ def read(file: str | os.PathLike[str], env: Env) -> Ratings:
 
 
 def _choices(
-    live: Live, names: Sequence[str], turns: Sequence[Turn]
+    live: Live, names: Sequence[str], turns: Sequence[Turn], net: Any
 ) -> Iterator[tuple[PyTree, np.ndarray, np.int32]]:
-    can_act = live.open() is None
+    can_act, own = live.open() is None, OwnActions.none(len(names))
     for turn in turns:
         if turn.heard is not None:
             live.hear(turn.heard)
@@ -139,7 +140,9 @@ def _choices(
         # The dialogue may have been held without masks.
         mask = np.asarray(seen.action_mask) | (np.arange(len(names)) == action)
         if mask.sum() > 1:
-            yield seen.obs, mask, np.int32(action)
+            obs = WithActions(seen.obs, own) if are_read_by(net) else seen.obs
+            yield obs, mask, np.int32(action)
+        own = own.after(action)
         live.recall(action, turn.act)
 
 

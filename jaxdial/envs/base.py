@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxdial.agents import evaluation
 from jaxdial.agents.datasets import Dataset
-from jaxdial.agents.policies import Greedy, Random
+from jaxdial.agents.policies import Random, ValuePolicy
 from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
 from jaxdial.envs import hooks
 from jaxdial.envs.speech import Live
@@ -121,7 +121,7 @@ class DialogueTask(Task, Configurable):
         return Random(self.action_kind)
 
     def accepts(self, policy: Policy) -> bool:
-        return isinstance(policy, Greedy) and not policy.misfit(self)
+        return isinstance(policy, ValuePolicy) and not policy.misfit(self)
 
     def evaluate(self, policy: Policy, key: Key, count: int) -> dict[str, float]:
         outcomes = evaluation.outcomes(self.as_given, policy, key, count)

@@ -1,10 +1,8 @@
 """What the learners that play dialogues with a network have in common."""
 
-import dataclasses
 import inspect
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,29 +12,28 @@ import numpy as np
 import optax
 from flax import linen as nn
 
-from jaxdial.agents import dialogues, evaluation, networks
-from jaxdial.agents.datasets import Dataset
+from jaxdial.agents import dialogues, networks, own_actions
+from jaxdial.agents.datasets import Dataset, Row
 from jaxdial.agents.policies import BehaviourPolicy, Greedy, require_fit
 from jaxdial.core import (
     Array,
-    Env,
     Key,
     Metrics,
     NetworkDefaults,
     Policy,
     PyTree,
+    Stage,
     TimeStep,
     with_defaults,
 )
 from jaxdial.envs import hooks
-from jaxdial.envs.base import DialogueTask, as_dialogue
 from jaxdial.errors import UsageError
-from jaxdial.learners import optimizers
+from jaxdial.learners import optimizers, probes
+from jaxdial.learners.playing import Playing
 from jaxdial.nets.gnn import GNN
 from jaxdial.nets.mlp import MLP
 from jaxdial.nets.nnx import NNX
-from jaxdial.ops import actions
-from jaxdial.settings import Configurable, fixed, named_setting, override, setting
+from jaxdial.settings import fixed, named_setting, override, setting
 from jaxdial.workarounds import random
 from jaxdial.workarounds.modes import in_default_modes, narrowed
 
@@ -56,6 +53,13 @@ REWARD_SCALE = "the factor on rewards before they are learnt from"
 TEMPERATURE = "what the network's outputs are divided by before the softmax"
 GRADIENT_STEPS = "gradient steps in each update"
 AVERAGE_RATE = "least step per update of the running mean of weights that the policy uses; 1 copies"
+EPSILON_START = "chance of a random action at first"
+EPSILON_END = "chance of a random action in the end"
+EPSILON_HORIZON = "dialogues from epsilon_start to epsilon_end"
+EPSILON_PERIOD = "dialogues after which epsilon starts over; 0 never"
+START_DIALOGUES = "dialogues that the weights of a start count as trained on; 0 treats them as new"
+RULE_PROBABILITY = "chance at first that the rule policy leads a dialogue"
+RULE_HORIZON = "dialogues over which rule_probability falls to 0"
 _EXTRA = "extra:"  # marks a user's metrics until they meet the task's
 _HOOKS: set[Any] = set()
 
@@ -66,7 +70,7 @@ def hook(method: F) -> F:
     return method
 
 
-class DialogueLearner(Configurable):
+class DialogueLearner(Playing):
     """The base class of the learners that play a dialogue task `env` with a network.
 
     It scores the policy, and has the parts that a method is made of. A new learner defines `init`,
@@ -79,7 +83,6 @@ class DialogueLearner(Configurable):
         (True, 7)
     """
 
-    env: Env
     net: nn.Module = named_setting(
         "mlp",
         "the network: a name, a linen module, or an `NNX`",
@@ -93,37 +96,8 @@ class DialogueLearner(Configurable):
     weight_decay: float = setting(0.0, WEIGHT_DECAY, low=0)
     data: Dataset | None = fixed(default=None, kw_only=True)
 
-    action_kinds: ClassVar[tuple[str, ...]] = ("choice",)  # that it can learn
-    tuned_as: ClassVar[str] = ""  # the name under which a task may have `learner_settings` for it
     # If it can learn from `data`: the settings of playing, each with a value that is then true.
     _of_playing: ClassVar[Mapping[str, Any] | None] = None
-
-    def __new__(cls, *args: Any, **keywords: Any) -> Self:
-        self = super().__new__(cls, *args, **keywords)
-        names = [field.name for field in dataclasses.fields(cls) if not field.kw_only]
-        vars(self)["_left_out"] = set(names[len(args) :]) - keywords.keys()
-        return self
-
-    def __post_init__(self) -> None:
-        """A setting that was left out takes the task's tuned value, if it has one."""
-        super().__post_init__()
-        if (left_out := vars(self).pop("_left_out", None)) and not isinstance(self.env, type):
-            tuned = self._task_settings().items()
-            own = {name: value for name, value in tuned if name.partition(".")[0] in left_out}
-            vars(self).update(vars(override(self, own)))
-
-    def _task_settings(self) -> dict[str, Any]:
-        """Without those to which a subclass gives defaults of its own."""
-        owner: Any = next(kind for kind in type(self).__mro__ if "tuned_as" in vars(kind))
-        fields = owner.__dataclass_fields__.items()
-        redefined = {name for name, field in fields if self.__dataclass_fields__[name] is not field}
-        tuned = with_defaults(self.env, DialogueTask).learner_settings(self.tuned_as)
-        return {n: value for n, value in tuned.items() if n.partition(".")[0] not in redefined}
-
-    def _is_changed(self, name: str) -> bool:
-        """Whether a setting differs from its default on this task."""
-        default = self._task_settings().get(name, getattr(type(self), name))
-        return getattr(self, name) != default
 
     @property
     def unit(self) -> str:
@@ -155,12 +129,7 @@ class DialogueLearner(Configurable):
 
     def check(self) -> None:
         """Refuses settings that do not go together, or that do not suit the task."""
-        self._task.check()
-        if self._kind not in map(actions.kind, self.action_kinds):
-            raise UsageError(
-                f"{type(self).__name__} cannot learn {self._task.task}, whose action_kind is "
-                f"{self._task.action_kind!r}; PPO, A2C and imitation can"
-            )
+        super().check()
         for name, kind in itertools.product(self.__dataclass_fields__, type(self).__mro__):
             if inspect.isfunction(vars(kind).get(name)) and name not in inspect.get_annotations(
                 kind
@@ -200,21 +169,9 @@ class DialogueLearner(Configurable):
             return policy.weights
         require_fit(self.env, policy)
         net, own = with_defaults(policy.net, NetworkDefaults).for_env(self.env), self.sized_net
-        if net != own and not _compute_alike(net, own, policy.weights, self._probe()):
+        if net != own and not probes.compute_alike(net, own, policy.weights, self._probe()):
             raise UsageError("the weights of start do not fit: they are of another network")
         return policy.weights
-
-    def trial(self, key: Key, policy: Policy, size: int) -> Metrics:
-        """The outcomes of `size` dialogues of `policy`, drawn from `key`."""
-        return dialogues.play(self.env, policy, key, size)
-
-    def held_out(self) -> Self:
-        """This learner with the task of its final evaluation."""
-        return self.replace(env=self._task.held_out().as_given)
-
-    def score(self, outcomes: Metrics) -> dict[str, float]:
-        """The mean and standard error of each of a trial's `outcomes`."""
-        return evaluation.summarise(outcomes, self._task.ratios)
 
     # The parts of a method.
 
@@ -248,7 +205,7 @@ class DialogueLearner(Configurable):
         """One `obs` as it is stored: in the form that the network reads, where that is safe."""
         net = self.sized_net
         encode = with_defaults(net, NetworkDefaults).encode
-        if encode and (type(net) in (MLP, GNN, NNX) or _takes_both_forms(net, self._probe())):
+        if encode and (type(net) in (MLP, GNN, NNX) or probes.takes_both_forms(net, self._probe())):
             return narrowed(encode(obs))
         return networks.init(net, random.key_of(0), obs, len(self.env.action_names))[1]
 
@@ -256,8 +213,8 @@ class DialogueLearner(Configurable):
         """Zeros in the shape of an encoded observation and its action mask."""
 
         def first() -> tuple[PyTree, Array]:
-            _, timestep = self.env.reset(random.key_of(0))
-            return self.encoded(timestep.obs), timestep.action_mask
+            obs, mask = self._first_turn()
+            return self.encoded(obs), mask
 
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(first))
 
@@ -269,10 +226,13 @@ class DialogueLearner(Configurable):
             the `timestep` with its observation encoded, the policy's `carry`, and the `turns` so
             far. After a dialogue's end it repeats, and the actions mean nothing.
         """
-        keys = random.split(key, self.dialogues_per_update)
-        history, taken = dialogues.record(self.env, policy, keys)
-        obs = jax.vmap(jax.vmap(self.encoded))(history.timestep.obs)
-        outcome = jax.tree.map(lambda x: x[:, -1].mean(), history.outcome())
+        history, taken, outcome = self._recorded(key, policy, self.dialogues_per_update)
+
+        def inputs(obs: PyTree, taken: Array) -> PyTree:
+            obs = own_actions.at_each_turn(self.net, obs, taken, len(self.env.action_names))
+            return jax.vmap(self.encoded)(obs)
+
+        obs = jax.vmap(inputs)(history.timestep.obs, taken)
         return history.replace(timestep=history.timestep.replace(obs=obs)), taken, outcome
 
     def descend(
@@ -347,22 +307,26 @@ class DialogueLearner(Configurable):
     ) -> tuple[Array, Array | None]:
         return self._hooked("explore", key, outputs, timestep, played), None
 
+    def _head_start(self: Any, weights: PyTree) -> Array | None:
+        """The updates that first `weights` count for, if there are any."""
+        updates = self.start_dialogues // self.dialogues_per_update
+        return jnp.int32(updates) if weights is not None and updates else None
+
+    def _no_stages(self: Any, started: bool, strength: str) -> list[Stage]:
+        """Refuses a cold start, of the setting named `strength`, that a start would skip."""
+        is_asked = self._is_changed(strength) or self._is_changed("rule_horizon")
+        is_over = started and self.rule_horizon <= self.start_dialogues
+        if is_asked and is_over and getattr(self, strength) and self.data is None:
+            raise UsageError(
+                f"{strength} would have no effect: a start counts for {self.start_dialogues:,} "
+                "dialogues, which is past rule_horizon; set start_dialogues=0"
+            )
+        return []
+
     def _history_turns(self) -> int | None:
         """How far back a loss's examples reach, if the network is recurrent."""
         turns = self.env.max_turns if self.data is None else self.data.max_turns
         return turns if networks.is_recurrent(self.sized_net) else None
-
-    @property
-    def _task(self) -> DialogueTask:
-        return as_dialogue(self.env)
-
-    @property
-    def _kind(self) -> actions.Kind:
-        return actions.kind(self._task.action_kind)
-
-    @property
-    def _teacher(self) -> Policy | None:
-        return self._task.teacher()
 
     def _with_preset(self, settings: dict[str, Any]) -> Self:
         """A preset's `net.` settings are for an `MLP`. Any other network has its own `paper`."""
@@ -371,32 +335,20 @@ class DialogueLearner(Configurable):
         own = {name: value for name, value in settings.items() if not name.startswith("net.")}
         return override(self.replace(net=with_defaults(self.net, NetworkDefaults).paper()), own)
 
-    def _check_cold_start(self, strength: str) -> None:
-        """Says if there is no teacher, unless the setting named `strength` is zero."""
-        value = getattr(self, strength)
-        if isinstance(value, jax.core.Tracer) or not value or self._teacher is not None:
-            return
-        lack = f"{type(self.env).__name__} has no rule_policy()"
-        for name in (strength, "rule_horizon"):
-            if self._is_changed(name):
-                raise UsageError(f"{name} would have no effect: {lack}; set {strength}=0")
-        warnings.warn(
-            f"{lack} to start from, so {type(self).__name__} may never find a success; "
-            f"give it one, or set {strength}=0 if exploring will do",
-            stacklevel=1,
-        )
+    def _first_turn(self) -> tuple[PyTree, Array]:
+        """The network's input and the action mask at a first turn."""
+        _, timestep = self.env.reset(random.key_of(0))
+        obs = own_actions.at_first_turn(self.net, timestep.obs, len(self.env.action_names))
+        return obs, timestep.action_mask
 
     def _probe(self) -> PyTree:
-        """A made-up observation to try a user's network on, with numbers from 0 to 1."""
-        draw = np.random.RandomState(0).random_sample
+        return probes.made_up(jax.eval_shape(lambda: self._first_turn()[0]))
 
-        def made_up(like: jax.ShapeDtypeStruct) -> np.ndarray:
-            values = np.asarray(draw(like.shape))
-            is_float = jax.dtypes.issubdtype(like.dtype, np.floating)
-            return (values if is_float else values > 0.5).astype(like.dtype)
-
-        shapes = jax.eval_shape(lambda: self.env.reset(random.key_of(0))[1].obs)
-        return jax.tree.map(made_up, shapes)
+    def _stored(self, rows: Array) -> Row:
+        """These `rows` of the data, with their observations encoded."""
+        assert self.data is not None
+        row = self.data.at(rows, self.net)
+        return row.replace(obs=jax.vmap(self.encoded)(row.obs))
 
     def _penalty(self, weights: PyTree) -> Array | float:
         penalty = with_defaults(self.sized_net, NetworkDefaults).penalty
@@ -409,40 +361,17 @@ def linear(start: float, end: float, progress: Array | float) -> Array:
     return end + (start - end) * jnp.maximum(1 - progress, 0)
 
 
+def age(step: Array, head_start: Array | None) -> Array:
+    """The updates that some weights have had, with those that their start counts for."""
+    return step if head_start is None else step + head_start
+
+
+def epsilon(learner: Any, played: Array) -> Array:
+    """The chance of a random action after so many dialogues, by the settings of `learner`."""
+    since = jnp.where(learner.epsilon_period > 0, jnp.mod(played, learner.epsilon_period), played)
+    return linear(learner.epsilon_start, learner.epsilon_end, since / learner.epsilon_horizon)
+
+
 def turns(tree: PyTree) -> PyTree:
     """Dialogues [B, T, ...] as one list of turns [B * T, ...]."""
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
-
-
-@in_default_modes
-def _compute_alike(first: nn.Module, second: nn.Module, weights: PyTree, obs: PyTree) -> bool:
-    """Whether two networks give the same outputs with these weights."""
-    try:
-        return _close(_outputs(first, weights, obs), _outputs(second, weights, obs))
-    except Exception:  # One of them cannot take this observation, and may say so in any way.
-        return False
-
-
-@in_default_modes
-def _takes_both_forms(net: nn.Module, obs: PyTree) -> bool:
-    """Whether `net.encode` needs no weights, and applying it beforehand changes no output."""
-    with jax.ensure_compile_time_eval():
-        try:
-            encoded = net.encode(obs)
-            weights, _ = networks.init(net, random.key_of(0), obs, None)
-            return _close(_outputs(net, weights, obs), _outputs(net, weights, encoded))
-        except Exception:  # An ordinary method of that name may fail in any way.
-            return False
-
-
-def _outputs(net: nn.Module, weights: PyTree, obs: PyTree) -> Array:
-    """At a first turn and, so that its memory counts too, at a second."""
-    first, memory = networks.apply(net, weights, obs, networks.initial_memory(net, obs))
-    return (
-        first if memory is None else jnp.append(first, networks.apply(net, weights, obs, memory)[0])
-    )
-
-
-def _close(first: PyTree, second: PyTree) -> bool:
-    first, second = np.asarray(first), np.asarray(second)
-    return np.allclose(first, second, rtol=0, atol=1e-5 * abs(first).max(), equal_nan=True)

@@ -12,11 +12,12 @@ from flax import struct
 
 from jaxdial.agents import dialogues
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
-from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
+from jaxdial.core import Array, Key, Metrics, PyTree, Stage, TimeStep
 from jaxdial.errors import UsageError
-from jaxdial.learners import base
+from jaxdial.learners import base, optimizers
 from jaxdial.learners.base import DialogueLearner, hook, linear
 from jaxdial.learners.batches import Batches
+from jaxdial.learners.dqn_presets import PAPER
 from jaxdial.learners.optimizers import averaged
 from jaxdial.ops import choice, returns
 from jaxdial.ops.replay import Replay
@@ -64,6 +65,7 @@ class State(struct.PyTreeNode):
     optimizer_state: optax.OptState
     replay: Replay | None  # None with `data`
     best_success: Array  # of any update's dialogues
+    head_start: Array | None = None  # the updates that a start counts for
 
 
 class DQN(DialogueLearner):
@@ -92,16 +94,14 @@ class DQN(DialogueLearner):
     target_rate: float = setting(0.3, "target network's step per update; 1 copies", low=0, high=1)
 
     # Exploration
-    epsilon_start: float = setting(0.05, "chance of a random action at first", low=0, high=1)
-    epsilon_end: float = setting(0.03, "chance of a random action in the end", low=0, high=1)
-    epsilon_horizon: int = setting(2_000, "dialogues from epsilon_start to epsilon_end", low=1)
+    epsilon_start: float = setting(0.05, base.EPSILON_START, low=0, high=1)
+    epsilon_end: float = setting(0.03, base.EPSILON_END, low=0, high=1)
+    epsilon_horizon: int = setting(2_000, base.EPSILON_HORIZON, low=1)
     temperature: float = setting(
         0.06, "temperature of the softmax that draws actions in training; 0 is greedy", low=0
     )
-    rule_probability: float = setting(
-        1.0, "chance at first that the rule policy leads a dialogue", low=0, high=1
-    )
-    rule_horizon: int = setting(300, "dialogues over which rule_probability falls to 0", low=1)
+    rule_probability: float = setting(1.0, base.RULE_PROBABILITY, low=0, high=1)
+    rule_horizon: int = setting(300, base.RULE_HORIZON, low=1)
 
     # Replay
     capacity: int = setting(100_000, "transitions in the replay", low=1, high=2**24, static=True)
@@ -115,13 +115,21 @@ class DQN(DialogueLearner):
     # Optimisation
     weight_decay: float = setting(0.4, base.WEIGHT_DECAY, low=0)
     average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
+    start_dialogues: int = setting(4_000, base.START_DIALOGUES, low=0, static=True)
+
+    # Cooling
+    learning_rate_share: float = setting(
+        1.0, "share of learning_rate that is left from cooling_horizon on", low=0, high=1
+    )
+    temperature_share: float = setting(1.0, "the same for temperature", low=0, high=1)
+    cooling_horizon: int = setting(4_000, "dialogues over which those two fall", low=1)
 
     # Only for copying PyDial's DQN or TC-Bot's. Each is off by default.
     skip_last_turn: bool = setting(
         False, "credit the last turn's reward to the turn before, as PyDial does", static=True
     )
     huber: bool = setting(False, "let the loss grow linearly past an error of 1", static=True)
-    epsilon_period: int = setting(0, "dialogues after which epsilon starts over; 0 never", low=0)
+    epsilon_period: int = setting(0, base.EPSILON_PERIOD, low=0)
     warm_up: int = setting(
         0, "transitions in the replay before the first gradient step", low=0, static=True
     )
@@ -138,16 +146,18 @@ class DQN(DialogueLearner):
         **dict.fromkeys(["epsilon_start", "epsilon_end", "epsilon_horizon", "epsilon_period"], 0),
         **dict.fromkeys(["rule_probability", "rule_horizon", "gradient_horizon"], 0),
         **dict.fromkeys(["capacity", "warm_up", "flush_replay", "skip_last_turn"], 0),
-        **dict.fromkeys(["n_step", "gradient_share"], 1),
+        **dict.fromkeys(["n_step", "gradient_share", "temperature_share"], 1),
     }
 
     def paper(self) -> Self:
         """This learner as the system that its task comes from trains it; by default, as PyDial."""
-        return self._with_preset(_PAPER[self._task.origin])
+        return self._with_preset(PAPER[self._task.origin])
 
     def check(self) -> None:
         """Refuses settings that do not go together, or that do not suit the task."""
         super().check()
+        if self._is_changed("learning_rate_share") and self.learning_rate_share != 1:
+            optimizers.check(self.optimizer, ["learning_rate_share"])
         if self.data is None:
             self._check_cold_start("rule_probability")
         elif self.data.rewards is None:
@@ -155,8 +165,13 @@ class DQN(DialogueLearner):
         else:
             self.data.require_made_by(self.env, "reward")
 
+    def stages(self, started: bool) -> list[Stage]:
+        """None. If it is `started`, it refuses a cold start that would have no effect."""
+        return self._no_stages(started, "rule_probability")
+
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
+        head_start = self._head_start(weights)
         weights = self.new_weights(key) if weights is None else weights
         zero, replay = jnp.float32(0), None
         if self.data is None:
@@ -170,20 +185,22 @@ class DQN(DialogueLearner):
             optimizer_state=self.built_optimizer.init(weights),
             replay=replay,
             best_success=zero,
+            head_start=head_start,
         )
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Update number `step`: fills the replay of `state` from `key`, then calls `learn`."""
         play_key, learn_key = random.split(key)
-        played = step * self.dialogues_per_update
+        age = base.age(step, state.head_start)
+        played, trained = step * self.dialogues_per_update, age * self.dialogues_per_update
         outcome: Metrics = {}
         if self.data is None:
-            behaviour = self._behaviour_policy(state.weights, played)
+            behaviour = self._behaviour_policy(state.weights, played, trained)
             history, actions, outcome = self.play(play_key, behaviour)
             state = self._remember(state, history, actions, outcome["success"])
             outcome |= {"epsilon": jnp.asarray(behaviour.epsilon)}
-        state, learnt = self.learn(learn_key, state, played)
-        average = averaged(state.weights, state.average_weights, self.average_rate, step)
+        state, learnt = self.learn(learn_key, state, trained)
+        average = averaged(state.weights, state.average_weights, self.average_rate, age)
         return state.replace(average_weights=average), self._logged(outcome, learnt)
 
     def learn(self, key: Key, state: State, played: Array) -> tuple[State, Metrics]:
@@ -211,7 +228,9 @@ class DQN(DialogueLearner):
             steps += self.replay_passes * source.size // self.batch_size
         if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.
             steps *= source.size >= jnp.minimum(self.warm_up, self.capacity)
-        weights, optimizer_state, metrics = self.descend(
+        share = linear(1, self.learning_rate_share, played / self.cooling_horizon)
+        cooled = self.replace(learning_rate=self.learning_rate * share)
+        weights, optimizer_state, metrics = cooled.descend(
             mean_loss, steps, state.weights, state.optimizer_state
         )
         state = state.replace(
@@ -272,17 +291,22 @@ class DQN(DialogueLearner):
             timestep: this turn's, with its `action_mask`.
             played: how many dialogues the earlier updates have played.
         """
-        return self._behaviour_policy(None, played).draw(key, values, timestep.action_mask)[0]
+        return self._behaviour_policy(None, played, played).draw(key, values, timestep.action_mask)[
+            0
+        ]
 
     def policy(self, state: State) -> Greedy:
         """The greedy policy of the mean weights in `state`."""
         return self.greedy_policy(state.average_weights)
 
-    def _behaviour_policy(self, weights: PyTree, played: Array) -> BehaviourPolicy:
-        since = jnp.where(self.epsilon_period > 0, jnp.mod(played, self.epsilon_period), played)
-        epsilon = linear(self.epsilon_start, self.epsilon_end, since / self.epsilon_horizon)
-        leads = linear(self.rule_probability, 0, played / self.rule_horizon)
-        return self._behaviour(weights, played, epsilon, self.temperature, self._teacher, leads)
+    def _behaviour_policy(self, weights: PyTree, played: Array, trained: Array) -> BehaviourPolicy:
+        """`trained` also counts the dialogues that a start stands for."""
+        epsilon = base.epsilon(self, played)
+        leads = linear(self.rule_probability, 0, trained / self.rule_horizon)
+        cooled = self.temperature * linear(
+            1, self.temperature_share, trained / self.cooling_horizon
+        )
+        return self._behaviour(weights, played, epsilon, cooled, self._teacher, leads)
 
     @property
     def _reads_last_obs(self) -> bool:
@@ -318,12 +342,10 @@ class DQN(DialogueLearner):
         return Step(timestep.obs, timestep.action_mask, *padded)
 
     def _from_data(self, rows: Array) -> Step:
-        assert self.data is not None
-        row = self.data.at(rows)
+        row = self._stored(rows)
         reward = self.reward_scale * jnp.asarray(row.reward)
         discount = jnp.where(row.terminates, 0, jnp.float32(self.discount))
-        obs = jax.vmap(self.encoded)(row.obs)
-        return Step(obs, row.mask, row.action, reward, discount, jnp.ones_like(rows))
+        return Step(row.obs, row.mask, row.action, reward, discount, jnp.ones_like(rows))
 
 
 def _transitions(at: Callable[..., Step]) -> Transition:
@@ -337,60 +359,3 @@ def _cut_short(timestep: TimeStep) -> TimeStep:
     ends = jnp.append(timestep.terminated[1:], timestep.terminated[-1]).at[0].set(False)
     last_reward = jnp.where(ends & ~timestep.terminated, jnp.roll(timestep.reward, -1), 0)
     return timestep.replace(terminated=ends, reward=timestep.reward + last_reward)
-
-
-# The `paper` presets. The first switches off all that the defaults add to Double DQN.
-_PLAIN = {
-    "n_step": 1,
-    "action_gap": 0.0,
-    "temperature": 0.0,
-    "gradient_share": 1.0,
-    "weight_decay": 0.0,
-    "average_rate": 1.0,
-}
-# As the PyDial benchmark trains it: in batches of 1,000 dialogues, each of which restarts epsilon.
-_PYDIAL = {
-    **_PLAIN,
-    "net.hidden": (300, 100),
-    "net.init_deviation": 0.01,
-    "double": False,
-    "huber": True,
-    "skip_last_turn": True,
-    "optimizer": "adam",
-    "learning_rate": 1e-3,
-    "discount": 0.99,
-    "reward_scale": 0.05,
-    "target_rate": 0.02,
-    "epsilon_start": 0.3,
-    "epsilon_end": 0.0,
-    "epsilon_horizon": 4_000,
-    "epsilon_period": 1_000,
-    "rule_probability": 0.0,
-    "dialogues_per_update": 2,
-    "capacity": 6_000,
-    "batch_size": 64,
-    "warm_up": 640,
-    "gradient_steps": 1,
-}
-# As TC-Bot's README trains it. An update is one of its epochs.
-_TCBOT = {
-    **_PLAIN,
-    "net.hidden": (80,),
-    "double": False,
-    "optimizer": "tcbot",
-    "learning_rate": 1e-3,
-    "discount": 0.9,
-    "reward_scale": 1.0,
-    "target_rate": 1.0,
-    "epsilon_start": 0.0,
-    "epsilon_end": 0.0,
-    "rule_probability": 1.0,
-    "rule_horizon": 100,
-    "dialogues_per_update": 100,
-    "gradient_steps": 0,
-    "replay_passes": 1,
-    "batch_size": 16,
-    "flush_replay": True,
-}
-# By a task's `origin`. The zodiac article names its method but no numbers, so those stay tuned.
-_PAPER: dict[str, dict[str, Any]] = {"pydial": _PYDIAL, "tcbot": _TCBOT, "zodiac": _PLAIN}

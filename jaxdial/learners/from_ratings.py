@@ -73,7 +73,7 @@ class Rated(DialogueLearner):
         if not isinstance(learner, DialogueLearner):
             raise UsageError(f"expected a dialogue learner such as run.learner: {learner!r:.40}")
         own = override(cls(learner.env, learner.net), settings)
-        return validated(own.replace(ratings=read(file, own.env)))
+        return validated(own.replace(ratings=read(file, own.env, own.net)))
 
     @property
     def default_budget(self) -> int:

@@ -179,6 +179,5 @@ class Imitation(DialogueLearner):
         ), outcome
 
     def _from_data(self, rows: Array) -> Example:
-        assert self.data is not None
-        row = self.data.at(rows)
-        return Example(jax.vmap(self.encoded)(row.obs), row.mask, row.action)
+        row = self._stored(rows)
+        return Example(row.obs, row.mask, row.action)

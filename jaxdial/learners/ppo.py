@@ -10,7 +10,7 @@ from flax import struct
 
 from jaxdial.agents import dialogues, networks
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
-from jaxdial.core import Array, Key, Metrics, PyTree, TimeStep
+from jaxdial.core import Array, Key, Metrics, PyTree, Stage, TimeStep
 from jaxdial.errors import UsageError
 from jaxdial.learners import base
 from jaxdial.learners.base import DialogueLearner, hook, linear, turns
@@ -67,6 +67,7 @@ class State(struct.PyTreeNode):
     weights: Networks
     average_actor: PyTree
     optimizer_state: optax.OptState
+    head_start: Array | None = None  # the updates that a start counts for
 
 
 class PPO(DialogueLearner):
@@ -97,6 +98,7 @@ class PPO(DialogueLearner):
     epochs: int = setting(4, _EPOCHS, low=1)
     batch_size: int = setting(64, _BATCH_SIZE, low=0, static=True)
     average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
+    start_dialogues: int = setting(4_000, base.START_DIALOGUES, low=0, static=True)
 
     action_kinds: ClassVar[tuple[str, ...]] = ("choice", "bits")
     tuned_as: ClassVar[str] = "ppo"
@@ -110,22 +112,26 @@ class PPO(DialogueLearner):
         super().check()
         self._check_cold_start("rule_weight")
 
+    def stages(self, started: bool) -> list[Stage]:
+        """None. If it is `started`, it refuses a cold start that would have no effect."""
+        return self._no_stages(started, "rule_weight")
+
     def init(self, key: Key, weights: PyTree = None) -> State:
         """The first state, with the `weights` of an earlier run, or else with some from `key`."""
         actor, critic = map(self.new_weights, random.split(key))
         both = Networks(actor if weights is None else weights, critic)
-        return State(both, both.actor, self.built_optimizer.init(both))
+        return State(both, both.actor, self.built_optimizer.init(both), self._head_start(weights))
 
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Update number `step`: plays dialogues from `key`, then improves `state` on them."""
         play_key, order_key, noise_key = random.split(key, 3)
-        so_far = step * self.dialogues_per_update
+        so_far, age = step * self.dialogues_per_update, base.age(step, state.head_start)
         behaviour = self._behaviour(
             state.weights.actor, so_far, 0.0, self.temperature, self._teacher
         )
         history, actions, outcome = self.play(play_key, behaviour)
         played = turns(
-            jax.vmap(self._turns, (None, None, 0, 0))(state.weights, step, history, actions)
+            jax.vmap(self._turns, (None, None, 0, 0))(state.weights, age, history, actions)
         )
         is_real = ~history.timestep.done[:, :-1].ravel()
         if self.normalise:
@@ -162,8 +168,9 @@ class PPO(DialogueLearner):
         weights, optimizer_state, learnt = self.descend(
             mean_loss, -(-total // stride), state.weights, state.optimizer_state
         )
-        average = averaged(weights.actor, state.average_actor, self.average_rate, step)
-        return State(weights, average, optimizer_state), self._logged(outcome, learnt)
+        average = averaged(weights.actor, state.average_actor, self.average_rate, age)
+        state = State(weights, average, optimizer_state, state.head_start)
+        return state, self._logged(outcome, learnt)
 
     @hook
     def loss(self, weights: Networks, turn: Turn, key: Key | None = None) -> Array:

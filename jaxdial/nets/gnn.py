@@ -4,107 +4,26 @@ Axes: S slots, N = S + 1 nodes, E edges, H hidden units.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
-import chex
 import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
 from flax import linen as nn
-from flax import struct
 
-from jaxdial.core import Array, Env, Key, PyTree, with_defaults
+from jaxdial.agents.own_actions import WithActions
+from jaxdial.core import Array, Env, Key, PyTree
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError
-from jaxdial.nets.mlp import GRU_SIZE, HIDDEN_INIT, OUTPUT_INIT, remembered
+from jaxdial.nets.mlp import GRU_SIZE, HIDDEN_INIT, OUTPUT_INIT, OWN_ACTIONS, remembered
+from jaxdial.nets.nodes import Nodes, nodes, with_own_actions
 from jaxdial.settings import documented, fixed, setting
 from jaxdial.workarounds import graphs
 
 _EDGE_TEMPERATURE = 0.5  # of the relaxed Bernoulli draws
 _FIRST_EDGE_LOGIT = 2.0
-
-
-class SlotObservation:
-    """What a `GNN` reads of an observation. Its task also needs `action_slots`.
-
-    A belief [V + 2] holds the chance of each value, then of "nothing yet" and of "don't care".
-    """
-
-    slots: Sequence[Array] = ()  # a belief for each slot
-    shared: Array  # [G], all else; read unless the network is `portable`
-    # Read in its place if the network is `portable`:
-    names: Array  # the belief about the entity's name
-    requests: Array  # the chance that each slot is asked for
-    general: Array  # what has one size and meaning in every domain
-    # In place of all of these, where each dialogue is of one of several domains:
-    parts: Sequence[PyTree] = ()  # an observation of each
-    which: Array  # the place of this dialogue's
-
-
-class Nodes(struct.PyTreeNode):
-    slots: Array  # [S, F]
-    rest: Array  # [G]
-    present: Array | None = None  # [S], where the dialogues of a run differ in their slots
-
-
-def k_max(beliefs: Sequence[Array], k: int) -> Array:
-    """Sorted K-max pooling of each belief [V + 2], giving [S, k + 2].
-
-    A row holds the k largest chances of values, padded with zeros, and then the belief's last two
-    entries, "nothing yet" and "don't care".
-    """
-    width = max(k, *(len(belief) - 2 for belief in beliefs))
-    values = jnp.stack([jnp.pad(belief[:-2], (0, width + 2 - len(belief))) for belief in beliefs])
-    special = jnp.stack([belief[-2:] for belief in beliefs])
-    return jnp.hstack([graphs.top_k(values, k), special])
-
-
-def nodes(obs: PyTree, k: int, portable: bool) -> Nodes:
-    """The paper's inputs or, if `portable`, ones whose size and meaning no domain changes."""
-    optional = with_defaults(obs, SlotObservation)
-    if len(optional.parts):
-        if not portable:
-            raise UsageError("a GNN needs portable=true to train on several domains")
-        return _chosen([nodes(part, k, portable) for part in obs.parts], obs.which)
-    if not len(optional.slots):
-        return _with_features(obs, k, portable)
-    chex.assert_rank(list(obs.slots), 1)
-    slots = k_max(obs.slots, k)
-    if not portable:
-        return Nodes(slots, obs.shared)
-    # The tracker accepts a value whose chance passes about 1 / V.
-    evenly = np.array([1 / (len(belief) - 2) for belief in obs.slots], np.float32)
-    requests = graphs.top_k(jnp.pad(obs.requests, (0, k)), k)
-    rest = jnp.concatenate([k_max([obs.names], k)[0], requests, obs.general])
-    return Nodes(jnp.column_stack([slots, evenly]), rest)
-
-
-def _with_features(obs: PyTree, k: int, portable: bool) -> Nodes:
-    """Of a tree that holds an observation with slots, and further features for the I-node."""
-
-    def has_slots(node: PyTree) -> bool:
-        optional = with_defaults(node, SlotObservation)
-        return bool(len(optional.slots) or len(optional.parts))
-
-    leaves = jax.tree.leaves(obs, is_leaf=has_slots)
-    if sum(map(has_slots, leaves)) != 1:
-        raise UsageError(
-            "a GNN does not fit a task whose observation has no slots; a wrapper must return "
-            "obs.replace(...) or (obs, features), or else use an MLP"
-        )
-    own = nodes(next(filter(has_slots, leaves)), k, portable)
-    features = [jnp.ravel(leaf) for leaf in leaves if not has_slots(leaf)]
-    return own.replace(rest=jnp.concatenate([own.rest, *features], dtype=jnp.float32))
-
-
-def _chosen(parts: Sequence[Nodes], which: Array) -> Nodes:
-    """One of several domains' nodes, padded to the most slots."""
-    counts = np.array([len(part.slots) for part in parts])
-    slots = [jnp.pad(part.slots, ((0, counts.max() - len(part.slots)), (0, 0))) for part in parts]
-    present = jnp.arange(counts.max()) < jnp.asarray(counts)[which]
-    return Nodes(jnp.stack(slots)[which], jnp.stack([part.rest for part in parts])[which], present)
 
 
 @documented
@@ -126,6 +45,8 @@ class GNN(nn.Module):
 
     With `shared_head` and `portable`, and a graph that is not learned, no weight belongs to a slot
     or a domain, so one policy runs on any domain. `paper` gives the published GNN-M.
+
+    With `own_actions`, each node also sees which of its actions the policy has taken.
 
     With a `gru_size` it is recurrent. After the last round, each node updates a memory of its own,
     which its outputs read too. The S-nodes share one GRU.
@@ -163,6 +84,7 @@ class GNN(nn.Module):
         0.0, "range of uniform first weights; 0 for Glorot's", low=0, static=True
     )
     gru_size: int = setting(0, GRU_SIZE, low=0, static=True, formerly=0)
+    own_actions: bool = setting(False, OWN_ACTIONS, static=True, formerly=False)
     slot_outputs: int = fixed(default=0, static=True)
     global_outputs: int = fixed(default=0, static=True)
 
@@ -179,6 +101,7 @@ class GNN(nn.Module):
             portable=False,
             dueling=False,
             init_range=0.07,
+            own_actions=False,
         )
 
     def for_env(self, env: Env) -> Self:
@@ -201,7 +124,17 @@ class GNN(nn.Module):
     @nn.nowrap
     def encode(self, obs: PyTree) -> Nodes:
         """The nodes' inputs for `obs`. A learner computes them once, before its replay."""
-        return obs if isinstance(obs, Nodes) else nodes(obs, self.top_k, self.portable)
+        if isinstance(obs, Nodes):
+            return obs
+        if not self.own_actions:
+            return nodes(obs, self.top_k, self.portable)
+        if not isinstance(obs, WithActions):
+            raise UsageError(
+                "with own_actions, a GNN's values depend on the dialogue so far; call the policy's "
+                "step(memory, timestep) at each turn, starting from init(timestep)"
+            )
+        seen = nodes(obs.obs, self.top_k, self.portable)
+        return with_own_actions(seen, obs.own, self.slot_outputs)
 
     @property
     def initial_memory(self) -> Callable[[PyTree], Array] | None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from jaxdial.agents import evaluation, networks
+from jaxdial.agents import evaluation, networks, own_actions
 from jaxdial.agents.policies import Greedy
 from jaxdial.core import Array, Env, Policy
 from jaxdial.errors import UsageError, whole_number
@@ -62,7 +62,7 @@ def plot_attention(
         >>> ax = jd.plot_attention(run.env, run.policy, turn=2)  # doctest: +SKIP
     """
     net, weights = _parts(policy, "aggregate", "attention")
-    history, _ = evaluation.replayed(validated(env), policy, random.key_of(seed), episode)
+    history, taken = evaluation.replayed(validated(env), policy, random.key_of(seed), episode)
 
     def shares(obs: Any) -> Array:
         memory = networks.initial_memory(net, obs)  # It acts after the messages.
@@ -70,6 +70,7 @@ def plot_attention(
         return sown["intermediates"][f"round_{len(net.slot_hidden) - 2}"]["shares"][0]
 
     obs = jax.tree.map(lambda x: x[0], history.timestep.obs)
+    obs = own_actions.at_each_turn(net, obs, taken[0], len(env.action_names))
     by_turn = jax.jit(jax.vmap(shares))(obs)[: history.turns[0, -1]]
     if turn is not None:
         by_turn = by_turn[None, whole_number("turn", turn, low=0, high=len(by_turn) - 1)]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from jaxdial.agents import networks
+from jaxdial.agents.own_actions import WithActions
 from jaxdial.core import Array, Env, PyTree
 from jaxdial.settings import documented, fixed, setting
 
@@ -14,6 +15,8 @@ HIDDEN_INIT = nn.initializers.glorot_uniform()
 # A tenth of Glorot's range, so that early values are near zero.
 OUTPUT_INIT = nn.initializers.variance_scaling(0.01, "fan_avg", "uniform")
 GRU_SIZE = "units of a GRU that remembers earlier turns; 0 for none"
+
+OWN_ACTIONS = "also read which actions it has taken in this dialogue"
 
 
 def remembered(x: Array, memory: Array, name: str) -> tuple[Array, Array]:
@@ -47,6 +50,7 @@ class MLP(nn.Module):
     dropout: float = setting(
         0.0, "share of hidden units left out in the loss", low=0, high=1, static=True, formerly=0.0
     )
+    own_actions: bool = setting(False, OWN_ACTIONS, static=True, formerly=False)
     outputs: int = fixed(default=0, static=True)
 
     def for_env(self, env: Env) -> Self:
@@ -56,7 +60,7 @@ class MLP(nn.Module):
     @nn.nowrap
     def encode(self, obs: PyTree) -> Array:
         """`obs` as one row, which a replay gathers faster than it does many short parts."""
-        return networks.flat(obs)
+        return networks.flat((obs.obs, obs.own.features()) if isinstance(obs, WithActions) else obs)
 
     @property
     def initial_memory(self) -> Callable[[PyTree], Array] | None:

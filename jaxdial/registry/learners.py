@@ -1,6 +1,5 @@
 """Learners by name. A new one needs only its line in `LEARNERS`."""
 
-import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,13 +10,15 @@ from jaxdial.envs.slot_filling.env import SlotFilling
 from jaxdial.envs.slot_filling.multi_domain import Mixture
 from jaxdial.errors import UsageError, unknown
 from jaxdial.learners.dqn import DQN
+from jaxdial.learners.enac import ENAC
+from jaxdial.learners.gp_sarsa import GPSarsa
+from jaxdial.learners.graph_dqn import GraphDQN
 from jaxdial.learners.imitation import Imitation
 from jaxdial.learners.ppo import A2C, PPO
 from jaxdial.negotiation.badp import BADP
 from jaxdial.negotiation.likelihood import NegotiationLikelihood
 from jaxdial.negotiation.reinforce import NegotiationReinforce
 from jaxdial.negotiation.task import Negotiation
-from jaxdial.nets.gnn import GNN
 from jaxdial.registry import tasks
 from jaxdial.seq2seq.actor_critic import ActorCritic
 from jaxdial.seq2seq.corpus import Corpus
@@ -30,9 +31,11 @@ Builder = Callable[[Any], Learner]  # from a task
 # Each learner's class, by the kind of task that it suits. A task's first learner is its default.
 LEARNERS: dict[str, dict[type[Task], Builder]] = {
     "dqn": {DialogueTask: DQN},
-    "gnn": dict.fromkeys((SlotFilling, Mixture), functools.partial(DQN, net=GNN())),
+    "gnn": dict.fromkeys((SlotFilling, Mixture), GraphDQN),
     "ppo": {DialogueTask: PPO},
     "a2c": {DialogueTask: A2C},
+    "gp-sarsa": {DialogueTask: GPSarsa},
+    "enac": {DialogueTask: ENAC},
     "imitation": {DialogueTask: Imitation},
     "likelihood": {Corpus: Likelihood, Negotiation: NegotiationLikelihood},
     "actor-critic": {Corpus: ActorCritic},

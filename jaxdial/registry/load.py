@@ -198,8 +198,7 @@ def _by_class_name(kinds: Iterable[object]) -> dict[str, Any]:
 
 def _builtin(saved: dict[str, Any], rebuild_task: Callable[[str], Any]) -> Learner:
     builders = [builder for by_kind in LEARNERS.values() for builder in by_kind.values()]
-    classes = [each.func if isinstance(each, functools.partial) else each for each in builders]
-    kind = _by_class_name([*classes, Rated]).get(class_name(saved["learner"]))
+    kind = _by_class_name([*builders, Rated]).get(class_name(saved["learner"]))
     if kind is None or not isinstance(task := saved.get("env.task"), str):
         raise UsageError("this run has a learner or environment of its own; pass like=learner")
     try:

@@ -20,6 +20,7 @@ from pathlib import Path
 from jaxdial import files
 from jaxdial.core import PyTree
 from jaxdial.errors import UsageError
+from jaxdial.storage import migration
 from jaxdial.storage.checkpoint import ITEMS, SCRAP, Checkpoint, DamageError, Progress, Snapshot
 from jaxdial.storage.description import Manifest
 from jaxdial.storage.growth import Growth, Request, grown
@@ -71,7 +72,7 @@ class Folder:
             manifest["order"] = [number for number, each in variants if each["stage"] is None]
         for part in {"jobs", "order"} - manifest.keys():
             raise UsageError(f"{file} is damaged: it has no {part}")
-        return manifest
+        return migration.with_former_starts(manifest)
 
     def inspect(self, request: Request, is_leader: bool) -> Growth:
         """Reads the folder for a sweep. It must be new, empty or one that the sweep can join.

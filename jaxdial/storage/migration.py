@@ -16,6 +16,15 @@ _ITEMS = f"{_REPLAY}items."
 _AHEAD, _SLOTS = f"{_ITEMS}ahead", f"{_REPLAY}slots"
 
 
+def with_former_starts(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Before `start_dialogues`, DQN and PPO treated the weights of a start as new ones."""
+    for variant in manifest["variants"]:
+        is_started = variant["before"] or manifest["protocol"]["start"] is not None
+        if is_started and {"rule_horizon", "average_rate"} <= variant["settings"].keys():
+            variant["settings"].setdefault("start_dialogues", 0)
+    return manifest
+
+
 def as_saved(wanted: Mapping[str, Any], saved: Container[str]) -> dict[str, Any]:
     """The shapes that the `wanted` tree had in a checkpoint with the `saved` paths."""
     shapes = {p: x for p, x in wanted.items() if p in saved or not p.startswith(TOTALS)}

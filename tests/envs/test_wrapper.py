@@ -14,7 +14,7 @@ from toys import QUICK, Corridor, Drift, small_dqn, weights_of
 import jaxdial as jd
 from jaxdial.cli import main
 from jaxdial.envs.zodiac import Zodiac
-from jaxdial.nets import gnn
+from jaxdial.nets.nodes import nodes as nodes_of
 
 KEY = jax.random.key(0)
 
@@ -212,10 +212,10 @@ def test_features_beside_a_belief_state_reach_the_global_node():
         shared: jax.Array
 
     obs = Beliefs((jnp.array([0.1, 0.6, 0.3, 0.0]),), jnp.array([5.0]))
-    nodes = gnn.nodes({"extra": jnp.array([[7, 8]]), "obs": obs}, 2, portable=False)
+    nodes = nodes_of({"extra": jnp.array([[7, 8]]), "obs": obs}, 2, portable=False)
     assert nodes.rest.tolist() == [5, 7, 8] and nodes.slots.shape == (1, 4)
     with pytest.raises(jd.UsageError, match=r"return obs.replace\(...\) or \(obs, features\)"):
-        gnn.nodes(jnp.zeros(3), 2, portable=False)
+        nodes_of(jnp.zeros(3), 2, portable=False)
 
 
 def frozen(self, obs):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from toys import QUICK
 
 import jaxdial as jd
-from jaxdial.nets import gnn
-from jaxdial.nets.gnn import Nodes
+from jaxdial.nets import gnn, nodes
+from jaxdial.nets.nodes import Nodes
 from jaxdial.workarounds import graphs
 
 SMALL = {
@@ -89,7 +89,7 @@ def by_hand(net, weights, nodes):
 @settings(max_examples=15)
 def test_pooling_keeps_the_largest_values_in_order_and_then_the_two_special_ones(beliefs, k):
     wanted = [(sorted(b[:-2], reverse=True) + [0] * k)[:k] + b[-2:] for b in beliefs]
-    pooled = jax.jit(gnn.k_max, static_argnums=1)([np.float32(b) for b in beliefs], k)
+    pooled = jax.jit(nodes.k_max, static_argnums=1)([np.float32(b) for b in beliefs], k)
     assert pooled.tolist() == wanted
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import jaxdial as jd
 from jaxdial.cli import main
-from jaxdial.nets import gnn
+from jaxdial.nets.nodes import nodes as nodes_of
 
 BOTH = "pydial/CR/1+restaurant"
 
@@ -32,7 +32,7 @@ def test_portable_inputs_have_one_size_in_every_domain_and_the_papers_do_not(nee
 
     def sizes(domain, portable):
         def first(key):
-            return gnn.nodes(jd.make(f"pydial/{domain}/3").reset(key)[1].obs, 20, portable)
+            return nodes_of(jd.make(f"pydial/{domain}/3").reset(key)[1].obs, 20, portable)
 
         nodes = jax.eval_shape(first, jax.random.key(0))
         return nodes.slots.shape[1], len(nodes.rest)
