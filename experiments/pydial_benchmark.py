@@ -1,12 +1,14 @@
-"""The PyDial benchmark with its learning curves, further policies, headroom and transfer to LAP.
+"""The PyDial benchmark: every policy on the 18 tasks, controls, transfer and headroom.
 
-    python experiments/pydial_benchmark.py [--full] [TABLE ...]
+    python experiments/pydial_benchmark.py [NAME ...] [--domains CR SFR LAP] [--again]
 
-The runs are kept under runs/, so the same command resumes. `--full` is for an accelerator: it runs
-ten seeds of every policy on every task.
+A name is a policy, `transfer` or `headroom`; by default all are run. Each finished policy and domain
+adds its runs to results/pydial_runs.csv, and the command trains only what that file lacks, unless
+it is given `--again`. It then writes the tables and the figure from that file.
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -16,44 +18,39 @@ import jaxdial as jd
 from jaxdial.results import statistics
 
 RESULTS = Path(__file__).parent / "results"
-DOMAINS = ("CR", "SFR", "LAP")
-PROTOCOL = {"eval_every": 500, "eval_episodes": 500, "test_episodes": 2_000}
+RUNS = RESULTS / "pydial_runs.csv"
+DOMAINS, SEEDS = ("CR", "SFR", "LAP"), 5
+PROTOCOL = {"eval_every": 1_000, "eval_episodes": 500, "test_episodes": 2_000, "progress": False}
 SCORES = ["success", "reward"]
 ERRORS = [f"{name}_se" for name in SCORES]
 # Learner, preset and settings.
-POLICIES = {
-    "tuned GNN": ("gnn", "tuned", {}),
-    "tuned GNN, no rule": ("gnn", "tuned", {"rule_probability": 0}),
-    "GNN-M": ("gnn", "paper", {}),
+ON_EVERY_TASK = {
+    "rule": None,
+    "GP-Sarsa": ("gp-sarsa", "paper", {}),
     "DQN": ("dqn", "paper", {}),
+    "A2C": ("a2c", "paper", {}),
+    "eNAC": ("enac", "paper", {}),
+    "GNN-M": ("gnn", "paper", {}),
     "GNN-A": ("gnn", "paper", {"aggregate": "attention"}),
     "GNN-M-C": ("gnn", "paper", {"graph": "learned"}),
     "GNN-A-C": ("gnn", "paper", {"aggregate": "attention", "graph": "learned"}),
-    "A2C": ("a2c", "paper", {}),
-    "PPO, with rule": ("ppo", "tuned", {}),
+    "tuned GNN": ("gnn", "tuned", {}),
 }
-ON_EVERY_TASK = ("DQN", "GNN-M", "tuned GNN")
-VARIANTS = ("GNN-A", "GNN-M-C", "GNN-A-C", "A2C", "PPO, with rule")
+ON_ENVIRONMENT_3 = {
+    "tuned GNN, no messages": ("gnn", "tuned", {"graph": "none"}),
+    "tuned GNN, no own actions": ("gnn", "tuned", {"own_actions": False}),
+    "tuned MLP": ("gnn", "tuned", {"net": "mlp", "own_actions": True}),
+    "tuned PPO": ("ppo", "tuned", {}),
+    "tuned A2C": ("a2c", "tuned", {}),
+    "tuned GP-Sarsa": ("gp-sarsa", "tuned", {}),
+    "tuned eNAC": ("enac", "tuned", {}),
+}
+POLICIES = ON_EVERY_TASK | ON_ENVIRONMENT_3
 GROUPS = {"all 18": (r".", 18), "SFR and LAP": ("SFR|LAP", 12), "environment 3": ("/3", 3)}
 
 
-def sweep(folder, learners, budget=4_000, **options):
-    options = {"seeds": SEEDS, **PROTOCOL, **options}
-    folder = "".join(letter if letter.isalnum() else "_" for letter in folder)
-    return jd.sweep(learners, budget=budget, out=f"runs/pydial_{folder}_{SEEDS}", **options)
-
-
-def tasks(policy, domain):
-    numbers = range(1, 7) if FULL or policy in ON_EVERY_TASK else [3]
-    return [f"pydial/{domain}/{number}" for number in numbers]
-
-
-def trained(policy, domain):
-    name, preset, settings = POLICIES[policy]
-    learners = {task: jd.learner(name, task, preset, **settings) for task in tasks(policy, domain)}
-    results = sweep(f"{policy} {domain}", learners)
-    print(policy, results.summary()[["name", *SCORES]], sep="\n", flush=True)
-    return results
+def sweep(learners, budget=4_000, **options):
+    return jd.sweep(learners, budget=budget, **{"seeds": SEEDS, **PROTOCOL, **options})
 
 
 def points(results, **labels):
@@ -70,6 +67,32 @@ def played(task, policies, **labels):
         {"seed": n} | jd.evaluate(env, policy, episodes, n) for n, policy in enumerate(policies)
     ]
     return pd.DataFrame(rows)[["seed", *SCORES, *ERRORS]].assign(task=task, dialogues=0, **labels)
+
+
+def runs_of(policy, domain):
+    tasks = [f"pydial/{domain}/{n}" for n in (range(1, 7) if policy in ON_EVERY_TASK else [3])]
+    if policy == "rule":
+        return pd.concat(played(task, [jd.rule_policy(jd.make(task))] * SEEDS) for task in tasks)
+    name, preset, settings = POLICIES[policy]
+    return points(sweep({task: jd.learner(name, task, preset, **settings) for task in tasks}))
+
+
+def saved_runs():
+    columns = ["policy", "task", "seed", "dialogues", *SCORES, *ERRORS]
+    return pd.read_csv(RUNS) if RUNS.exists() else pd.DataFrame(columns=columns)
+
+
+def add_runs(policy, domain, again):
+    def is_own(rows):
+        return (rows.policy == policy) & rows.task.str.contains(f"/{domain}/")
+
+    if again or not is_own(saved_runs()).any():
+        began, new = time.process_time(), runs_of(policy, domain).assign(policy=policy)
+        rows = saved_runs()  # Another process may have added to them meanwhile.
+        rows = pd.concat([rows[~is_own(rows)], new]).sort_values(list(rows.columns[:4]))
+        rows.to_csv(RUNS.with_suffix(".new"), index=False, float_format="%.4f")
+        RUNS.with_suffix(".new").replace(RUNS)
+        print(f"{policy} on {domain}: {time.process_time() - began:.0f} CPU s", flush=True)
 
 
 def over_seeds(rows):
@@ -100,77 +123,59 @@ def with_means(rows):
     return pd.concat(parts)
 
 
-def draw(table, file):
-    groups = [group for group in ("all 18", "environment 3") if (table.task == group).any()]
-    size = 2 + 4 * len(groups), 4
-    _, [axes] = plt.subplots(1, len(groups), figsize=size, layout="constrained", squeeze=False)
-    colours = {policy: f"C{number}" for number, policy in enumerate(POLICIES)}
-    for ax, group in zip(axes, groups, strict=True):
-        for policy, curve in table[table.task == group].groupby("policy", sort=False):
-            if policy == "rule":
-                ax.axhline(curve.reward.item(), color="black", ls="--", label=policy)
-                continue
-            curve, colour = curve.sort_values("dialogues"), colours[policy]
-            band = curve.reward - curve.reward_se, curve.reward + curve.reward_se
-            ax.plot(curve.dialogues, curve.reward, color=colour, label=policy)
-            ax.fill_between(curve.dialogues, *band, color=colour, alpha=0.2, lw=0)
-        ax.set(title=f"Mean over {group}", xlabel="training dialogues", ylabel="reward")
-        ax.set_ylim(-2, 13)
-        ax.grid(alpha=0.3)
-    axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    plt.savefig(file, dpi=100)
-
-
-def compare(name, policies):
-    """The table of `policies` beside the rule policy, on all of their tasks."""
-    names = {task: None for p in policies for domain in DOMAINS for task in tasks(p, domain)}
-    rows = [played(task, [jd.rule_policy(jd.make(task))] * SEEDS, policy="rule") for task in names]
-    rows += [points(trained(p, domain), policy=p) for p in policies for domain in DOMAINS]
-    table = over_seeds(with_means(pd.concat(rows)))
-    draw(table, RESULTS / f"pydial_{name}.png")
-    return table[table.dialogues.isin([0, 1_000, 4_000])]
-
-
-def benchmark():
-    return compare("benchmark", [policy for policy in POLICIES if policy not in VARIANTS])
-
-
-def variants():
-    return compare("variants", VARIANTS)
+def draw(table):
+    _, ax = plt.subplots(figsize=(7, 4), layout="constrained")
+    means = table[table.task == "all 18"]
+    for policy in ON_EVERY_TASK:
+        curve = means[means.policy == policy].sort_values("dialogues")
+        if policy == "rule":
+            ax.hlines(curve.reward, 1_000, 4_000, color="black", ls="--", label=policy)
+        elif len(curve):
+            ax.errorbar(curve.dialogues, curve.reward, curve.reward_se, marker=".", label=policy)
+    ax.set(title="Mean over the 18 tasks", xlabel="training dialogues", ylabel="reward")
+    ax.grid(alpha=0.3)
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    plt.savefig(RESULTS / "pydial_benchmark.png", dpi=100)
 
 
 def transfer():
     """One policy is trained on CR and SFR together, for 4,000 dialogues in all."""
     both, target = "pydial/CR/3+pydial/SFR/3", "pydial/LAP/3"
-    source = sweep("source", {both: jd.learner("gnn", both)})
-    learner = {target: jd.learner("gnn", target)}
+    source, learner = sweep({both: jd.learner("gnn", both)}), {target: jd.learner("gnn", target)}
+    options = {"start": source, "eval_every": 250, "eval_episodes": PROTOCOL["test_episodes"]}
     rows = [
-        played(target, [run.policy for run in source], policy="trained on CR and SFR"),
-        points(sweep("fine", learner, 1_000, start=source), policy="then trained on LAP"),
-        points(trained("tuned GNN", "LAP"), policy="trained on LAP alone"),
+        played(target, [run.policy for run in source], policy="from the restaurants"),
+        points(sweep(learner, 2_000, **options), policy="from the restaurants"),
     ]
-    table = over_seeds(pd.concat(rows))
-    return table[(table.task == target) & table.dialogues.isin([0, 500, 1_000, 4_000])]
+    return over_seeds(pd.concat(rows))
 
 
 def headroom():
     wide = {"net": "gnn", "dialogues_per_update": 100, "batch_size": 256, "epochs": 2}
     names = [f"pydial/{domain}/3" for domain in DOMAINS]
     learners = {task: jd.learner("ppo", task, **wide) for task in names}
-    options = {"seeds": SEEDS if FULL else 3, "eval_every": 50_000, "test_episodes": 10_000}
-    return over_seeds(
-        points(sweep("headroom", learners, 200_000, **options), policy="PPO, GNN, with rule")
-    )
+    options = {"seeds": 3, "eval_every": 50_000, "test_episodes": 10_000}
+    results = sweep(learners, 200_000, out="runs/pydial_headroom", **options)
+    return over_seeds(points(results, policy="PPO, GNN, with rule"))
 
 
 if __name__ == "__main__":
-    tables = {make.__name__: make for make in (benchmark, variants, transfer, headroom)}
+    others = {make.__name__: make for make in (transfer, headroom)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=", ".join(tables))
-    parser.add_argument("--full", action="store_true")
+    parser.add_argument("names", nargs="*", help="; ".join(POLICIES | others))
+    parser.add_argument("--domains", nargs="+", choices=DOMAINS, default=DOMAINS)
+    parser.add_argument("--again", action="store_true")
     arguments = parser.parse_args()
-    FULL, SEEDS = arguments.full, 10 if arguments.full else 5
-    for name in arguments.tables or tables:
-        table = tables[name]().round(4)
-        table.to_csv(RESULTS / f"pydial_{name}.csv", index=False)
-        print(table.to_string(index=False), end="\n\n", flush=True)
+    for name in set(arguments.names) - {*POLICIES, *others}:
+        parser.error(f"there is no policy or table called {name!r}")
+    for name in arguments.names or POLICIES | others:
+        if name in POLICIES:
+            for domain in arguments.domains:
+                add_runs(name, domain, arguments.again)
+        elif arguments.again or not (RESULTS / f"pydial_{name}.csv").exists():
+            others[name]().round(4).to_csv(RESULTS / f"pydial_{name}.csv", index=False)
+    table = over_seeds(with_means(saved_runs())).round(4)
+    draw(table)
+    table = table[table.dialogues.isin([0, 1_000, 4_000])]
+    table.to_csv(RESULTS / "pydial_benchmark.csv", index=False)
+    print(table[table.task.isin(GROUPS)].to_string(index=False))

@@ -191,8 +191,8 @@ class DQN(DialogueLearner):
     def update(self, key: Key, state: State, step: Array) -> tuple[State, Metrics]:
         """Update number `step`: fills the replay of `state` from `key`, then calls `learn`."""
         play_key, learn_key = random.split(key)
-        age = base.age(step, state.head_start)
-        played, trained = step * self.dialogues_per_update, age * self.dialogues_per_update
+        played = step * self.dialogues_per_update
+        trained = base.age(step, state.head_start) * self.dialogues_per_update
         outcome: Metrics = {}
         if self.data is None:
             behaviour = self._behaviour_policy(state.weights, played, trained)
@@ -200,7 +200,7 @@ class DQN(DialogueLearner):
             state = self._remember(state, history, actions, outcome["success"])
             outcome |= {"epsilon": jnp.asarray(behaviour.epsilon)}
         state, learnt = self.learn(learn_key, state, trained)
-        average = averaged(state.weights, state.average_weights, self.average_rate, age)
+        average = averaged(state.weights, state.average_weights, self.average_rate, step)
         return state.replace(average_weights=average), self._logged(outcome, learnt)
 
     def learn(self, key: Key, state: State, played: Array) -> tuple[State, Metrics]:
@@ -222,8 +222,11 @@ class DQN(DialogueLearner):
             return losses.mean() + self._penalty(weights), metrics
 
         progress = played / self.gradient_horizon if self.data is None else 0
-        steps = jnp.ceil(linear(1, self.gradient_share, progress) * self.gradient_steps)
-        steps = steps.astype(jnp.int32)
+        steps = linear(1, self.gradient_share, progress) * self.gradient_steps
+        if state.head_start is not None and self.data is None:
+            # Many steps on the first few dialogues would overwrite what the start knows.
+            steps *= linear(0, 1, (played / self.dialogues_per_update + 1) / state.head_start - 1)
+        steps = jnp.ceil(steps).astype(jnp.int32)
         if self.replay_passes:
             steps += self.replay_passes * source.size // self.batch_size
         if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.

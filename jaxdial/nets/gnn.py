@@ -68,8 +68,8 @@ class GNN(nn.Module):
     )
     graph: str = setting(
         "star",
-        "which edges there are: all, a learned choice, or just those of the I-node",
-        choices=("full", "learned", "star"),
+        "which edges there are: all, a learned choice, just those of the I-node, or none",
+        choices=("full", "learned", "star", "none"),
         static=True,
     )
     edge_cost: float = setting(
@@ -114,6 +114,10 @@ class GNN(nn.Module):
             raise UsageError("a GNN needs as many actions for each slot in turn, then the others")
         if not 0 < len(self.slot_hidden) == len(self.global_hidden):
             raise UsageError("slot_hidden and global_hidden need equally many sizes, one or more")
+        if self.graph == "none" and self.aggregate != "mean":
+            raise UsageError(
+                "aggregate would have no effect: with graph=none there are no messages"
+            )
         return self.clone(slot_outputs=each, global_outputs=rest)
 
     @property
@@ -237,6 +241,10 @@ class Round(nn.Module):
         self, slots: Array, rest: Array, gates: Array | float, present: Array | None
     ) -> tuple[Array, Array]:
         count, layers = len(slots), self.layers
+        update_slots = layers.hidden(self.slot_size, "slot_update")
+        update_rest = layers.hidden(self.global_size, "global_update")
+        if self.graph == "none":
+            return nn.relu(update_slots(slots)), nn.relu(update_rest(rest))
         senders, receivers = edges(count, self.graph)
 
         def linear(name: str, states: Array, size: int = self.slot_size) -> Array:
@@ -288,8 +296,7 @@ class Round(nn.Module):
             jraph.GraphsTuple(features, None, receivers, senders, None, *sizes)
         ).nodes
 
-        slots = layers.hidden(self.slot_size, "slot_update")(slots) + received[:-1]
-        rest = layers.hidden(self.global_size, "global_update")(rest)
+        slots, rest = update_slots(slots) + received[:-1], update_rest(rest)
         return nn.relu(slots), nn.relu(
             rest + linear("global_inbox", received[-1], self.global_size)
         )

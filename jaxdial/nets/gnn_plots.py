@@ -81,7 +81,7 @@ def _parts(policy: Any, setting: str, needed: str) -> tuple[gnn.GNN, Any]:
     net = policy.net if isinstance(policy, Greedy) else None
     if not isinstance(net, gnn.GNN) or getattr(net, setting) != needed:
         raise UsageError(f"this plot needs a policy trained with GNN({setting}={needed!r})")
-    if len(net.slot_hidden) < 2:
+    if len(net.slot_hidden) < 2 or net.graph == "none":
         raise UsageError("this GNN has no round of messages")
     return net, policy.weights
 
