@@ -2,9 +2,9 @@
 
     python experiments/pydial_benchmark.py [NAME ...] [--domains CR SFR LAP] [--again]
 
-A name is a policy, `transfer` or `headroom`; by default all are run. Each finished policy and domain
-adds its runs to results/pydial_runs.csv, and the command trains only what that file lacks, unless
-it is given `--again`. It then writes the tables and the figure from that file.
+A name is a policy, `transfer` or `headroom`; by default all are run. Each finished policy and
+domain adds its runs to results/pydial_runs.csv, and the command trains only what that file lacks,
+unless it is given `--again`. It then writes the tables and the figure from that file.
 """
 
 import argparse

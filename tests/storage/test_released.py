@@ -83,7 +83,10 @@ def test_the_graph_policy_plays_resumes_and_learns_from_its_ratings():
     assert (rated.ratings.dialogues, rated.ratings.count) == (3, 7)
 
     sizes = {"slot_hidden": (8, 8), "global_hidden": (8, 8), "capacity": 200, "batch_size": 16}
-    learner = jd.learner("gnn", "./inns.csv", **sizes, gradient_steps=20, learning_rate=5e-3)
+    settings = {**sizes, "gradient_steps": 20, "learning_rate": 5e-3}
+    with pytest.raises(jd.UsageError, match="GraphDQN"):  # `gnn` has better defaults now.
+        jd.train(jd.learner("gnn", "./inns.csv", **settings), 310, out="gnn", **OPTIONS)
+    learner = jd.learner("dqn", "./inns.csv", net="gnn", **settings)
     assert jd.train(learner, 310, eval_every=100, out="gnn", **OPTIONS).metrics["success"] > 0.9
     started = jd.train(learner.replace(learning_rate=0.0), 10, start=run, **OPTIONS)
     assert started.metrics["success"] > 0.9
