@@ -2,9 +2,9 @@
 
     python2 pydial.py CHECKOUT DOMAIN ENVIRONMENT POLICY DIALOGUES SEED
 
-POLICY is `time-rule` or `time-dqn`, which print its speed as JSON; `time-benchmark`, which does so
-for four batches of DIALOGUES training dialogues with half as many test dialogues after each; or
-`rule` or a name from `pydial_probes`, which print a line of JSON for each dialogue.
+POLICY is `time-rule`, `time-dqn` or `time-gp`, which print its speed as JSON; `time-benchmark`,
+which does so for four batches of DIALOGUES training dialogues with half as many test dialogues
+after each; or `rule` or a name from `pydial_probes`, which print a line of JSON for each dialogue.
 """
 
 import copy
@@ -66,18 +66,31 @@ def use_dqn(folder):
     Settings.config.add_section("dqnpolicy")
     for line in lines:
         Settings.config.set("dqnpolicy", *[part.strip() for part in line[1:].split("=")])
-    Settings.config.set("policy", "policytype", "dqn")
-    for option in ("inpolicyfile", "outpolicyfile"):
-        Settings.config.set("policy", option, os.path.join(folder, "policy"))
+    use_policy("dqn", folder)
     from policy.DQNPolicy import DQNPolicy
 
     DQNPolicy.savePolicyInc = lambda self: None
 
 
+def use_gp(folder):
+    Settings.config.add_section("gpsarsa")
+    Settings.config.set("gpsarsa", "scale", "3")
+    use_policy("gp", folder)
+    from policy.GPPolicy import GPPolicy
+
+    GPPolicy.savePolicy = lambda *arguments: None
+
+
+def use_policy(name, folder):
+    Settings.config.set("policy", "policytype", name)
+    for option in ("inpolicyfile", "outpolicyfile"):
+        Settings.config.set("policy", option, os.path.join(folder, "policy"))
+
+
 def speed():
     folder = tempfile.mkdtemp()
-    if POLICY == "time-dqn":
-        use_dqn(folder)
+    if POLICY != "time-rule":
+        {"time-dqn": use_dqn, "time-gp": use_gp}[POLICY](folder)
     system, turns = simulation(), 0
     system.run(session_id="start-up")
     began = time.clock()
@@ -197,4 +210,5 @@ def record():
 
 
 if __name__ == "__main__":
-    {"time-rule": speed, "time-dqn": speed, "time-benchmark": benchmark}.get(POLICY, record)()
+    timed = benchmark if POLICY == "time-benchmark" else speed
+    (timed if POLICY.startswith("time-") else record)()

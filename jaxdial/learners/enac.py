@@ -59,19 +59,19 @@ class ENAC(DialogueLearner):
     reward_scale: float = setting(0.05, base.REWARD_SCALE, low=0)
     temperature: float = setting(0.25, base.TEMPERATURE, low=1e-6)
     damping: float = setting(
-        0.1, "ridge penalty on w, relative to the mean squared length of a gradient", low=1e-6
+        0.5, "ridge penalty on w, relative to the mean squared length of a gradient", low=1e-6
     )
     entropy_weight: float = setting(0.0, "weight of the entropy beside each log pi", low=0)
     least_weight: float = setting(
-        0.5, "least importance weight of a replayed reward; the most is 1", low=0, high=1
+        1.0, "least importance weight of a replayed reward; the most is 1", low=0, high=1
     )
     capacity: int = setting(200, "dialogues in the replay", low=1, high=2**20, static=True)
     batch_size: int = setting(64, "dialogues per natural gradient", low=1, high=4096, static=True)
-    epsilon_start: float = setting(0.0, base.EPSILON_START, low=0, high=1)
+    epsilon_start: float = setting(0.1, base.EPSILON_START, low=0, high=1)
     epsilon_end: float = setting(0.0, base.EPSILON_END, low=0, high=1)
     epsilon_horizon: int = setting(4_000, base.EPSILON_HORIZON, low=1)
     rule_probability: float = setting(1.0, base.RULE_PROBABILITY, low=0, high=1)
-    rule_horizon: int = setting(1_000, base.RULE_HORIZON, low=1)
+    rule_horizon: int = setting(300, base.RULE_HORIZON, low=1)
     average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
     start_dialogues: int = setting(4_000, base.START_DIALOGUES, low=0, static=True)
 

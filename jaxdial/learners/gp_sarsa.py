@@ -121,9 +121,9 @@ class GPSarsa(Playing):
     """
 
     noise: float = setting(5.0, "standard deviation of a return around its value", low=1e-3)
-    prior: float = setting(1.0, "standard deviation of each weight before any data", low=1e-6)
-    discount: float = setting(1.0, base.DISCOUNT, low=0, high=1)
-    training_scale: float = setting(3.0, "factor on the deviation of values in training", low=0)
+    prior: float = setting(0.7, "standard deviation of each weight before any data", low=1e-6)
+    discount: float = setting(0.97, base.DISCOUNT, low=0, high=1)
+    training_scale: float = setting(1.0, "factor on the deviation of values in training", low=0)
     test_scale: float = setting(0.0, "the same for the trained policy; 0 takes the means", low=0)
     rule_probability: float = setting(1.0, base.RULE_PROBABILITY, low=0, high=1)
     rule_horizon: int = setting(300, base.RULE_HORIZON, low=1)

@@ -270,7 +270,10 @@ class A2C(PPO):
         >>> run = jd.train(learner)  # doctest: +SKIP
     """
 
-    learning_rate: float = setting(3e-3, base.LEARNING_RATE, low=0)
+    learning_rate: float = setting(1.5e-3, base.LEARNING_RATE, low=0)
+    # One step on a few dialogues is noisy. With less of these two, it unlearns `movie`.
+    entropy_weight: float = 0.1
+    rule_horizon: int = 4_000
     dialogues_per_update: int = setting(4, base.DIALOGUES_PER_UPDATE, low=1, static=True)
     epochs: int = setting(1, _EPOCHS, low=1)
     batch_size: int = setting(0, _BATCH_SIZE, low=0, static=True)
@@ -304,6 +307,7 @@ _PYDIAL = {
     "temperature": 1.0,
     "entropy_weight": 0.1,
     "rule_weight": 0.0,
+    "rule_horizon": 1_500,
     "normalise": False,
     "dialogues_per_update": 2,
     "learning_rate": 1e-3,

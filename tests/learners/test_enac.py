@@ -10,7 +10,7 @@ from toys import QUICK, Corridor
 import jaxdial as jd
 from jaxdial.learners.enac import Episode, natural_gradient
 
-ALONE = {"rule_probability": 0.0}
+ALONE = {"rule_probability": 0.0, "epsilon_start": 0.0}
 
 
 class Table(nn.Module):
@@ -55,7 +55,9 @@ def test_one_step_follows_the_exact_natural_gradient():
 
 @pytest.mark.parametrize(("was", "weights"), [(0.1, [1, 1]), (0.625, [0.8, 0.64]), (1, [0.5, 0.5])])
 def test_the_likelihood_and_the_weighted_return_by_hand(was, weights):
-    learner = jd.ENAC(Corridor(), Table(), temperature=1.0, entropy_weight=2.0, **ALONE)
+    learner = jd.ENAC(
+        Corridor(), Table(), temperature=1.0, entropy_weight=2.0, least_weight=0.5, **ALONE
+    )
     mask, rewards = jnp.tile(jnp.array([True, True, False]), (3, 1)), jnp.array([1.0, 10, 0])
     taken = jnp.zeros(3, int), jnp.full(3, np.log(was))
     episode = Episode(jnp.eye(4)[:3], mask, *taken, rewards, jnp.arange(3) < 2)

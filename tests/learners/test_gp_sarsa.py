@@ -35,7 +35,9 @@ def engel(episodes, queries, noise, discount):
 @pytest.mark.parametrize("at_end", [False, True])
 def test_the_posterior_is_that_of_the_papers_kernel_form(at_end):
     env, key = jd.make("zodiac"), jax.random.key(3)
-    learner = jd.GPSarsa(env, noise=2.0, discount=0.9, reward_at_end=at_end, rule_probability=0.5)
+    learner = jd.GPSarsa(
+        env, noise=2.0, prior=1.0, discount=0.9, reward_at_end=at_end, rule_probability=0.5
+    )
     prior = learner.init(key)
     posterior = jax.jit(jd.GPSarsa.update)(learner, key, prior, 0)[0]
 

@@ -79,8 +79,8 @@ def test_they_train_save_load_and_evaluate(run, tmp_path):
 def test_they_are_listed_with_all_that_suits_them_and_without_data(run, monkeypatch, tmp_path):
     monkeypatch.setenv("JAXDIAL_DATA", str(tmp_path))
     lines = {line.split()[0]: line for line in run("list").splitlines()}
-    assert " dqn, ppo, a2c, imitation, stubborn " in lines["hallway"]
-    assert " dqn, gnn, ppo, a2c, imitation, stubborn " in lines["pydial/CR/1"]
+    assert " dqn, ppo, a2c, gp-sarsa, enac, imitation, stubborn " in lines["hallway"]
+    assert " dqn, gnn, ppo, a2c, gp-sarsa, enac, imitation, stubborn " in lines["pydial/CR/1"]
     assert " likelihood, actor-critic, reinforce " in lines["e2e"]
     assert " likelihood, reinforce, badp " in lines["dealornodeal"]
     assert run("list hallway").split()[:4] == ["setting", "tuned", "paper", "about"]

@@ -35,7 +35,7 @@ _ON_POLICY = {
 }
 _TUNED: dict[str, dict[str, Any]] = {
     "ppo": _ON_POLICY | {"epochs": 2, "batch_size": 128},
-    "a2c": _ON_POLICY,
+    "a2c": _ON_POLICY | {"learning_rate": 3e-3},
     "imitation": {
         "dialogues_per_update": 64,
         "gradient_steps": 8,
