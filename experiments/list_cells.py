@@ -22,7 +22,9 @@ def measured(path):
     env = jd.make(path)
     print(env.summary(), flush=True)
     clean = env.replace(error_rate=0.0)
-    runs = jd.sweep(jd.learner("gnn", path), seeds=SEEDS, eval_every=4_000, progress=False)
+    runs = jd.sweep(
+        jd.learner("dqn", path, net="gnn"), seeds=SEEDS, eval_every=4_000, progress=False
+    )
     scores = {
         "rule, no noise": jd.evaluate(clean, jd.rule_policy(env), EPISODES, seed=1),
         "rule": jd.evaluate(env, jd.rule_policy(env), EPISODES, seed=1),

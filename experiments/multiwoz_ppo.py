@@ -47,9 +47,8 @@ def noise(env):
 
 def corpus(env):
     people, row = trained("imitation of the corpus", jd.Imitation(env, data=env.corpus()), 3)
-    return row, trained("ppo from that", jd.PPO(env, rule_weight=0), 3, budget=SHORT, start=people)[
-        1
-    ]
+    ppo = jd.PPO(env, rule_weight=0, start_dialogues=0)
+    return row, trained("ppo from that", ppo, 3, budget=SHORT, start=people)[1]
 
 
 def memory(env):

@@ -51,7 +51,9 @@ def quality(folder):
                 env.replace(error_rate=rate), jd.rule_policy(env), EPISODES, seed=1
             )
             row |= figures(name, scores)
-        runs = jd.sweep(jd.learner("gnn", path), seeds=SEEDS, eval_every=4_000, progress=False)
+        runs = jd.sweep(
+            jd.learner("dqn", path, net="gnn"), seeds=SEEDS, eval_every=4_000, progress=False
+        )
         row |= figures("gnn", runs.summary().iloc[0])
         rows.append(row | {"gnn_worst_reward": min(run.metrics["reward"] for run in runs)})
         print(rows[-1], flush=True)

@@ -38,9 +38,10 @@ from .negotiation.analysis import candidates as candidates
 from .negotiation.analysis import games as games
 from .negotiation.analysis import plot_belief as plot_belief
 from .negotiation.badp import BADP as BADP
-from .negotiation.badp import Planning as Planning
-from .negotiation.badp import planner as planner
 from .negotiation.model import NegotiatorRNN as NegotiatorRNN
+from .negotiation.planner import Planning as Planning
+from .negotiation.planner import planner as planner
+from .negotiation.population import Population as Population
 from .negotiation.task import Bargain as Bargain
 from .nets.gnn import GNN as GNN
 from .nets.gnn_plots import plot_attention as plot_attention

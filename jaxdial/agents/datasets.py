@@ -252,7 +252,7 @@ class Dataset(struct.PyTreeNode):
         mask = jnp.ones((*rows.shape, count), bool) if mask is None else mask
         if own_actions.are_read_by(net):
             taken = jnp.asarray(self.actions)[number]
-            obs = jax.vmap(lambda *each: own_actions.at_turn(*each, count))(obs, taken, turn)
+            obs = jax.vmap(own_actions.at_turn, (0, 0, 0, None))(obs, taken, turn, count)
         return Row(obs, mask, action, reward, terminated & (turn == turns - 1))
 
 

@@ -82,7 +82,7 @@ class ValuePolicy:
         """The values [A] at `timestep`, and the `memory` that follows. `key` draws any noise."""
         raise NotImplementedError
 
-    def took(self, memory: PyTree, action: Array) -> PyTree:
+    def took(self, memory: PyTree, action: PyTree) -> PyTree:
         """The `memory` from `step`, for when `action` was taken there in place of the best."""
         return memory
 
@@ -173,7 +173,7 @@ class Greedy(ValuePolicy, struct.PyTreeNode):
         best = actions.kind(self.action_kind).greedy(values, mask)
         return values, _Memory(network, memory.own, memory.own.after(best))
 
-    def took(self, memory: PyTree, action: Array) -> PyTree:
+    def took(self, memory: PyTree, action: PyTree) -> PyTree:
         """The `memory` from `step`, for when `action` was taken there in place of the best."""
         if not own_actions.are_read_by(self.net):
             return memory

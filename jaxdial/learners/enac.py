@@ -171,7 +171,9 @@ class ENAC(DialogueLearner):
             self.greedy_policy(weights), epsilon, temperature, self._teacher, leads
         )
 
-    def _episode(self, history: dialogues.Dialogue, actions: Array, epsilon: Array) -> Episode:
+    def _episode(
+        self, history: dialogues.Dialogue, actions: Array, epsilon: Array | float
+    ) -> Episode:
         before = jax.tree.map(lambda x: x[:-1], history.timestep)
         is_real = ~before.done
         reward = self.reward_scale * jnp.where(is_real, history.timestep.reward[1:], 0)
@@ -190,7 +192,7 @@ def natural_gradient(scores: PyTree, returns: Array, damping: float) -> tuple[Py
     There are far fewer dialogues than weights, so it solves for a coefficient of each dialogue.
     """
     rows = [x.reshape(len(returns), -1) for x in jax.tree.leaves(scores)]
-    gram = sum(dot(x, x.T) for x in rows) + 1  # [B, B]
+    gram = sum((dot(x, x.T) for x in rows), jnp.float32(1))  # [B, B]
     lengths = jnp.diagonal(gram)
     ridge = jnp.maximum(damping * lengths.mean(), 1e-6 * lengths.max())  # Less would round away.
     coefficients = jnp.linalg.solve(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), returns)

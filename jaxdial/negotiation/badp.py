@@ -18,7 +18,6 @@ from jaxdial.negotiation import evaluation, likelihood
 from jaxdial.negotiation.corpus import DialogueBatch
 from jaxdial.negotiation.learner import NegotiationLearner
 from jaxdial.negotiation.planner import JANG_PLANNING, Planner, Planning
-from jaxdial.negotiation.planner import planner as planner
 from jaxdial.negotiation.policy import Negotiator
 from jaxdial.planning.search import Search
 from jaxdial.settings import TUNED, fixed, override, setting
