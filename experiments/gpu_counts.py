@@ -58,8 +58,8 @@ def turn(task):
     return jax.jit(step), (env, *shapes), ()
 
 
-def update(name, task, runs, gradient_steps=lambda learner: 0):
-    learner = jd.learner(name, task)
+def update(name, task, runs, gradient_steps=lambda learner: 0, **settings):
+    learner = jd.learner(name, task, **settings)
     batch = RunBatch.of([learner], range(runs), runs, set())
     passes = 1, math.ceil(gradient_steps(learner) / STEPS_PER_TEST) or 1
     return RunBatch.advance, (batch, jax.eval_shape(batch.start, None), 0, 1), passes
@@ -88,7 +88,9 @@ PROGRAMS = {
     "movie-turn": lambda: turn("movie"),
     "multiwoz-turn": lambda: turn("multiwoz"),
     "dqn-update": lambda: update("dqn", "pydial/CR/3", RUNS, lambda dqn: dqn.gradient_steps),
-    "gnn-update": lambda: update("gnn", "pydial/CR/3", RUNS, lambda dqn: dqn.gradient_steps),
+    "gnn-update": lambda: update(
+        "dqn", "pydial/CR/3", RUNS, lambda dqn: dqn.gradient_steps, net="gnn"
+    ),
     "ppo-update": lambda: update("ppo", "pydial/CR/3", RUNS, most_ppo_steps),
     "likelihood-update": lambda: update("likelihood", "spelling", 1),
     "badp-move": planned_move,
