@@ -18,6 +18,7 @@ from jaxdial.negotiation import evaluation
 
 MIXINGS = (0.05, 0.25, 1.0)  # with the first seed
 DEFAULT = {"badp": 0.25, "reinforce": 0.05}  # with every seed
+BUDGET = 12_000  # games, for both learners
 GAMES, PLANNED, SAMPLE = 2_048, 512, 1_500  # Diversity is counted over SAMPLE utterances.
 OPTIONS = {"eval_every": 1_000, "eval_episodes": 2_000, "test_episodes": 2_000, "progress": False}
 
@@ -26,7 +27,7 @@ OPTIONS = {"eval_every": 1_000, "eval_episodes": 2_000, "test_episodes": 2_000, 
 def trained(name, mixing, seed):
     learner = jd.learner(name, shared.TASK, mixing=mixing, split="validation")
     out = shared.RUNS / f"{name}/{mixing}-{seed}"
-    return jd.train(learner, seed=seed, start=shared.likelihood(seed), out=out, **OPTIONS)
+    return jd.train(learner, BUDGET, seed=seed, start=shared.likelihood(seed), out=out, **OPTIONS)
 
 
 def headline(name, plans):

@@ -127,7 +127,7 @@ def plot_belief(
     history, _ = _replayed(env, planner, seed, episode)
     game = jax.tree.map(lambda x: x[0], history.state.game)
     has_heard = history.timestep.obs.heard_length[: history.turns[-1]] > 0
-    beliefs = np.exp(history.carry.log_belief[[0, *np.flatnonzero(has_heard) + 1]])
+    beliefs = np.exp(history.carry.log_belief)[[0, *np.flatnonzero(has_heard) + 1]]
     is_possible = np.asarray(rules.prior(game.counts, game.values[0])) > 0
     goals = np.asarray(rules.goals(game.counts))[is_possible]
     ax = ax or plt.subplots(figsize=(5, 1.2 + 0.22 * len(goals)), layout="constrained")[1]

@@ -198,6 +198,6 @@ class BADP(NegotiationLearner):
             **super()._tuned(),
             "pretraining_updates": likelihood.NegotiationLikelihood(self.env).default_budget,
             "dialogues_per_round": 300 if self._is_small else 1_000,
-            "rounds": 3 if self._is_small else 8,
+            "rounds": 3 if self._is_small else 12,
             "fit_updates": 100 if self._is_small else 250,
         }
