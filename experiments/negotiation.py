@@ -48,15 +48,15 @@ ROWS = {
     ("reservation 5", "likelihood"): (1_024, "BADP"),
     ("reservation 5", "BADP"): (1_024, None),
     ("reservation 5", "prior"): (512, "BADP"),
-    ("reservation 5", "true goal"): (512, "BADP"),
+    ("reservation 5", "true goal"): (256, "BADP"),
     ("reservation 5", "told the value"): (256, "BADP"),
     ("reservation 5", "told the value, prior"): (256, "told the value"),
     ("reservation 5", "flat"): (1_024, "BADP"),
     ("reservation 5", "flat, rollouts alone"): (256, "BADP"),
     ("reservation 5", "no search"): (1_024, "BADP"),
     ("reservation 5", "150 simulations"): (256, "BADP"),
-    ("reservation 5", "600 simulations"): (96, "BADP"),
-    ("reservation 5", "2400 simulations"): (24, "BADP"),
+    ("reservation 5", "600 simulations"): (64, "BADP"),
+    ("reservation 5", "2400 simulations"): (16, "BADP"),
 }
 
 

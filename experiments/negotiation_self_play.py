@@ -16,7 +16,7 @@ import jaxdial as jd
 from experiments import negotiation_games as shared
 from jaxdial.negotiation import evaluation
 
-MIXINGS = (0.05, 0.25, 1.0)  # with the first seed
+MIXINGS = (0.25, 1.0)  # with the first seed
 DEFAULT = {"badp": 0.25, "reinforce": 0.05}  # with every seed
 BUDGET = 12_000  # games, for both learners
 GAMES, PLANNED, SAMPLE = 2_048, 512, 1_500  # Diversity is counted over SAMPLE utterances.
@@ -63,7 +63,7 @@ def drifts():
     first = shared.SEEDS[0]
     yield {"learner": "likelihood", **drift(shared.likelihood(first).policy)}
     for name in DEFAULT:
-        for mixing in MIXINGS:
+        for mixing in sorted({*MIXINGS, DEFAULT[name]}):
             run = trained(name, mixing, first)
             head = {"learner": name, "mixing": mixing, "perplexity": run.metrics["perplexity"]}
             yield head | drift(run.policy)
