@@ -23,6 +23,18 @@ DOMAINS, SEEDS = ("CR", "SFR", "LAP"), 5
 PROTOCOL = {"eval_every": 1_000, "eval_episodes": 500, "test_episodes": 2_000, "progress": False}
 SCORES = ["success", "reward"]
 ERRORS = [f"{name}_se" for name in SCORES]
+# What pydial_search.py found for an MLP in the place of the tuned GNN.
+MLP = {
+    "net": "mlp",
+    "own_actions": True,
+    "learning_rate": 3e-3,
+    "weight_decay": 1.0,
+    "action_gap": 0.85,
+    "temperature": 0.06,
+    "gradient_steps": 18,
+    "reward_scale": 0.06,
+    "rule_horizon": 1_500,
+}
 # Learner, preset and settings.
 ON_EVERY_TASK = {
     "rule": None,
@@ -39,7 +51,7 @@ ON_EVERY_TASK = {
 ON_ENVIRONMENT_3 = {
     "tuned GNN, no messages": ("gnn", "tuned", {"graph": "none"}),
     "tuned GNN, no own actions": ("gnn", "tuned", {"own_actions": False}),
-    "tuned MLP": ("gnn", "tuned", {"net": "mlp", "own_actions": True}),
+    "tuned MLP": ("gnn", "tuned", MLP),
     "tuned PPO": ("ppo", "tuned", {}),
     "tuned A2C": ("a2c", "tuned", {}),
     "tuned GP-Sarsa": ("gp-sarsa", "tuned", {}),
