@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 
+from jaxdial.agents.own_actions import LONE_OBSERVATION, WithActions, are_read_by
 from jaxdial.core import Array, Key, NetworkDefaults, PyTree, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.workarounds import random
@@ -37,6 +38,7 @@ class History(struct.PyTreeNode):
 
 def flat(obs: PyTree) -> Array:
     """The leaves of an observation, end to end. A single one keeps its type."""
+    obs = (obs.obs, obs.own.features()) if isinstance(obs, WithActions) else obs
     parts = [jnp.ravel(part) for part in jax.tree.leaves(obs)]
     return jnp.concatenate(parts, dtype=jnp.float32) if len(parts) > 1 else parts[0]
 
@@ -139,10 +141,11 @@ def _call(
         except Exception as error:  # A user's module may fail in any way.
             failures.append(error)
     task = "a task with " + f"{actions} actions and " * (actions is not None)
+    is_lone = are_read_by(net) and actions is None and not isinstance(obs, WithActions)
     size = sum(map(jnp.size, jax.tree.leaves(obs)))
     raise UsageError(
         f"this {type(net).__name__} does not fit {task}observations of {size} numbers: "
-        f"{_fix(*failures)}"
+        f"{LONE_OBSERVATION if is_lone else _fix(*failures)}"
     ) from failures[-1]
 
 

@@ -12,6 +12,11 @@ from flax import struct
 
 from jaxdial.core import Array, NetworkDefaults, PyTree, select, with_defaults
 
+LONE_OBSERVATION = (
+    "with own_actions, a network's values depend on the dialogue so far; call the policy's "
+    "step(memory, timestep) at each turn, starting from init(timestep)"
+)
+
 
 class OwnActions(struct.PyTreeNode):
     """What a policy has done so far in a dialogue.

@@ -169,6 +169,15 @@ class DialogueLearner(Playing):
             return policy.weights
         require_fit(self.env, policy)
         net, own = with_defaults(policy.net, NetworkDefaults).for_env(self.env), self.sized_net
+        if (
+            type(net) is type(own)
+            and type(own) in (MLP, GNN)
+            and net.own_actions != own.own_actions
+        ):
+            if net.own_actions:
+                raise UsageError("the network of start sees its own actions; set own_actions=true")
+            plain = self.replace(net=self.net.clone(own_actions=False))
+            return self._widened(plain, plain.adopt(policy))
         if net != own and not probes.compute_alike(net, own, policy.weights, self._probe()):
             raise UsageError("the weights of start do not fit: they are of another network")
         return policy.weights
@@ -314,6 +323,8 @@ class DialogueLearner(Playing):
 
     def _no_stages(self: Any, started: bool, strength: str) -> list[Stage]:
         """Refuses a cold start, of the setting named `strength`, that a start would skip."""
+        if not started and self.start_dialogues and self._is_changed("start_dialogues"):
+            raise UsageError("start_dialogues would have no effect without a start")
         is_asked = self._is_changed(strength) or self._is_changed("rule_horizon")
         is_over = started and self.rule_horizon <= self.start_dialogues
         if is_asked and is_over and getattr(self, strength) and self.data is None:
@@ -334,6 +345,15 @@ class DialogueLearner(Playing):
             return override(self, settings)
         own = {name: value for name, value in settings.items() if not name.startswith("net.")}
         return override(self.replace(net=with_defaults(self.net, NetworkDefaults).paper()), own)
+
+    def _widened(self, plain: Self, weights: PyTree) -> PyTree:
+        """Those of `plain`, which lacks `own_actions`, with zeros for these last of the inputs."""
+
+        def widened(array: Array, old: Any, new: Any) -> np.ndarray:
+            return np.pad(array, [(0, more) for more in np.subtract(new.shape, old.shape)])
+
+        shapes = (jax.eval_shape(each.new_weights, random.key_of(0)) for each in (plain, self))
+        return jax.tree.map(widened, weights, *shapes)
 
     def _first_turn(self) -> tuple[PyTree, Array]:
         """The network's input and the action mask at a first turn."""

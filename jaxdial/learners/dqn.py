@@ -192,14 +192,13 @@ class DQN(DialogueLearner):
         """Update number `step`: fills the replay of `state` from `key`, then calls `learn`."""
         play_key, learn_key = random.split(key)
         played = step * self.dialogues_per_update
-        trained = base.age(step, state.head_start) * self.dialogues_per_update
         outcome: Metrics = {}
         if self.data is None:
-            behaviour = self._behaviour_policy(state.weights, played, trained)
+            behaviour = self._behaviour_policy(state.weights, played, self._trained(state, played))
             history, actions, outcome = self.play(play_key, behaviour)
             state = self._remember(state, history, actions, outcome["success"])
             outcome |= {"epsilon": jnp.asarray(behaviour.epsilon)}
-        state, learnt = self.learn(learn_key, state, trained)
+        state, learnt = self.learn(learn_key, state, played)
         average = averaged(state.weights, state.average_weights, self.average_rate, step)
         return state.replace(average_weights=average), self._logged(outcome, learnt)
 
@@ -221,17 +220,18 @@ class DQN(DialogueLearner):
             losses, metrics = batches.assessed(assess, source.draw(own_key, count), keys)
             return losses.mean() + self._penalty(weights), metrics
 
-        progress = played / self.gradient_horizon if self.data is None else 0
+        trained = self._trained(state, played)
+        progress = trained / self.gradient_horizon if self.data is None else 0
         steps = linear(1, self.gradient_share, progress) * self.gradient_steps
         if state.head_start is not None and self.data is None:
             # Many steps on the first few dialogues would overwrite what the start knows.
-            steps *= linear(0, 1, (played / self.dialogues_per_update + 1) / state.head_start - 1)
+            steps *= linear(0, 1, (played / self.dialogues_per_update + 1) / state.head_start)
         steps = jnp.ceil(steps).astype(jnp.int32)
         if self.replay_passes:
             steps += self.replay_passes * source.size // self.batch_size
         if self.warm_up:  # Static, since a bound that differs by run slows a vmapped loop.
             steps *= source.size >= jnp.minimum(self.warm_up, self.capacity)
-        share = linear(1, self.learning_rate_share, played / self.cooling_horizon)
+        share = linear(1, self.learning_rate_share, trained / self.cooling_horizon)
         cooled = self.replace(learning_rate=self.learning_rate * share)
         weights, optimizer_state, metrics = cooled.descend(
             mean_loss, steps, state.weights, state.optimizer_state
@@ -302,8 +302,11 @@ class DQN(DialogueLearner):
         """The greedy policy of the mean weights in `state`."""
         return self.greedy_policy(state.average_weights)
 
+    def _trained(self, state: State, played: Array) -> Array:
+        """The dialogues that were `played`, and those that a start counts for."""
+        return played + self.start_dialogues * (state.head_start is not None)
+
     def _behaviour_policy(self, weights: PyTree, played: Array, trained: Array) -> BehaviourPolicy:
-        """`trained` also counts the dialogues that a start stands for."""
         epsilon = base.epsilon(self, played)
         leads = linear(self.rule_probability, 0, trained / self.rule_horizon)
         cooled = self.temperature * linear(

@@ -79,6 +79,9 @@ class ENAC(DialogueLearner):
     epsilon_period: int = setting(0, base.EPSILON_PERIOD, low=0)
     plays_greedily: bool = setting(False, "explore by epsilon alone, not by pi", static=True)
     unmasked: bool = setting(False, "let pi spread over the masked actions too", static=True)
+    shrinks_constant: bool = setting(
+        False, "keep the constant small as well as w, as a pseudo-inverse does", static=True
+    )
     last_reward_only: bool = setting(
         False, "drop a dialogue's last action, and all rewards but the last", static=True
     )
@@ -124,7 +127,7 @@ class ENAC(DialogueLearner):
         scores, (returns, entropy) = jax.vmap(
             jax.grad(self.log_likelihood, has_aux=True), (None, 0, 0)
         )(state.weights, batch, keys)
-        natural, error = natural_gradient(scores, returns, self.damping)
+        natural, error = natural_gradient(scores, returns, self.damping, self.shrinks_constant)
         penalty = jax.grad(lambda weights: jnp.float32(self._penalty(weights)))(state.weights)
         weights, optimizer_state = optimizers.gradient_step(
             self.built_optimizer,
@@ -186,7 +189,9 @@ class ENAC(DialogueLearner):
         return Episode(before.obs, before.action_mask, actions, jnp.log(chance), reward, is_real)
 
 
-def natural_gradient(scores: PyTree, returns: Array, damping: float) -> tuple[PyTree, Array]:
+def natural_gradient(
+    scores: PyTree, returns: Array, damping: float, shrinks_constant: bool = False
+) -> tuple[PyTree, Array]:
     """The ridge regression of `returns` [B] on `scores` [B, ...] and a constant, and its error.
 
     There are far fewer dialogues than weights, so it solves for a coefficient of each dialogue.
@@ -194,8 +199,12 @@ def natural_gradient(scores: PyTree, returns: Array, damping: float) -> tuple[Py
     rows = [x.reshape(len(returns), -1) for x in jax.tree.leaves(scores)]
     gram = sum((dot(x, x.T) for x in rows), jnp.float32(1))  # [B, B]
     lengths = jnp.diagonal(gram)
+    if not shrinks_constant:  # Centring takes it out of the fit.
+        gram = gram - gram.mean(0, keepdims=True) - gram.mean(1, keepdims=True) + gram.mean()
+        returns = returns - returns.mean()
     ridge = jnp.maximum(damping * lengths.mean(), 1e-6 * lengths.max())  # Less would round away.
     coefficients = jnp.linalg.solve(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), returns)
+    coefficients -= 0 if shrinks_constant else coefficients.mean()  # which only rounding moves
     fitted = jax.tree.map(lambda x: jnp.tensordot(coefficients, x, 1, precision="highest"), scores)
     return fitted, ((ridge * coefficients) ** 2).mean() / 2
 
@@ -222,5 +231,6 @@ _PYDIAL = {
     "average_rate": 1.0,
     "plays_greedily": True,
     "unmasked": True,
+    "shrinks_constant": True,
     "last_reward_only": True,
 }

@@ -154,6 +154,8 @@ class GPSarsa(Playing):
         """Refuses settings that do not go together, or that do not suit the task."""
         super().check()
         self._check_cold_start("rule_probability")
+        if self._is_changed("top_k") and not isinstance(self._obs, Observation):
+            raise UsageError("top_k would have no effect: this task's observation has no slots")
         actions, size = self._shape
         if actions * size**2 > MOST_NUMBERS:
             raise UsageError(
@@ -163,6 +165,8 @@ class GPSarsa(Playing):
 
     def adopt(self, policy: PyTree) -> PyTree:
         """The posterior of `policy`, which becomes the prior."""
+        if self._is_changed("prior") and self.prior != _PYDIAL["prior"]:
+            raise UsageError("prior would have no effect: the posterior of start takes its place")
         require_fit(self.env, policy)
         return policy.weights
 
@@ -208,18 +212,20 @@ class GPSarsa(Playing):
         best = dot(posterior.mean, seen[history.turns[-1]]).max(
             where=timestep.action_mask[history.turns[-1]], initial=-jnp.inf
         )
+        best = jnp.where(timestep.terminated[-1], 0, best)
         discounts = jnp.where(timestep.terminated[1:], 0, jnp.float32(self.discount))
         decays = jnp.float32(is_real & ~is_last)
         return seen[:-1], returns.lambda_returns(rewards, discounts, best + 0 * rewards, decays)
 
     @property
-    def _shape(self) -> tuple[int, int]:
-        def first() -> Array:
-            return features(self.env.reset(random.key_of(0))[1].obs, jnp.bool_(False), self.top_k)[
-                0
-            ]
+    def _obs(self) -> PyTree:
+        """The shapes of an observation."""
+        return jax.eval_shape(lambda: self.env.reset(random.key_of(0))[1].obs)
 
-        return len(self.env.action_names), len(jax.eval_shape(first))
+    @property
+    def _shape(self) -> tuple[int, int]:
+        seen = jax.eval_shape(lambda obs: features(obs, jnp.bool_(False), self.top_k)[0], self._obs)
+        return len(self.env.action_names), len(seen)
 
 
 _PYDIAL = {

@@ -1,30 +1,26 @@
 """DQN with the graph policy, and with the settings that were tuned for the two together."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+import dataclasses
+from typing import ClassVar
 
 from flax import linen as nn
 
-from jaxdial.agents.policies import Greedy
 from jaxdial.learners.dqn import DQN
 from jaxdial.nets.gnn import GNN
-
-NET = GNN(own_actions=True)
 
 
 class GraphDQN(DQN):
     """What `--learner gnn` gives: `DQN` with a `GNN`, for a slot-filling task `env`.
 
     It differs from `DQN` in its defaults alone, which are the same on every task. The network sees
-    its own earlier actions, and the step size and the exploration cool. If a start has another
-    `GNN` and `net` was left at its default, the run keeps that one.
+    its own earlier actions, and the step size and the exploration cool.
 
     Example:
         >>> learner = jd.GraphDQN(jd.make("restaurant"), discount=0.9)
         >>> run = jd.train(learner)  # doctest: +SKIP
     """
 
-    net: nn.Module = NET
+    net: nn.Module = GNN(own_actions=True)
     learning_rate: float = 2e-3
     learning_rate_share: float = 0.15
     weight_decay: float = 0.3
@@ -47,11 +43,8 @@ class GraphDQN(DQN):
 
     def paper(self) -> DQN:  # type: ignore[override]
         """GNN-M of Chen et al. 2018, trained by PyDial's DQN."""
-        return DQN(self.env, self.net).paper()
-
-    def after(self, policies: Sequence[Any]) -> Self:
-        """This learner with the network of these first `policies`, unless it was given its own."""
-        theirs = policies[0].net if isinstance(policies[0], Greedy) else None
-        if self.net != NET or not isinstance(theirs, GNN):
-            return self
-        return self.replace(net=theirs.clone(slot_outputs=0, global_outputs=0))
+        if type(self) is not GraphDQN:
+            return super().paper()
+        names = [field.name for field in dataclasses.fields(self) if "doc" in field.metadata]
+        given = {name: getattr(self, name) for name in names if self._is_changed(name)}
+        return DQN(self.env, self.net, data=self.data).replace(**given).paper()

@@ -13,7 +13,7 @@ import jraph
 import numpy as np
 from flax import linen as nn
 
-from jaxdial.agents.own_actions import WithActions
+from jaxdial.agents.own_actions import LONE_OBSERVATION, WithActions
 from jaxdial.core import Array, Env, Key, PyTree
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError
@@ -133,10 +133,7 @@ class GNN(nn.Module):
         if not self.own_actions:
             return nodes(obs, self.top_k, self.portable)
         if not isinstance(obs, WithActions):
-            raise UsageError(
-                "with own_actions, a GNN's values depend on the dialogue so far; call the policy's "
-                "step(memory, timestep) at each turn, starting from init(timestep)"
-            )
+            raise UsageError(LONE_OBSERVATION)
         seen = nodes(obs.obs, self.top_k, self.portable)
         return with_own_actions(seen, obs.own, self.slot_outputs)
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from jaxdial.agents import networks
-from jaxdial.agents.own_actions import WithActions
 from jaxdial.core import Array, Env, PyTree
 from jaxdial.settings import documented, fixed, setting
 
@@ -60,7 +59,7 @@ class MLP(nn.Module):
     @nn.nowrap
     def encode(self, obs: PyTree) -> Array:
         """`obs` as one row, which a replay gathers faster than it does many short parts."""
-        return networks.flat((obs.obs, obs.own.features()) if isinstance(obs, WithActions) else obs)
+        return networks.flat(obs)
 
     @property
     def initial_memory(self) -> Callable[[PyTree], Array] | None:

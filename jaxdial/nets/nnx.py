@@ -45,6 +45,12 @@ class NNX(nn.Module):
         return networks.flat(obs)
 
     @property
+    def own_actions(self) -> bool:
+        """Whether the module's class asks for the policy's own actions."""
+        kind = self.build.func if isinstance(self.build, functools.partial) else self.build
+        return with_defaults(kind, NetworkDefaults).own_actions
+
+    @property
     def initial_memory(self) -> Callable[[PyTree], PyTree] | None:
         """That of the module, if its class has one."""
         kind = self.build.func if isinstance(self.build, functools.partial) else self.build

@@ -22,14 +22,24 @@ class Table(nn.Module):
 
 
 @given(st.integers(0, 2**31 - 1))
-def test_the_fit_is_the_least_squares_solution_of_least_length(seed):
+def test_as_in_pydial_the_fit_is_the_least_squares_solution_of_least_length(seed):
     random = np.random.default_rng(seed)
     scores = {"a": random.normal(size=(4, 3, 3)), "b": random.normal(size=(4, 5))}
     returns = random.normal(size=4)
-    found = jax.jit(natural_gradient)(scores, returns, 1e-6)[0]
+    found = jax.jit(natural_gradient, static_argnums=3)(scores, returns, 1e-6, True)[0]
     rows = np.column_stack([scores["a"].reshape(4, -1), scores["b"], np.ones(4)])
     expected = (np.linalg.pinv(rows) @ returns)[:-1]
     np.testing.assert_allclose(np.append(found["a"], found["b"]), expected, atol=1e-3)
+
+
+@given(st.integers(0, 2**31 - 1), st.floats(-10, 10))
+def test_the_ridge_penalty_spares_the_constant(seed, shift):
+    random = np.random.default_rng(seed)
+    scores, returns = random.normal(size=(6, 9)), random.normal(size=6)
+    rows, ridge = np.column_stack([scores, np.ones(6)]), 0.5 * ((scores**2).sum(1).mean() + 1)
+    expected = np.linalg.solve(rows.T @ rows + np.diag([*[ridge] * 9, 0]), rows.T @ returns)
+    found = jax.jit(natural_gradient)(scores, returns + shift, 0.5)[0]
+    np.testing.assert_allclose(found, expected[:-1], atol=1e-4)
 
 
 def test_a_dialogue_that_is_drawn_twice_leaves_the_fit_finite():

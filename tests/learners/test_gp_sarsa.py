@@ -114,7 +114,9 @@ def test_it_walks_only_for_a_prize_that_is_worth_it_and_its_runs_load_and_go_on(
     last = jnp.append(jnp.eye(4)[2], 1)
     np.testing.assert_allclose(worth.policy.weights.at(last)[0], [4, 1, 0], atol=0.3)
     loaded = jd.load(tmp_path, like=learner)[0]
-    assert jd.train(learner, 10, start=loaded, **QUICK).metrics["reward"] == 4
+    assert jd.train(learner.replace(prior=0.7), 10, start=loaded, **QUICK).metrics["reward"] == 4
+    with pytest.raises(jd.UsageError, match="prior would have no effect"):
+        jd.train(learner, start=loaded)
 
 
 def test_a_dialogue_that_is_cut_short_keeps_its_future():
@@ -135,6 +137,8 @@ def test_it_learns_zodiac_by_name_and_chats():
 def test_what_it_cannot_do_is_refused(monkeypatch):
     with pytest.raises(jd.UsageError, match="unknown setting 'learning_rate'"):
         jd.learner("gp-sarsa", "zodiac", learning_rate=0.1)
+    with pytest.raises(jd.UsageError, match="top_k would have no effect"):
+        jd.learner("gp-sarsa", "zodiac", top_k=2)
     monkeypatch.setattr(gp_sarsa, "MOST_NUMBERS", 1_000)
     with pytest.raises(jd.UsageError, match="7 of 13 features are over its limit"):
         jd.learner("gp-sarsa", "zodiac")

@@ -86,3 +86,12 @@ def test_a_module_that_does_not_fit_gets_one_line_with_the_fix(net, fix):
     with pytest.raises(jd.UsageError, match=fix) as refusal:
         jd.train(small_dqn(Corridor(), net=net, rule_probability=0.0), 10, **QUICK)
     assert "\n" not in str(refusal.value)
+
+
+def test_a_module_can_ask_for_its_own_actions():
+    class Aware(nnx.Linear):
+        own_actions = True
+
+    learner = jd.DQN(jd.make("zodiac"), jd.NNX(Aware))
+    weights = jax.eval_shape(learner.new_weights, jax.random.key(0))
+    assert weights["params"]["kernel"].shape == (12 + 2 * 7 + 3, 7)

@@ -106,8 +106,9 @@ def test_a_restored_chat_and_a_rating_remember_the_actions_that_were_said(tmp_pa
     chex.assert_trees_all_equal(seen.last[1 : len(taken)].argmax(1), np.array(taken[:-1]))
 
 
-def test_a_graph_policy_refuses_a_lone_observation():
-    learner, key = jd.learner("gnn", "restaurant"), jax.random.key(0)
+@pytest.mark.parametrize("net", [NET, jd.GNN(own_actions=True)], ids=["mlp", "gnn"])
+def test_a_lone_observation_is_refused(net):
+    learner, key = jd.learner("dqn", "restaurant", net=net), jax.random.key(0)
 
     def values(key):
         return learner.greedy_policy(learner.new_weights(key)).values(learner.env.reset(key)[1].obs)

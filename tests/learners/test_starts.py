@@ -76,6 +76,8 @@ def test_what_would_have_no_effect_is_refused():
     with pytest.raises(jd.UsageError, match="set start_dialogues=0"):
         jd.DQN(env, rule_probability=0.5).stages(started=True)
     assert jd.DQN(env, rule_probability=0.5, start_dialogues=0).stages(started=True) == []
+    with pytest.raises(jd.UsageError, match="without a start"):
+        jd.PPO(env, start_dialogues=100).stages(started=False)
     with pytest.raises(jd.UsageError, match="learning_rate_share would have no effect"):
         jd.DQN(env, optimizer=optax.sgd(1), learning_rate_share=0.5).check()
 
@@ -90,8 +92,22 @@ def test_a_started_folder_from_before_the_setting_resumes_as_it_began(tmp_path):
     assert jd.train(jd.load(tmp_path)[0].learner, 20, **options).spent == 20
 
 
-def test_the_graph_learner_keeps_the_network_of_its_start():
-    learner, other = jd.learner("gnn", "restaurant"), jd.GNN(top_k=2)
-    policy = jd.DQN(learner.env, other).greedy_policy(None)
-    assert learner.after([policy]).net == other
-    assert jd.learner("gnn", "restaurant", top_k=5).after([policy]).net.top_k == 5
+@pytest.mark.parametrize(("task", "net"), [("zodiac", jd.MLP((8,))), ("restaurant", jd.GNN())])
+def test_a_start_without_own_actions_computes_the_same_with_them(task, net):
+    plain = jd.DQN(jd.make(task), net)
+    learner = plain.replace(net=net.clone(own_actions=True))
+    policy = plain.greedy_policy(jax.jit(jd.DQN.new_weights)(plain, KEY))
+    widened, seen = learner.greedy_policy(learner.adopt(policy)), learner._probe()
+    values = jax.jit(jd.Greedy.values)
+    np.testing.assert_allclose(values(widened, seen), values(policy, seen.obs), atol=1e-6)
+    with pytest.raises(jd.UsageError, match="set own_actions=true"):
+        plain.adopt(widened)
+
+
+def test_the_paper_preset_of_the_graph_learner_keeps_a_subclass_and_other_settings():
+    class Mine(jd.GraphDQN): ...
+
+    env = jd.make("restaurant")
+    assert type(Mine(env).paper()) is Mine
+    published = jd.GraphDQN(env, replay_passes=2).paper()
+    assert (published.replay_passes, published.net.own_actions) == (2, False)
