@@ -18,7 +18,7 @@ from flax import struct
 from jaxdial.agents import dialogues, networks
 from jaxdial.agents.policies import BehaviourPolicy, ValuePolicy, layout_of, require_fit
 from jaxdial.core import Array, Key, Layout, Metrics, PyTree, TimeStep
-from jaxdial.envs.slot_filling.tracker import Observation
+from jaxdial.envs.slot_filling.tracker import NO_METHOD, Observation
 from jaxdial.errors import UsageError
 from jaxdial.learners import base
 from jaxdial.learners.base import linear, turns
@@ -86,6 +86,7 @@ class PosteriorSampling(ValuePolicy, struct.PyTreeNode):
     weights: Posterior = struct.field(repr=False)
     scale: Array | float
     top_k: int = struct.field(pytree_node=False)
+    hides_no_method: bool = struct.field(pytree_node=False)
     layout: Layout = struct.field(pytree_node=False, repr=False)
     action_kind: str = struct.field(pytree_node=False, repr=False, default="choice")
 
@@ -96,7 +97,10 @@ class PosteriorSampling(ValuePolicy, struct.PyTreeNode):
         self, memory: Array, timestep: TimeStep, key: Key | None = None
     ) -> tuple[Array, Array]:
         """The values [A] at `timestep`, and the next `memory`. Without a `key`, their means."""
-        seen, memory = computed_once(features(timestep.obs, memory, self.top_k))
+        obs = timestep.obs
+        if self.hides_no_method and isinstance(obs, Observation):
+            obs = obs.replace(context=jnp.asarray(obs.context).at[NO_METHOD].set(0))
+        seen, memory = computed_once(features(obs, memory, self.top_k))
         if self.weights.mean.shape != (len(timestep.action_mask), len(seen)):
             raise UsageError(
                 f"this policy does not fit a task with {len(timestep.action_mask)} actions and "
@@ -129,8 +133,13 @@ class GPSarsa(Playing):
     rule_horizon: int = setting(300, base.RULE_HORIZON, low=1)
     dialogues_per_update: int = setting(10, base.DIALOGUES_PER_UPDATE, low=1, static=True)
     top_k: int = setting(5, "likeliest values of a slot that the kernel sees", low=1, static=True)
+
+    # Only for copying PyDial's GP-Sarsa. Each is off by default.
+    hides_no_method: bool = setting(
+        False, "act, but do not learn, as if the belief in no method were 0", static=True
+    )
     reward_at_end: bool = setting(
-        False, "pay all of a dialogue's reward at its last turn, as PyDial does", static=True
+        False, "pay all of a dialogue's reward at its last turn", static=True
     )
 
     unit: ClassVar[str] = "dialogues"
@@ -198,7 +207,9 @@ class GPSarsa(Playing):
     def policy(self, state: Posterior) -> PosteriorSampling:
         """The policy of the posterior `state`."""
         scale = jnp.float32(self.test_scale)
-        return PosteriorSampling(state, scale, self.top_k, layout_of(self.env))
+        return PosteriorSampling(
+            state, scale, self.top_k, self.hides_no_method, layout_of(self.env)
+        )
 
     def _returns(self, posterior: Posterior, history: dialogues.Dialogue) -> tuple[Array, Array]:
         """The features [T, D] and the return [T] at each turn of one dialogue."""
@@ -236,5 +247,6 @@ _PYDIAL = {
     "test_scale": 1.0,
     "rule_probability": 0.0,
     "dialogues_per_update": 1,
+    "hides_no_method": True,
     "reward_at_end": True,
 }

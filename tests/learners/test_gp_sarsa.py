@@ -97,6 +97,19 @@ def test_on_slot_filling_the_features_give_pydials_kernel():
     np.testing.assert_allclose(seen @ seen.T, expected @ expected.T, rtol=1e-5)
 
 
+def test_the_paper_preset_acts_without_the_belief_in_no_method():
+    learner = jd.learner("gp-sarsa", "restaurant", "paper")
+    timestep = jax.eval_shape(learner.env.reset, jax.random.key(0))[1]
+    timestep = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), timestep)
+    prior = learner.init(None)
+    hidden = learner.policy(prior.replace(mean=prior.mean + 1))
+    values = jax.jit(lambda policy, timestep: policy.step(np.False_, timestep)[0][0])
+    at_zero = values(hidden, timestep)
+    timestep.obs.context[0] = 0.5
+    assert values(hidden, timestep) == at_zero
+    assert values(hidden.replace(hides_no_method=False), timestep) == pytest.approx(at_zero + 0.5)
+
+
 def test_values_are_drawn_with_the_scaled_deviation():
     learner = jd.GPSarsa(Corridor(), prior=2.0, test_scale=3.0, **ALONE)
     policy, timestep = learner.policy(learner.init(None)), learner.env.reset(None)[1]
