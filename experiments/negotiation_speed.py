@@ -9,7 +9,6 @@ Without them, only jaxdial is timed, and the authors' times are kept from the la
 
 import functools
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -76,10 +75,6 @@ def games(run):
             waits.append(time.process_time() - began)
     waits = pd.Series(waits[1:])
     yield {"work": "a chat reply", "seconds": waits.mean(), "seconds_se": waits.sem()}
-    yield {
-        "work": "all of these",
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-    }
 
 
 if __name__ == "__main__":
