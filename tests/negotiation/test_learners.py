@@ -62,7 +62,11 @@ def test_defaults_follow_the_corpus_and_not_its_name(env):
     small = jd.BADP(env.replace(task="mine"))
     large = jd.BADP(env.replace(corpus=env.corpus.replace(vocabulary=vocabulary)))
     assert (small.net.hidden, small.pretraining_updates, small.default_budget) == (64, 600, 900)
-    assert (large.net.hidden, large.pretraining_updates, large.default_budget) == (128, 2500, 12_000)
+    assert (large.net.hidden, large.pretraining_updates, large.default_budget) == (
+        128,
+        2500,
+        12_000,
+    )
 
 
 def test_a_planner_takes_a_person_to_be_less_predictable(env, babbler):
