@@ -33,6 +33,7 @@ ROWS = {
     ("cross-play", "likelihood"): (512, "BADP"),
     ("cross-play", "rollouts"): (128, "BADP"),
     ("cross-play", "BADP"): (512, None),
+    ("cross-play", "no search"): (512, "BADP"),
     ("reservation 5", "likelihood"): (1_024, "BADP"),
     ("reservation 5", "BADP"): (1_024, None),
     ("reservation 5", "prior"): (512, "BADP"),
