@@ -4,7 +4,7 @@
 
 A name is a policy, `transfer` or `headroom`; by default all are run. Each finished policy and
 domain adds its runs to results/pydial_runs.csv, and the command trains only what that file lacks,
-unless it is given `--again`. It then writes the tables and the figure from that file.
+unless it is given `--again`. It then brings those rows of the table, and the figure, up to date.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import jaxdial as jd
 from jaxdial.results import statistics
 
 RESULTS = Path(__file__).parent / "results"
-RUNS = RESULTS / "pydial_runs.csv"
+RUNS, TABLE = RESULTS / "pydial_runs.csv", RESULTS / "pydial_benchmark.csv"
 DOMAINS, SEEDS = ("CR", "SFR", "LAP"), 5
 PROTOCOL = {"eval_every": 1_000, "eval_episodes": 500, "test_episodes": 2_000, "progress": False}
 SCORES = ["success", "reward"]
@@ -46,11 +46,11 @@ ON_EVERY_TASK = {
     "GNN-A": ("gnn", "paper", {"aggregate": "attention"}),
     "GNN-M-C": ("gnn", "paper", {"graph": "learned"}),
     "GNN-A-C": ("gnn", "paper", {"aggregate": "attention", "graph": "learned"}),
+    "tuned DQN, net=gnn": ("dqn", "tuned", {"net": "gnn"}),
     "tuned GNN": ("gnn", "tuned", {}),
 }
 ON_ENVIRONMENT_3 = {
     "tuned GNN, no messages": ("gnn", "tuned", {"graph": "none"}),
-    "tuned GNN, no own actions": ("gnn", "tuned", {"own_actions": False}),
     "tuned MLP": ("gnn", "tuned", MLP),
     "tuned PPO": ("ppo", "tuned", {}),
     "tuned A2C": ("a2c", "tuned", {}),
@@ -136,17 +136,18 @@ def with_means(rows):
 
 
 def draw(table):
+    means = table[table.task == "all 18"].set_index(["dialogues", "policy"])
     _, ax = plt.subplots(figsize=(7, 4), layout="constrained")
-    means = table[table.task == "all 18"]
-    for policy in ON_EVERY_TASK:
-        curve = means[means.policy == policy].sort_values("dialogues")
-        if policy == "rule":
-            ax.hlines(curve.reward, 1_000, 4_000, color="black", ls="--", label=policy)
-        elif len(curve):
-            ax.errorbar(curve.dialogues, curve.reward, curve.reward_se, marker=".", label=policy)
-    ax.set(title="Mean over the 18 tasks", xlabel="training dialogues", ylabel="reward")
+    order = means.reward[4_000].sort_values().index
+    for dialogues in (1_000, 4_000):
+        own = means.loc[dialogues].loc[order]
+        ax.errorbar(
+            own.reward, order, xerr=own.reward_se, fmt="o", label=f"{dialogues:,} dialogues"
+        )
+    ax.axvline(means.reward[0, "rule"], color="black", ls="--", label="the handcrafted policy")
+    ax.set(xlabel="mean reward over the 18 tasks")
     ax.grid(alpha=0.3)
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.legend()
     plt.savefig(RESULTS / "pydial_benchmark.png", dpi=100)
 
 
@@ -187,7 +188,8 @@ if __name__ == "__main__":
         elif arguments.again or not (RESULTS / f"pydial_{name}.csv").exists():
             others[name]().round(4).to_csv(RESULTS / f"pydial_{name}.csv", index=False)
     table = over_seeds(with_means(saved_runs())).round(4)
-    draw(table)
     table = table[table.dialogues.isin([0, 1_000, 4_000])]
-    table.to_csv(RESULTS / "pydial_benchmark.csv", index=False)
+    table = pd.concat([table, pd.read_csv(TABLE)]).drop_duplicates(["policy", "task", "dialogues"])
+    table.to_csv(TABLE, index=False)
+    draw(table)
     print(table[table.task.isin(GROUPS)].to_string(index=False))
