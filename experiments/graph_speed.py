@@ -1,4 +1,4 @@
-"""The CPU time of a whole tuned GNN run on pydial/LAP/3, beside PyDial's own DQN run.
+"""The CPU time of a whole run with the GNN on pydial/LAP/3, beside PyDial's own DQN run.
 
     python experiments/graph_speed.py CHECKOUT PYTHON2
 
@@ -19,7 +19,7 @@ import pandas as pd
 HERE = Path(__file__).parent
 RUN = """
 import jaxdial as jd
-learner = jd.learner("gnn", "pydial/LAP/3")
+learner = jd.learner("dqn", "pydial/LAP/3", net="gnn")
 jd.train(learner, 4_000, {seed}, eval_every=1_000, eval_episodes=500, test_episodes=500)
 """
 
