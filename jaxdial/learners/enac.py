@@ -61,6 +61,9 @@ class ENAC(DialogueLearner):
     damping: float = setting(
         0.5, "ridge penalty on w, relative to the mean squared length of a gradient", low=1e-6
     )
+    shrinks_constant: bool = setting(
+        True, "penalise the constant too; a free one learns far worse from a replay", static=True
+    )
     entropy_weight: float = setting(0.0, "weight of the entropy beside each log pi", low=0)
     least_weight: float = setting(
         1.0, "least importance weight of a replayed reward; the most is 1", low=0, high=1
@@ -79,9 +82,6 @@ class ENAC(DialogueLearner):
     epsilon_period: int = setting(0, base.EPSILON_PERIOD, low=0)
     plays_greedily: bool = setting(False, "explore by epsilon alone, not by pi", static=True)
     unmasked: bool = setting(False, "let pi spread over the masked actions too", static=True)
-    shrinks_constant: bool = setting(
-        False, "keep the constant small as well as w, as a pseudo-inverse does", static=True
-    )
     last_reward_only: bool = setting(
         False, "drop a dialogue's last action, and all rewards but the last", static=True
     )
