@@ -55,7 +55,6 @@ ON_ENVIRONMENT_3 = {
     "tuned PPO": ("ppo", "tuned", {}),
     "tuned A2C": ("a2c", "tuned", {}),
     "tuned GP-Sarsa": ("gp-sarsa", "tuned", {}),
-    "tuned eNAC": ("enac", "tuned", {}),
 }
 POLICIES = ON_EVERY_TASK | ON_ENVIRONMENT_3
 GROUPS = {"all 18": (r".", 18), "SFR and LAP": ("SFR|LAP", 12), "environment 3": ("/3", 3)}

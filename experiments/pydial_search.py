@@ -53,18 +53,6 @@ SPACES = {
             "rule_probability": (0.0, 1.0),
         },
     ),
-    "enac": (
-        "enac",
-        {},
-        {
-            "learning_rate": (1e-3, 3e-3),
-            "damping": (0.01, 0.3),
-            "temperature": (0.25, 1.0),
-            "least_weight": (0.5, 1.0),
-            "rule_horizon": (300, 1_500),
-            "epsilon_start": (0.0, 0.1),
-        },
-    ),
 }
 
 

@@ -14,6 +14,7 @@ from flax import struct
 from jaxdial.agents import dialogues, networks
 from jaxdial.agents.policies import BehaviourPolicy, Greedy
 from jaxdial.core import Array, Key, Metrics, PyTree, Stage
+from jaxdial.envs.slot_filling.env import PYDIAL_ENAC
 from jaxdial.learners import base, optimizers
 from jaxdial.learners.base import DialogueLearner, linear
 from jaxdial.ops.replay import Replay
@@ -78,7 +79,7 @@ class ENAC(DialogueLearner):
     average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
     start_dialogues: int = setting(4_000, base.START_DIALOGUES, low=0, static=True)
 
-    # Only for copying PyDial's eNAC. Each is off by default.
+    # Only for copying PyDial's eNAC. Each is off by default, but on slot-filling tasks.
     epsilon_period: int = setting(0, base.EPSILON_PERIOD, low=0)
     plays_greedily: bool = setting(False, "explore by epsilon alone, not by pi", static=True)
     unmasked: bool = setting(False, "let pi spread over the masked actions too", static=True)
@@ -90,7 +91,7 @@ class ENAC(DialogueLearner):
 
     def paper(self) -> Self:
         """This learner as the PyDial benchmark trains it."""
-        return self._with_preset(_PYDIAL)
+        return self._with_preset(PYDIAL_ENAC)
 
     def check(self) -> None:
         """Refuses settings that do not go together, or that do not suit the task."""
@@ -207,30 +208,3 @@ def natural_gradient(
     coefficients -= 0 if shrinks_constant else coefficients.mean()  # which only rounding moves
     fitted = jax.tree.map(lambda x: jnp.tensordot(coefficients, x, 1, precision="highest"), scores)
     return fitted, ((ridge * coefficients) ** 2).mean() / 2
-
-
-_PYDIAL = {
-    "net.hidden": (130, 50),
-    "net.init_deviation": 0.01,
-    "optimizer": "adam",
-    "learning_rate": 1e-3,
-    "weight_decay": 0.0,
-    "reward_scale": 0.05,
-    "temperature": 1.0,
-    "damping": 1e-6,  # PyDial has none, and computes in 64 bits.
-    "entropy_weight": 1.0,
-    "least_weight": 0.5,
-    "capacity": 1_000,
-    "batch_size": 64,
-    "dialogues_per_update": 2,
-    "epsilon_start": 0.3,
-    "epsilon_end": 0.0,
-    "epsilon_horizon": 4_000,
-    "epsilon_period": 1_000,
-    "rule_probability": 0.0,
-    "average_rate": 1.0,
-    "plays_greedily": True,
-    "unmasked": True,
-    "shrinks_constant": True,
-    "last_reward_only": True,
-}

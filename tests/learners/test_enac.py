@@ -97,3 +97,9 @@ def test_it_takes_other_networks(net):
     learner = jd.learner("enac", "restaurant", "paper", net=net, own_actions=True)
     metrics = jax.eval_shape(lambda k: learner.update(k, learner.init(k), 0)[1], jax.random.key(0))
     assert {"loss", "entropy", "success"} <= metrics.keys()
+
+
+def test_on_slot_filling_its_defaults_are_the_benchmarks():
+    tuned, paper = (jd.learner("enac", "restaurant", preset) for preset in ("tuned", "paper"))
+    assert tuned.net == paper.net
+    assert tuned.last_reward_only and tuned.damping == paper.damping

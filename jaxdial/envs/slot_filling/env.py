@@ -1,7 +1,7 @@
 """The slot-filling environment: the user, the error model and the tracker, turn by turn."""
 
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import chex
 import jax.numpy as jnp
@@ -24,6 +24,33 @@ from jaxdial.workarounds.jit import jit_by_class
 from jaxdial.workarounds.modes import in_default_modes
 from jaxdial.workarounds.random import CounterRNG
 from jaxdial.workarounds.subroutine import subroutine
+
+# eNAC as the benchmark trains it. Its own defaults fail on the larger domains.
+PYDIAL_ENAC = {
+    "net.hidden": (130, 50),
+    "net.init_deviation": 0.01,
+    "optimizer": "adam",
+    "learning_rate": 1e-3,
+    "weight_decay": 0.0,
+    "reward_scale": 0.05,
+    "temperature": 1.0,
+    "damping": 1e-6,  # PyDial has none, and computes in 64 bits.
+    "entropy_weight": 1.0,
+    "least_weight": 0.5,
+    "capacity": 1_000,
+    "batch_size": 64,
+    "dialogues_per_update": 2,
+    "epsilon_start": 0.3,
+    "epsilon_end": 0.0,
+    "epsilon_horizon": 4_000,
+    "epsilon_period": 1_000,
+    "rule_probability": 0.0,
+    "average_rate": 1.0,
+    "plays_greedily": True,
+    "unmasked": True,
+    "shrinks_constant": True,
+    "last_reward_only": True,
+}
 
 
 class State(struct.PyTreeNode):
@@ -105,6 +132,9 @@ class SlotFilling(DialogueTask):
         truncated = [ontology.slots[slot] for slot in ontology.truncated_slots]
         values = ((f"values of {s}", () if s in truncated else v) for s, v in ontology.listed)
         return ("columns", ontology.columns), *values
+
+    def learner_settings(self, learner: str) -> Mapping[str, Any]:
+        return PYDIAL_ENAC if learner == "enac" else {}
 
     def check(self) -> None:
         self.error_model.check()
