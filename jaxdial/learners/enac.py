@@ -79,7 +79,7 @@ class ENAC(DialogueLearner):
     average_rate: float = setting(0.002, base.AVERAGE_RATE, low=0, high=1)
     start_dialogues: int = setting(4_000, base.START_DIALOGUES, low=0, static=True)
 
-    # Only for copying PyDial's eNAC. Each is off by default, but on slot-filling tasks.
+    # Only for copying PyDial's eNAC. Slot-filling tasks turn these on.
     epsilon_period: int = setting(0, base.EPSILON_PERIOD, low=0)
     plays_greedily: bool = setting(False, "explore by epsilon alone, not by pi", static=True)
     unmasked: bool = setting(False, "let pi spread over the masked actions too", static=True)
