@@ -11,16 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdial.agents.policies import action_kind_of, as_taught
-from jaxdial.core import (
-    Array,
-    Env,
-    Key,
-    Policy,
-    PyTree,
-    TimeStep,
-    require_metric_names,
-    require_policy,
-)
+from jaxdial.checks import require_metric_names, require_policy
+from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep
 from jaxdial.envs.base import as_dialogue
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.ops import choice

@@ -15,18 +15,8 @@ from flax import struct
 
 from jaxdial import files
 from jaxdial.agents import dialogues, networks, own_actions, policies
-from jaxdial.core import (
-    Array,
-    Env,
-    Key,
-    Layout,
-    Policy,
-    PyTree,
-    Task,
-    require_env,
-    require_policy,
-    with_defaults,
-)
+from jaxdial.checks import require_env, require_policy
+from jaxdial.core import Array, Env, Key, Layout, Policy, PyTree, Task, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.ops import actions as kinds
 from jaxdial.ops.replay import Places

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxdial.agents import dialogues
-from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree, require_policy
+from jaxdial.checks import require_policy
+from jaxdial.core import Array, Env, Key, Metrics, Policy, PyTree
 from jaxdial.errors import UsageError, whole_number
 from jaxdial.workarounds import linker, random
 from jaxdial.workarounds.jit import jit_by_class

@@ -12,6 +12,7 @@ from flax import struct
 
 from jaxdial.agents import networks, own_actions
 from jaxdial.agents.own_actions import OwnActions, WithActions
+from jaxdial.checks import require_actions
 from jaxdial.core import (
     Array,
     Env,
@@ -22,7 +23,6 @@ from jaxdial.core import (
     PyTree,
     Task,
     TimeStep,
-    require_actions,
     with_defaults,
 )
 from jaxdial.errors import UsageError, unknown

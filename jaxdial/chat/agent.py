@@ -12,7 +12,8 @@ from jaxdial.agents import dialogues
 from jaxdial.agents.policies import ValuePolicy, require_fit
 from jaxdial.chat import polarity, ratings, saved
 from jaxdial.chat.ratings import Turn
-from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, require_policy, with_defaults
+from jaxdial.checks import require_policy
+from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, with_defaults
 from jaxdial.envs.base import as_dialogue
 from jaxdial.envs.speech import NOT_UNDERSTOOD, Act, LiveDefaults, NLUResult, checked_hypotheses
 from jaxdial.errors import UsageError, brief, unknown, whole_number

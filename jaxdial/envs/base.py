@@ -11,7 +11,8 @@ import numpy as np
 from jaxdial.agents import evaluation
 from jaxdial.agents.datasets import Dataset
 from jaxdial.agents.policies import Random, ValuePolicy
-from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep, require_env
+from jaxdial.checks import require_env
+from jaxdial.core import Array, Env, Key, Policy, PyTree, Task, TimeStep
 from jaxdial.envs import hooks
 from jaxdial.envs.speech import Live
 from jaxdial.errors import UsageError

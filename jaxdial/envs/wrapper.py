@@ -10,17 +10,8 @@ from flax import struct
 
 from jaxdial.agents.datasets import Dataset
 from jaxdial.chat.agent import Agent
-from jaxdial.core import (
-    Array,
-    Env,
-    Key,
-    Policy,
-    PyTree,
-    TimeStep,
-    require_env,
-    select,
-    with_defaults,
-)
+from jaxdial.checks import require_env
+from jaxdial.core import Array, Env, Key, Policy, PyTree, TimeStep, select, with_defaults
 from jaxdial.envs import hooks
 from jaxdial.envs.base import DialogueTask, as_dialogue
 from jaxdial.envs.speech import Act, Live, LiveDefaults, NLUResult

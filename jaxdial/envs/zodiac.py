@@ -15,7 +15,8 @@ from flax import struct
 from jaxdial.chat import lexicon
 from jaxdial.chat.agent import Agent
 from jaxdial.chat.lexicon import Lexicon, Meaning
-from jaxdial.core import Array, Key, Policy, TimeStep, hold_finished, require_actions
+from jaxdial.checks import require_actions
+from jaxdial.core import Array, Key, Policy, TimeStep, hold_finished
 from jaxdial.envs.base import DialogueTask
 from jaxdial.envs.speech import USER_ACTS, Act, Live, NLUResult
 from jaxdial.errors import unknown

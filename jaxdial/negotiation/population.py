@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, Policy, PyTree, TimeStep, require_policy, with_defaults
+from jaxdial.checks import require_policy
+from jaxdial.core import Array, Key, Policy, PyTree, TimeStep, with_defaults
 from jaxdial.errors import UsageError
 from jaxdial.workarounds import random
 from jaxdial.workarounds.modes import in_default_modes

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxdial.agents.evaluation import table, transcript
-from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Task, require_policy
+from jaxdial.checks import require_policy
+from jaxdial.core import Array, Key, Metrics, Policy, PyTree, Task
 from jaxdial.errors import MAX_SEED, UsageError
 from jaxdial.negotiation import evaluation, rules
 from jaxdial.negotiation import planner as planners

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from jaxdial.core import Array, Key, PyTree, require, select, with_defaults
+from jaxdial.checks import require
+from jaxdial.core import Array, Key, PyTree, select, with_defaults
 from jaxdial.ops import choice
 from jaxdial.settings import setting
 from jaxdial.workarounds import random

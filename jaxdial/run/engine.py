@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxdial.core import require_metric_names
+from jaxdial.checks import require_metric_names
 from jaxdial.errors import UsageError
 from jaxdial.results.runs import grouped
 from jaxdial.run import distributed

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxdial.core import Array, Key, TimeStep, require_actions
+from jaxdial.checks import require_actions
+from jaxdial.core import Array, Key, TimeStep
 from jaxdial.envs.multiwoz import acts
 from jaxdial.envs.multiwoz.acts import (
     ABSENT,
